@@ -1,0 +1,1 @@
+"""VoxCPM2 as functions of tensors. Nothing here knows about requests."""

@@ -1,0 +1,124 @@
+"""Reads the published checkpoint format, one tensor at a time."""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from voxcpm2_talker.errors import CheckpointError
+from voxcpm2_talker.model.config import ModelConfig
+from voxcpm2_talker.model.transformer import FusedLinear
+from voxcpm2_talker.model.vae import Conv, Upsample
+from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+
+VAE = "audio_vae."
+# Speech needs no variance from the encoder, and the config repeats the boundaries.
+UNUSED = ("encoder.fc_logvar.", "decoder.sr_bin_boundaries")
+
+Progress = Callable[[list[str]], Iterable[str]]
+Shapes = dict[str, tuple[int, ...]]
+
+
+class TensorFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            self._pickled = None if path.suffix == ".safetensors" else _unpickle(path)
+            self.names = self._list()
+
+    def _list(self) -> set[str]:
+        if self._pickled is not None:
+            return set(self._pickled)
+        with safe_open(self.path, "pt") as file:
+            return set(file.keys())
+
+    def require(self, expected: set[str]) -> None:
+        unexpected = {name for name in self.names - expected if not name.startswith(UNUSED)}
+        for problem, names in (("lacks", expected - self.names), ("has unexpected", unexpected)):
+            if names:
+                listed = ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "")
+                raise CheckpointError(f"{self.path} {problem} tensors: {listed}")
+
+    def take(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        with self._reading():
+            tensor = self._read(name)
+        if tensor.shape != shape:
+            raise CheckpointError(
+                f"{self.path}: {name} has shape {tuple(tensor.shape)}, "
+                f"but config.json implies {shape}"
+            )
+        return tensor
+
+    def _read(self, name: str) -> Tensor:
+        if self._pickled is not None:
+            return self._pickled.pop(name)
+        # An open file stays mapped, and its pages would be a second copy of the weights.
+        with safe_open(self.path, "pt") as file:
+            tensor: Tensor = file.get_tensor(name)
+            return tensor
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except pickle.UnpicklingError as error:
+            raise CheckpointError(f"{self.path} is not a file of plain tensors") from error
+        except (OSError, EOFError, RuntimeError, SafetensorError) as error:
+            raise CheckpointError(f"cannot read {self.path}: {error}") from error
+
+
+def _unpickle(path: Path) -> dict[str, Tensor]:
+    content = torch.load(path, map_location="cpu", weights_only=True)
+    return dict(content.get("state_dict", content))
+
+
+def weight_files(folder: Path) -> tuple[Path, Path]:
+    """The files of the main network and of the VAE."""
+    vae = folder / "audiovae.safetensors"
+    return folder / "model.safetensors", vae if vae.exists() else folder / "audiovae.pth"
+
+
+def load_model(
+    folder: Path, config: ModelConfig, device: torch.device, progress: Progress = iter
+) -> VoxCPM2:
+    with torch.device("meta"):
+        model = VoxCPM2(config)
+    main, vae = map(TensorFile, weight_files(folder))
+    sources = {name: _sources(model, name) for name, _ in model.named_parameters()}
+    files = {name: vae if name.startswith(VAE) else main for name in sources}
+    for file in (main, vae):
+        file.require({part for name in sources if files[name] is file for part in sources[name]})
+
+    weights = {}
+    for name in progress(sorted(sources)):
+        dtype = torch.float32 if files[name] is vae else config.dtype
+        weights[name] = torch.empty_like(model.get_parameter(name), dtype=dtype, device=device)
+        _fill(weights[name], files[name], sources[name])
+    model.load_state_dict(weights, assign=True)
+    return model.requires_grad_(False).to(device)
+
+
+def _sources(model: nn.Module, name: str) -> Shapes:
+    """The checkpoint's tensors that make up one of our parameters."""
+    path, _, leaf = name.rpartition(".")
+    module, shape = model.get_submodule(path), tuple(model.get_parameter(name).shape)
+    stored = name.removeprefix(VAE)
+    if isinstance(module, FusedLinear):
+        parent = path.rpartition(".")[0]
+        return {f"{parent}.{part}.weight": (n, shape[1]) for part, n in module.parts.items()}
+    if isinstance(module, Conv | Upsample) and leaf == "weight":
+        return {f"{stored}_g": (shape[0], 1, 1), f"{stored}_v": shape}
+    return {stored: shape}
+
+
+def _fill(weight: Tensor, file: TensorFile, sources: Shapes) -> None:
+    parts = [file.take(name, shape) for name, shape in sources.items()]
+    if next(iter(sources)).endswith("weight_g"):  # weight norm: a length and a direction
+        length, direction = (part.float() for part in parts)
+        parts = [direction * (length / direction.norm(dim=(1, 2), keepdim=True))]
+    for target, part in zip(weight.split([len(part) for part in parts]), parts, strict=True):
+        target.copy_(part)
