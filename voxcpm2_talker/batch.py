@@ -1,0 +1,54 @@
+"""Turns spans into the rows of a pass.
+
+A span that generates is cut in two. Its last position is a decode row, whether it ends a prompt,
+a recompute or an ordinary step. Whatever comes before only fills the KV cache.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from voxcpm2_talker.rows import Batch, DecodeInputs, Inputs, Slots
+from voxcpm2_talker.state.registry import Registry
+from voxcpm2_talker.step import Span
+
+Spans = Mapping[str, Span]
+
+
+def prefill_spans(spans: Spans) -> Spans:
+    cut = {
+        req_id: replace(span, positions=span.positions[:-1]) if span.generates else span
+        for req_id, span in spans.items()
+    }
+    return {req_id: span for req_id, span in cut.items() if span.positions}
+
+
+def decode_spans(spans: Spans) -> Spans:
+    return {
+        req_id: replace(span, positions=span.positions[-1:])
+        for req_id, span in spans.items()
+        if span.generates
+    }
+
+
+def prefill_batch(spans: Spans, registry: Registry, block_size: int) -> Batch[Inputs]:
+    states = filter(None, map(registry.get, spans))
+    rows = (state.inputs(spans[state.req_id].positions) for state in states)
+    return Batch(list(filter(None, rows)), slot_mapping(spans, block_size))
+
+
+def decode_batch(spans: Spans, registry: Registry, block_size: int) -> Batch[DecodeInputs]:
+    """A request without state gives no row but keeps its slot, so the check finds it out."""
+    states = filter(None, map(registry.get, spans))
+    rows = (state.decode_inputs() for state in states)
+    return Batch(list(filter(None, rows)), slot_mapping(spans, block_size))
+
+
+def slot_mapping(spans: Spans, block_size: int) -> list[Slots]:
+    return [
+        Slots(req_id, span.positions.start, _slots(span, block_size), span.blocks)
+        for req_id, span in spans.items()
+    ]
+
+
+def _slots(span: Span, size: int) -> list[int]:
+    return [span.blocks[position // size] * size + position % size for position in span.positions]

@@ -1,0 +1,39 @@
+"""Manual CUDA-graph capture."""
+
+from collections.abc import Callable
+
+import torch
+
+Launch = Callable[[], None]
+Capture = Callable[[Launch], Launch]  # takes eager code, returns its replay
+
+
+class CudaCapture:
+    """All graphs share one memory pool. Any order of replay is safe: results go to the buffers."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
+        self._pool = torch.cuda.graph_pool_handle()
+        # Rejected graphs are kept too: destroying one releases its hold on what they all share.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+
+    def __call__(self, eager: Launch) -> Launch:
+        graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph)
+        torch.cuda.synchronize(self._device)
+        with torch.cuda.stream(self._stream):
+            eager()  # cuBLAS and cuDNN set themselves up on first use, which a capture forbids
+            torch.cuda.synchronize(self._device)
+            torch.cuda.empty_cache()  # a capture cannot free the warm-up's memory for itself
+            # The host's other threads may call CUDA meanwhile, without harm to this stream.
+            graph.capture_begin(pool=self._pool, capture_error_mode="thread_local")
+            try:
+                eager()
+            except BaseException:
+                # A spoilt capture ends without telling the allocator, so its pool stays taken.
+                self._pool = torch.cuda.graph_pool_handle()
+                raise
+            finally:
+                graph.capture_end()
+        return graph.replay

@@ -1,0 +1,79 @@
+"""What must hold before anything is launched. Host integers only, so nothing waits for a device.
+
+A graph reads its buffers blindly: one missing row would put every later request's input on its
+neighbour's slot.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from voxcpm2_talker.model.kv_cache import CacheShape
+from voxcpm2_talker.rows import Batch, Slots
+from voxcpm2_talker.step import Span
+
+Runs = list[tuple[str, range]]
+
+
+class RowMismatch(Exception):
+    """Nothing was launched. `faults` says which requests are to blame, and why."""
+
+    def __init__(self, faults: dict[str, str]) -> None:
+        super().__init__(faults)
+        self.faults = faults
+
+
+def check_rows(batch: Batch[Any], block_size: int) -> None:
+    """`residual_inputs` and `slot_mapping` must list the same positions in the same order."""
+    rows = [(r.req_id, range(r.start, r.start + len(r.patches))) for r in batch.residual_inputs]
+    slots = [(s.req_id, range(s.start, s.start + len(s.slots))) for s in batch.slot_mapping]
+    if rows != slots:
+        raise RowMismatch(_unequal(rows, slots) or _out_of_order(rows, slots))
+    if strays := [s.req_id for s in batch.slot_mapping if not _in_own_blocks(s, block_size)]:
+        raise RowMismatch(dict.fromkeys(strays, "slot_mapping leaves the request's own blocks"))
+
+
+def _unequal(rows: Runs, slots: Runs) -> dict[str, str]:
+    faults = {}
+    for req_id in {req_id for req_id, _ in rows + slots}:
+        held, mapped = ([run for who, run in runs if who == req_id] for runs in (rows, slots))
+        if held != mapped:
+            faults[req_id] = (
+                f"residual_inputs has {_describe(held)}, but slot_mapping has {_describe(mapped)}"
+            )
+    return faults
+
+
+def _describe(runs: list[range]) -> str:
+    return " and ".join(f"{len(run)} rows from position {run.start}" for run in runs) or "no rows"
+
+
+def _out_of_order(rows: Runs, slots: Runs) -> dict[str, str]:
+    moved = (row[0] for row, slot in zip(rows, slots, strict=True) if row != slot)
+    return dict.fromkeys(moved, "residual_inputs and slot_mapping are in different orders")
+
+
+def _in_own_blocks(entry: Slots, size: int) -> bool:
+    return all(
+        divmod(slot, size) == (entry.blocks[position // size], position % size)
+        for position, slot in enumerate(entry.slots, entry.start)
+    )
+
+
+def block_faults(spans: Mapping[str, Span], cache: CacheShape) -> dict[str, str]:
+    """The requests whose blocks cannot be trusted, judged over the whole step."""
+    holders = Counter(block for span in spans.values() for block in span.blocks)
+    faults = {req_id: _block_fault(span, cache, holders) for req_id, span in spans.items()}
+    return {req_id: fault for req_id, fault in faults.items() if fault}
+
+
+def _block_fault(span: Span, cache: CacheShape, holders: Counter[int]) -> str | None:
+    if not 0 <= span.positions.start < span.positions.stop <= cache.max_length:
+        return f"its span is empty or outside the context of {cache.max_length} positions"
+    if len(span.blocks) * cache.block_size < span.positions.stop:
+        return "its KV blocks do not cover its span"
+    if min(span.blocks) < 0 or max(span.blocks) >= cache.num_blocks:
+        return "one of its KV blocks is outside the cache"
+    if any(holders[block] > 1 for block in span.blocks):
+        return "one of its KV blocks was handed out twice"
+    return None

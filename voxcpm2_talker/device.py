@@ -1,0 +1,43 @@
+"""Choices that depend on the machine: device, dtype, and room for the KV cache."""
+
+import logging
+
+import torch
+
+from voxcpm2_talker.errors import TalkerError
+
+logger = logging.getLogger(__name__)
+
+CPU_CACHE_BYTES = 1 << 30
+GPU_WORKSPACE_BYTES = 3 << 29  # for graphs, prefills and clips; an estimate
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or (index and not index.isdecimal()):
+        raise TalkerError(f"device must be cpu, cuda or cuda:N, not {name!r}")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise TalkerError(f"device {name!r} is not available on this machine")
+    return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def pick_dtype(wanted: torch.dtype, device: torch.device) -> torch.dtype:
+    """float16 is never used: the model was trained with bfloat16's range."""
+    native = device.type == "cpu" or torch.cuda.get_device_capability(device) >= (8, 0)
+    if wanted == torch.float32 or (wanted == torch.bfloat16 and native):
+        return wanted
+    logger.warning("%s does not suit this model on %s, so float32 is used", wanted, device)
+    return torch.float32
+
+
+def cache_budget(device: torch.device, utilization: float = 0.9) -> int:
+    """The most bytes that a KV cache may take, once the weights are loaded."""
+    if device.type == "cpu":
+        return CPU_CACHE_BYTES
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = int(total * utilization) - torch.cuda.memory_reserved(device)
+    return max(0, min(free, allowed) - GPU_WORKSPACE_BYTES)

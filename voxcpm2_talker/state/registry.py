@@ -1,0 +1,34 @@
+"""The live requests."""
+
+from collections.abc import Iterable
+
+from voxcpm2_talker.state.request_state import RequestState
+
+
+class Registry:
+    """A state enters with a new request, and leaves only through `finished_req_ids`.
+
+    Being absent from a batch means nothing: the request may be preempted, or waiting its turn.
+    """
+
+    def __init__(self) -> None:
+        self._states: dict[str, RequestState] = {}
+
+    def add(self, state: RequestState) -> None:
+        if state.req_id in self._states:
+            raise ValueError(f"request id {state.req_id!r} is still in use")
+        self._states[state.req_id] = state
+
+    def release(self, finished_req_ids: Iterable[str]) -> None:
+        """An unknown id is normal: a request can be aborted before it is ever scheduled."""
+        for req_id in finished_req_ids:
+            self._states.pop(req_id, None)
+
+    def get(self, req_id: str) -> RequestState | None:
+        return self._states.get(req_id)
+
+    def __getitem__(self, req_id: str) -> RequestState:
+        return self._states[req_id]
+
+    def __len__(self) -> int:
+        return len(self._states)

@@ -1,0 +1,80 @@
+"""One request's sequence, noise and decoder state."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from voxcpm2_talker.rows import DecodeInputs, Generated, Inputs
+from voxcpm2_talker.step import FinishReason, Prompt
+
+MIN_PATCHES = 4  # the stop head is not heeded before this patch
+
+
+class RequestState:
+    """Keeps every position's input, so that the KV cache can be rebuilt after a preemption."""
+
+    def __init__(
+        self, req_id: str, prompt: Prompt, clip_patches: Tensor, decoder_state: Tensor
+    ) -> None:
+        self.req_id = req_id
+        self.prompt = prompt
+        self.length = len(prompt)
+        self.cached = 0  # positions whose keys and values have been written
+        self.finish_reason: FinishReason | None = None
+
+        to_come = prompt.max_patches
+        self._token_ids = torch.cat([prompt.token_ids, prompt.token_ids.new_zeros(to_come)])
+        self._is_audio = torch.cat([prompt.is_audio, prompt.is_audio.new_ones(to_come)])
+        self._patches = torch.zeros(self.length + to_come, *clip_patches.shape[1:])
+        self._patches[: self.length][prompt.is_audio] = clip_patches
+        self._decoder_state = decoder_state
+        self._generator = torch.Generator().manual_seed(prompt.seed)
+        self._noise = self._draw_noise()
+
+    @property
+    def generated(self) -> int:
+        return self.length - len(self.prompt)
+
+    def work_in(self, positions: range) -> Literal["prefill", "recompute", "decode"]:
+        if not self.generated:
+            return "prefill"
+        return "decode" if positions.start == self.length - 1 else "recompute"
+
+    def inputs(self, positions: range) -> Inputs | None:
+        """As many of these positions as the request has. None if they would skip one."""
+        if self.finish_reason or not 0 <= positions.start <= self.cached:
+            return None
+        rows = slice(positions.start, min(positions.stop, self.length))
+        held = self._token_ids[rows], self._is_audio[rows], self._patches[rows]
+        return Inputs(self.req_id, positions.start, *held)
+
+    def decode_inputs(self) -> DecodeInputs | None:
+        """The newest position by the request's own count, whatever the scheduler believes."""
+        newest = self.inputs(range(self.length - 1, self.length))
+        if newest is None:
+            return None
+        return DecodeInputs(
+            **vars(newest),
+            noise=self._noise,
+            cfg_value=self.prompt.cfg_value,
+            inference_timesteps=self.prompt.inference_timesteps,
+            decoder_state=self._decoder_state,
+        )
+
+    def append(self, new: Generated) -> None:
+        self._patches[self.length] = new.patch
+        self.cached = self.length
+        self.length += 1
+        self._decoder_state = new.decoder_state
+        # Drawn here and nowhere else, so a refused or repeated pass cannot shift the noise.
+        self._noise = self._draw_noise()
+        if new.wants_to_stop and self.generated >= MIN_PATCHES:
+            self.finish_reason = "stop"
+        elif self.generated == self.prompt.max_patches:
+            self.finish_reason = "length"
+
+    def _draw_noise(self) -> Tensor:
+        """In the authors' layout, so that a seed gives their take."""
+        _, frames, channels = self._patches.shape
+        return torch.randn(channels, frames, generator=self._generator).T

@@ -1,0 +1,56 @@
+"""What a host and the talker exchange in one step, as plain data."""
+
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torch import Tensor
+
+FinishReason = Literal["stop", "length", "error"]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Everything that decides a request's audio."""
+
+    token_ids: Tensor  # [positions]
+    is_audio: Tensor  # [positions]: true where a clip's patch stands in place of a token
+    reference: Tensor  # samples, a whole number of patches; empty without such a clip
+    continuation: Tensor  # the same
+    seed: int
+    cfg_value: float
+    inference_timesteps: int
+    max_patches: int
+
+    def __len__(self) -> int:
+        return len(self.token_ids)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions of one request that the scheduler wants computed, and where they live."""
+
+    positions: range
+    blocks: Sequence[int]  # all of the request's KV blocks, in order
+    generates: bool  # by the scheduler's count, the span ends the sequence so far
+
+
+@dataclass(frozen=True)
+class Plan:
+    finished_req_ids: AbstractSet[str] = frozenset()
+    new: Mapping[str, Prompt] = field(default_factory=dict)
+    spans: Mapping[str, Span] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One request's share of a step. It is empty while the request is still in prefill."""
+
+    audio: Tensor | None = None  # one patch of float32 samples, on the host
+    finish_reason: FinishReason | None = None
+    error: str | None = None
+
+    @classmethod
+    def failure(cls, error: str) -> "Result":
+        return cls(finish_reason="error", error=error)
