@@ -1,0 +1,31 @@
+"""VoxCPM2 text-to-speech. The names in `__all__` are the whole public Python interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from voxcpm2_talker.errors import CheckpointError, GenerationError, RequestError, TalkerError
+
+if TYPE_CHECKING:
+    from voxcpm2_talker.engine.api import Engine
+    from voxcpm2_talker.engine.speech import Speech
+    from voxcpm2_talker.request import Request
+
+__all__ = [
+    "CheckpointError",
+    "Engine",
+    "GenerationError",
+    "Request",
+    "RequestError",
+    "Speech",
+    "TalkerError",
+]
+
+# Every vLLM process imports this package for its plugins, and `--help` should not wait for torch.
+_LAZY = {"Engine": "engine.api", "Request": "request", "Speech": "engine.speech"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,5 @@
+"""Reading clips and writing speech.
+
+soundfile and soxr are imported where they are used, so that the engine can speak on a machine
+that has only torch and transformers.
+"""

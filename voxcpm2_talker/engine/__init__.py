@@ -1,0 +1,1 @@
+"""The embedded host: the talker inside your own process, with no vLLM."""

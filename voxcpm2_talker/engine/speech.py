@@ -1,0 +1,28 @@
+"""What the Python API returns."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.audio.files import write_audio
+from voxcpm2_talker.step import FinishReason
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Speech:
+    """A whole take, or one chunk of a streamed one."""
+
+    audio: Samples  # mono, from -1 to 1
+    sample_rate: int
+    seed: int  # gives this take again
+    finish_reason: FinishReason | None  # None in every chunk but a stream's last
+    error: str | None = None
+
+    @property
+    def seconds(self) -> float:
+        return len(self.audio) / self.sample_rate
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes wav, flac, mp3 or ogg, by the name's ending."""
+        write_audio(Path(path), self.audio, self.sample_rate)

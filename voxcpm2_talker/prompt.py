@@ -1,0 +1,90 @@
+"""Lays a request out as the model's prompt. Every host gets its lengths from here.
+
+[reference start, clip, reference end]  [transcript] text, audio start  [clip to continue]
+"""
+
+import secrets
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from voxcpm2_talker.audio.clips import read_clip
+from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.model.config import read_config
+from voxcpm2_talker.request import Request, is_blank, mode_of
+from voxcpm2_talker.step import Prompt
+from voxcpm2_talker.tokenizer import AUDIO_START, REFERENCE_END, REFERENCE_START, Tokenizer
+
+PATCH = -1  # marks a clip's patch while the ids are laid out
+# Far above any real text's ratio. It lets us refuse a huge text without tokenising it.
+MAX_CHARACTERS_PER_POSITION = 32
+
+
+class PromptBuilder:
+    def __init__(self, folder: Path, max_length: int) -> None:
+        self._config = read_config(folder)
+        self._max_length = max_length
+        self.tokenizer = Tokenizer(folder)
+
+    def build(self, request: Request) -> Prompt:
+        text = _with_instructions(request)
+        text_ids = self._encode(text)
+        reference, continuation = self._clips(request)
+        spoken = self._encode(f"{request.ref_text}{text}") if len(continuation) else text_ids
+
+        layout = [*spoken, AUDIO_START, *self._patches(continuation)]
+        if len(reference):
+            layout = [REFERENCE_START, *self._patches(reference), REFERENCE_END, *layout]
+        ids = torch.tensor(layout)
+        return Prompt(
+            token_ids=ids.clamp(min=0),
+            is_audio=ids == PATCH,
+            reference=reference,
+            continuation=continuation,
+            seed=secrets.randbits(32) if request.seed is None else int(request.seed),
+            cfg_value=float(request.cfg_value),
+            inference_timesteps=int(request.inference_timesteps),
+            max_patches=self._max_patches(len(ids), len(text_ids), request.max_new_tokens),
+        )
+
+    def _encode(self, text: str) -> list[int]:
+        if len(text) > MAX_CHARACTERS_PER_POSITION * self._max_length:
+            raise self._too_long(f"it has {len(text)} characters")
+        return self.tokenizer.encode(text)
+
+    def _clips(self, request: Request) -> tuple[Tensor, Tensor]:
+        """A continuation is padded on the left, so that new speech joins on to real sound."""
+        none, mode = torch.empty(0), mode_of(request)
+        if request.ref_audio is None:
+            return none, none
+        samples = torch.from_numpy(read_clip(request.ref_audio, self._config.vae.sample_rate))
+        padding = -len(samples) % self._config.samples_in
+        return (
+            none if mode == "continuation" else F.pad(samples, (0, padding)),
+            none if mode == "reference" else F.pad(samples, (padding, 0)),
+        )
+
+    def _patches(self, samples: Tensor) -> list[int]:
+        return [PATCH] * (len(samples) // self._config.samples_in)
+
+    def _max_patches(self, prompt: int, text: int, max_new_tokens: int | None) -> int:
+        """The authors' cap, 6 patches a token plus 10, bounds a take that never stops."""
+        wanted = min(6 * text + 10, int(max_new_tokens or self._max_length))
+        room = self._max_length - prompt
+        # Speech takes at least about a patch a token, so with less room it would surely be cut.
+        if room < (needed := min(wanted, text)):
+            raise self._too_long(f"the prompt takes {prompt} and its speech at least {needed}")
+        return min(wanted, room)
+
+    def _too_long(self, detail: str) -> RequestError:
+        return RequestError(
+            f"the input is too long for the context of {self._max_length} positions: {detail}"
+        )
+
+
+def _with_instructions(request: Request) -> str:
+    if request.instructions is None or is_blank(request.instructions):
+        return request.text
+    return f"({request.instructions.strip()}){request.text}"

@@ -1,0 +1,39 @@
+"""Text to token ids, as the model was trained."""
+
+import re
+from pathlib import Path
+
+from voxcpm2_talker.errors import CheckpointError
+
+AUDIO_START, AUDIO_END, REFERENCE_START, REFERENCE_END = range(101, 105)
+CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        # The class is named here, so the remote one in the checkpoint's config is never run.
+        from transformers import LlamaTokenizer
+
+        try:
+            loaded = LlamaTokenizer.from_pretrained(folder)
+        except Exception as error:  # the tokenizers library raises plain Exception
+            raise CheckpointError(f"cannot read the tokenizer in {folder}: {error}") from error
+        self._unknown: int = loaded.unk_token_id
+        self._backend = loaded.backend_tokenizer
+        # "<s>" or "<|audio_start|>" in a user's text is text.
+        markers = map(self._backend.id_to_token, range(AUDIO_START, REFERENCE_END + 1))
+        self._backend.add_special_tokens(list(filter(None, markers)))
+        self._backend.encode_special_tokens = True
+
+    def encode(self, text: str) -> list[int]:
+        encoding = self._backend.encode(re.sub(r"\s+", " ", text), add_special_tokens=False)
+        pairs = zip(encoding.tokens, encoding.ids, strict=True)
+        return [part for token, token_id in pairs for part in self._split(token, token_id)]
+
+    def _split(self, token: str, token_id: int) -> list[int]:
+        """The model knows Chinese only character by character."""
+        word = token.replace("▁", "")
+        if not CHINESE_WORD.fullmatch(word) or self._backend.token_to_id(word) is None:
+            return [token_id]
+        ids = map(self._backend.token_to_id, word)
+        return [self._unknown if found is None else found for found in ids]
