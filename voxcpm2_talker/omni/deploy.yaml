@@ -1,0 +1,16 @@
+# The defaults. `vllm serve` flags override them, and so does a file that names this one
+# as its `base_config`.
+async_chunk: false
+stages:
+  - stage_id: 0
+    devices: "0"
+    max_num_seqs: 32
+    max_model_len: 4096
+    max_num_batched_tokens: 1024
+    enable_prefix_caching: false
+    async_scheduling: false
+    engine_extras:
+      worker_cls: voxcpm2_talker.omni.worker.TalkerWorker
+      block_size: 16
+      enable_chunked_prefill: true
+      tokenizer_mode: voxcpm2_talker

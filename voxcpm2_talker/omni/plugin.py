@@ -1,0 +1,78 @@
+"""The entry points. Imports stay inside the functions, which run while vLLM is still importing."""
+
+import logging
+from dataclasses import replace
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+
+STAGE = "voxcpm2_talker"
+# These would reach the worker without a speech prompt, or call a method that it lacks.
+CLOSED_ROUTES = (
+    "/invocations",
+    "/v1/completions",
+    "/v1/chat/completions",
+    "/v1/chat/completions/batch",
+    "/v1/responses",
+    "/v1/messages",
+    "/generative_scoring",
+    "/v1/audio/generate",
+    "/v1/omni/sleep",
+    "/v1/omni/wakeup",
+    "/scale_elastic_ep",
+)
+
+
+def register() -> None:
+    """Puts our scheduler, worker and adapter in the place of vllm-omni's for VoxCPM2."""
+    if not _has_omni():
+        return
+    from vllm.renderers.registry import RENDERER_REGISTRY
+    from vllm.tokenizers import TokenizerRegistry
+
+    from voxcpm2_talker.omni import adapter  # noqa: F401  (it registers itself)
+
+    TokenizerRegistry.register(STAGE, "voxcpm2_talker.omni.text", "PlainTokenizer")
+    RENDERER_REGISTRY.register(STAGE, "voxcpm2_talker.omni.text", "NoChatRenderer")
+    _register_pipeline()
+    # Our lines then have the format and the level that the operator gave vLLM's.
+    logging.getLogger("voxcpm2_talker").parent = logging.getLogger("vllm")
+
+
+def _register_pipeline() -> None:
+    from vllm_omni.config.endpoint_policy import EndpointRestriction, RouteTarget
+    from vllm_omni.config.pipeline_registry import register_pipeline
+    from vllm_omni.model_executor.models.voxcpm2.pipeline import VOXCPM2_PIPELINE as stock
+
+    scheduler = "voxcpm2_talker.omni.scheduler.TalkerScheduler"
+    reason = "VoxCPM2 does not serve this route; use /v1/audio/speech"
+    targets = [RouteTarget(path, frozenset({"POST"})) for path in CLOSED_ROUTES]
+    pipeline = replace(
+        stock,
+        stages=(replace(stock.stages[0], model_stage=STAGE, scheduler_cls=scheduler),),
+        default_deploy_config_name=str(Path(__file__).with_name("deploy.yaml")),
+        endpoint_restrictions=tuple(EndpointRestriction(target, reason) for target in targets),
+    )
+    register_pipeline(pipeline)
+
+
+def vllm_platform() -> str | None:
+    return "voxcpm2_talker.omni.cpu_platform.HostPlatform" if _needs_platform() else None
+
+
+def omni_platform() -> str | None:
+    return "voxcpm2_talker.omni.cpu_omni_platform.HostOmniPlatform" if _needs_platform() else None
+
+
+def _has_omni() -> bool:
+    return find_spec("vllm_omni") is not None
+
+
+def _needs_platform() -> bool:
+    """A plugin's platform outranks CUDA, and two of them are an error, so ours answers last."""
+    from vllm.platforms import builtin_platform_plugins
+
+    plugins = entry_points(group="vllm.platform_plugins")
+    others = [plugin.load() for plugin in plugins if plugin.module != __name__]
+    probes = (*builtin_platform_plugins.values(), *others)
+    return _has_omni() and not any(probe() for probe in probes)

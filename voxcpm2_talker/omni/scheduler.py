@@ -1,0 +1,61 @@
+"""vllm-omni's scheduler, with its decisions spelled out as spans.
+
+The spans come from the scheduler's own records, so the worker tracks nothing about a request,
+and the check before a replay compares two sources that never copied from each other.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm.v1.engine import EngineCoreOutputs, FinishReason
+from vllm_omni.core.sched.omni_ar_scheduler import OmniARScheduler
+from vllm_omni.core.sched.output import OmniSchedulerOutput
+from vllm_omni.outputs import OmniModelRunnerOutput
+
+from voxcpm2_talker.omni.settings import check_settings
+from voxcpm2_talker.step import Result, Span
+
+FINISH_REASONS = {
+    "stop": FinishReason.STOP,
+    "length": FinishReason.LENGTH,
+    "error": FinishReason.ERROR,
+}
+
+
+@dataclass
+class StepInput(OmniSchedulerOutput):
+    spans: dict[str, Span] = field(default_factory=dict)
+
+
+@dataclass
+class StepOutput(OmniModelRunnerOutput):
+    results: dict[str, Result] = field(default_factory=dict)
+
+
+class TalkerScheduler(OmniARScheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        check_settings(self.vllm_config)  # here too, since a wrong worker would not check
+
+    def schedule(self, throttle_prefills: bool = False) -> StepInput:
+        step = super().schedule(throttle_prefills)
+        spans = {req_id: self._span(req_id, n) for req_id, n in step.num_scheduled_tokens.items()}
+        return StepInput(**vars(step), spans=spans)
+
+    def _span(self, req_id: str, count: int) -> Span:
+        request = self.requests[req_id]
+        end = request.num_computed_tokens  # vLLM has already counted this step
+        (blocks,) = self.kv_cache_manager.get_block_ids(req_id)
+        return Span(range(end - count, end), blocks, generates=end == request.num_tokens)
+
+    def update_from_output(
+        self, step: StepInput, output: StepOutput
+    ) -> dict[int, EngineCoreOutputs]:
+        """The worker ends every request with the stop token. This says why it ended."""
+        batches: dict[int, EngineCoreOutputs] = super().update_from_output(step, output)
+        for sent in (sent for batch in batches.values() for sent in batch.outputs):
+            result = output.results.get(sent.request_id)
+            if result and result.finish_reason:
+                sent.finish_reason = FINISH_REASONS[result.finish_reason]
+                sent.stop_reason = result.error
+        return batches

@@ -1,0 +1,38 @@
+"""vLLM settings that the talker cannot honour. Each is refused at start-up, with its remedy."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from vllm.utils.import_utils import resolve_obj_by_qualname
+
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+
+WORKER = "voxcpm2_talker.omni.worker.TalkerWorker"
+WRONG_WORKER = (
+    "the deploy file does not name voxcpm2-talker's worker; "
+    f"start it with the line `base_config: {Path(__file__).with_name('deploy.yaml')}`"
+)
+
+
+def check_settings(config: "VllmConfig") -> None:
+    worker = resolve_obj_by_qualname(config.parallel_config.worker_cls)
+    refusals = {
+        WRONG_WORKER: not issubclass(worker, resolve_obj_by_qualname(WORKER)),
+        "set async_scheduling: false, or a preempted request loses a patch": (
+            config.scheduler_config.async_scheduling
+        ),
+        "set enable_prefix_caching: false, since token ids do not tell clips apart": (
+            config.cache_config.enable_prefix_caching
+        ),
+        "the talker runs on one device; remove tensor and pipeline parallelism": (
+            config.parallel_config.world_size > 1
+        ),
+        "remove model_runner: v2": getattr(config.model_config, "use_v2_model_runner", False),
+        "remove --quantization": config.model_config.quantization,
+        "remove --kv-cache-dtype": config.cache_config.cache_dtype != "auto",
+        "remove --enable-lora": config.lora_config,
+        "remove --speculative-config": config.speculative_config,
+    }
+    if remedies := [remedy for remedy, applies in refusals.items() if applies]:
+        raise ValueError(f"voxcpm2-talker cannot serve with these settings: {'; '.join(remedies)}")

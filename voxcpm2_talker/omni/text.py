@@ -1,0 +1,25 @@
+"""The tokenizer and chat renderer that vLLM insists on. Speech requests use neither.
+
+vLLM's default loader would ask for trust_remote_code, because the published tokenizer config
+names a remote class. With `skip_tokenizer_init`, every start would log a traceback.
+"""
+
+from pathlib import Path
+from typing import Any, NoReturn
+
+from transformers import LlamaTokenizer
+from vllm.entrypoints.chat_utils import ChatTemplateResolutionError
+from vllm.renderers import BaseRenderer
+from vllm.tokenizers.hf import get_cached_tokenizer
+
+
+class PlainTokenizer:
+    @classmethod
+    def from_pretrained(cls, model: str | Path, revision: str | None = None, **_: Any) -> Any:
+        tokenizer = LlamaTokenizer.from_pretrained(model, revision=revision or "main")
+        return get_cached_tokenizer(tokenizer)
+
+
+class NoChatRenderer(BaseRenderer[Any]):
+    def render_messages(self, messages: Any, params: Any) -> NoReturn:
+        raise ChatTemplateResolutionError("VoxCPM2 does not chat; use /v1/audio/speech")

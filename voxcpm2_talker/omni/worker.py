@@ -1,0 +1,70 @@
+"""The vLLM worker: it loads the model, sizes the KV cache, and hands each step to the talker."""
+
+import time
+
+import torch
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheSpec
+from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+
+from voxcpm2_talker.checkpoint import find_checkpoint, load_checkpoint
+from voxcpm2_talker.device import cache_budget, pick_device
+from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
+from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
+from voxcpm2_talker.omni.settings import check_settings
+from voxcpm2_talker.omni.wire import run_step
+from voxcpm2_talker.talker import Talker
+
+
+class TalkerWorker(WorkerBase):
+    device: torch.device
+
+    def init_device(self) -> None:
+        check_settings(self.vllm_config)
+        kind = self.device_config.device_type
+        self.device = pick_device(f"cuda:{self.local_rank}" if kind == "cuda" else kind)
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+
+    def load_model(self, *, load_dummy_weights: bool = False) -> None:
+        folder = find_checkpoint(self.model_config.model, self.model_config.revision)
+        dtype = self.model_config.dtype
+        assert isinstance(dtype, torch.dtype)  # vLLM has resolved its name by now
+        self.model = load_checkpoint(folder, self.device, dtype)
+
+    def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
+        """vLLM only counts blocks with this. The cache itself is the talker's."""
+        config = self.model.config
+        spec = FullAttentionSpec(
+            block_size=self.cache_config.block_size,
+            num_kv_heads=config.base_lm.kv_heads,
+            head_size=config.base_lm.head_dim,
+            dtype=config.dtype,
+        )
+        return {f"layers.{index}": spec for index in range(cache_layers(config))}
+
+    def get_supported_kv_cache_layouts(self) -> list[str]:
+        return ["LBHNC"]
+
+    def determine_available_memory(self) -> int:
+        if self.cache_config.kv_cache_memory_bytes:
+            return self.cache_config.kv_cache_memory_bytes
+        # A block more for each request covers rounding, and the block that vLLM keeps for itself.
+        longest = self.model_config.max_model_len + 2 * self.cache_config.block_size
+        useful = self.scheduler_config.max_num_seqs * longest
+        budget = cache_budget(self.device, self.cache_config.gpu_memory_utilization)
+        return min(budget, useful * bytes_per_position(self.model.config))
+
+    def initialize_from_config(self, config: KVCacheConfig) -> None:
+        block_size, max_length = self.cache_config.block_size, self.model_config.max_model_len
+        shape = CacheShape(config.num_blocks, block_size, max_length)
+        self.talker = Talker(self.model, shape, self.scheduler_config.max_num_seqs)
+
+    def compile_or_warm_up_model(self) -> CompilationTimes:
+        began = time.perf_counter()
+        self.talker.start(graphs=not self.model_config.enforce_eager)
+        return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
+
+    def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput:
+        assert isinstance(scheduler_output, StepInput)  # the pipeline fixes the scheduler
+        return run_step(self.talker, scheduler_output)
