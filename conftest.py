@@ -1,0 +1,42 @@
+"""Fixtures that tests/ and e2e/ share."""
+
+import os
+
+import numpy as np
+import pytest
+
+# Set before the libraries that read them are imported. Nothing may look beyond loopback.
+os.environ |= {
+    "TQDM_DISABLE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+}
+pytest.register_assert_rewrite("tests.oracle", "tests.host", "e2e.server")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    from tests.checkpoint import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def oracle(tiny):
+    from tests.oracle import Oracle
+
+    return Oracle(tiny)
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """Stereo, at another rate, not a whole number of patches, and longer than an encoder chunk."""
+    import soundfile
+
+    time = np.arange(123_457) / 44_100
+    noise = np.random.default_rng(0).normal(0, 0.05, len(time))
+    path = tmp_path_factory.mktemp("clips") / "clip.wav"
+    soundfile.write(path, np.stack([0.5 * np.sin(900 * time**2), noise], 1), 44_100)
+    return path

@@ -1,0 +1,93 @@
+"""The command line, short of starting a server."""
+
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import soundfile
+
+from tests.oracle import TEXT, assert_same_audio, cases
+from voxcpm2_talker.checkpoint import DEMO_FOLDER
+from voxcpm2_talker.cli import main
+from voxcpm2_talker.omni import launch
+
+
+@pytest.mark.parametrize("case", ["both", "instructions", "few steps", "max_new_tokens"])
+def test_say(tiny, oracle, clip, tmp_path, capsys, case):
+    ours, theirs = cases(clip)[case]
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in ours.items()]
+    out = tmp_path / "out.wav"
+    assert (
+        main(["say", TEXT, f"-o={out}", f"--model={tiny}", "--seed=1", "--device=cpu", *flags]) == 0
+    )
+    assert_same_audio(soundfile.read(out)[0], oracle.speak(1, **theirs))
+    printed = capsys.readouterr()
+    assert printed.out.endswith(" s, seed 1\n")
+    assert ("length limit" in printed.err) == (case == "max_new_tokens")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["", "-o", "out.wav"], "text is empty"),
+        (["Hi", "-o", "out.txt"], "must end in one of"),
+        (["Hi", "-o", "nowhere/out.wav"], "there is no folder nowhere"),
+        (["Hi", "-o", "out.wav", "--ref-audio", "none.wav"], "there is no file none.wav"),
+        (["Hi", "-o", "out.wav", "--cfg-value", "99"], "cfg_value must be"),
+    ],
+)
+def test_say_finds_mistakes_before_it_loads_a_model(capsys, arguments, cause):
+    assert main(["say", *arguments, "--model", "./no model here"]) == 1
+    assert cause in capsys.readouterr().err
+
+
+class Refusing(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(403)
+
+
+@pytest.mark.parametrize("command", [["say", "Hi", "-o", "out.wav"], ["serve"]])
+def test_a_refused_download_is_a_short_message(tmp_path, command):
+    with HTTPServer(("127.0.0.1", 0), Refusing) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+        done = subprocess.run(
+            [sys.exec_prefix + "/bin/voxcpm2-talker", *command],
+            env=os.environ | env,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        hub.shutdown()
+    first, second = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert "cannot download openbmb/VoxCPM2" in first and "403" in first
+    assert "`demo`" in second
+
+
+@pytest.mark.parametrize(
+    ("arguments", "want"),
+    [
+        ([], (None, "127.0.0.1", 8000, [])),
+        (["--max-num-seqs", "8"], (None, "127.0.0.1", 8000, ["--max-num-seqs", "8"])),
+        (["--port", "1", "demo", "--seed", "2"], ("demo", "127.0.0.1", 1, ["--seed", "2"])),
+        (["--host", "::", "--model", "demo"], ("demo", "::", 8000, [])),
+    ],
+)
+def test_serve_tells_its_model_from_vllms_flags(monkeypatch, arguments, want):
+    calls = []
+    monkeypatch.setattr(launch, "serve", lambda *call: calls.append(call))
+    assert main(["serve", *arguments]) == 0
+    assert calls == [want]
+
+
+def test_a_users_flags_replace_our_defaults():
+    start = ["serve", str(DEMO_FOLDER), "--omni", "--host", "h", "--port", "1"]
+    ours = ["--served-model-name", "demo", "--dtype", "float32"]
+    theirs = ["--served_model_name", "a", "b", "--dtype=bfloat16"]
+    assert launch.vllm_arguments("demo", "h", 1, ["--omni"]) == start + ours
+    assert launch.vllm_arguments("demo", "h", 1, theirs) == start + theirs

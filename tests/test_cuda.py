@@ -1,0 +1,83 @@
+"""Real graphs on a real GPU. These need only torch, transformers and pytest."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.host import SHAPE, Host
+from tests.oracle import assert_same_audio
+from voxcpm2_talker import Engine, Request
+from voxcpm2_talker.checkpoint import DEMO_FOLDER, load_checkpoint
+from voxcpm2_talker.cuda_graphs.capture import CudaCapture
+from voxcpm2_talker.prompt import PromptBuilder
+from voxcpm2_talker.talker import Talker
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+CLIP = (0.3 * np.sin(np.arange(20_000) / 20), 16_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def exact_convolutions():
+    """cuDNN's default, TF32, is coarser than the 60 dB that we ask for."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def captured(dtype):
+    talker = Talker(load_checkpoint(DEMO_FOLDER, torch.device("cuda", 0), dtype), SHAPE, 17)
+    talker.start()
+    assert talker.runner.num_graphs == 9 * 6, "a graph fell back to eager; see the log"
+    return talker
+
+
+@pytest.fixture(scope="module", params=[torch.float32, torch.bfloat16], ids=str)
+def talker(request):
+    return captured(request.param)
+
+
+@pytest.fixture(scope="module")
+def prompt():
+    builder = PromptBuilder(DEMO_FOLDER, SHAPE.max_length)
+    return lambda seed, **options: builder.build(Request("one two", seed=seed, **options))
+
+
+@pytest.mark.parametrize("steps", [[10], [4, 10, 15]], ids=["whole", "staged"])
+@pytest.mark.parametrize("size", range(1, 18))
+def test_replay_equals_eager(talker, prompt, size, steps):
+    prompts = {
+        f"r{i}": prompt(i, max_new_tokens=3, inference_timesteps=steps[i % len(steps)])
+        for i in range(size)
+    }
+    replayed = Host(talker).add(**prompts).run()
+    eager = Host.eager(talker.model).add(**prompts).run()
+    for req_id in prompts:
+        assert_same_audio(replayed.jobs[req_id].audio, eager.jobs[req_id].audio)
+
+
+def test_the_original_fault_among_staggered_and_preempted_requests(prompt):
+    host = Host(captured(torch.float32))
+    for i in range(6):
+        host.add(**{f"r{i}": prompt(i, ref_audio=CLIP if i % 2 else None)}).step()
+    host.preempt("r4")
+    host.talker.registry.release(["r5"])
+    assert "residual_inputs has no rows" in host.step()["r5"].error
+    host.run(limit=5).assert_equal_to_solo("r0", "r1", "r2", "r3", "r4")
+
+
+def test_the_gpu_gives_the_cpus_take():
+    request = Request("hello world", seed=0, ref_audio=CLIP, ref_text="one ")
+    gpu, cpu = (Engine("demo", device=device).speak(request) for device in ("cuda", "cpu"))
+    assert_same_audio(gpu.audio, cpu.audio)
+
+
+@torch.inference_mode()
+def test_capture_goes_on_after_one_has_failed():
+    x = torch.zeros(2, device="cuda")
+    capture = CudaCapture(x.device)
+    with pytest.raises(RuntimeError):
+        capture(lambda: x.sum().item())
+    replay = capture(lambda: x.add_(torch.ones_like(x)))
+    x.normal_().zero_()  # a failed capture must not leave the default generator unusable
+    replay()
+    assert x.tolist() == [1, 1]
