@@ -19,7 +19,8 @@ TINY = {
     "residual": 2,
     "head": 32,
     "vocab": 512,
-    "quantiser": 8,
+    # Few, coarse levels: a value that rounding tips into the next level changes the whole take.
+    "quantiser": (8, 2),
     "vae": (4, 128),
     "dtype": "float32",
 }
@@ -29,7 +30,7 @@ FULL = {
     "residual": 8,
     "head": 128,
     "vocab": 73448,
-    "quantiser": 512,
+    "quantiser": (512, 9),
     "vae": (128, 2048),
     "dtype": "bfloat16",
 }
@@ -95,7 +96,8 @@ def make_config(size):
         },
         "residual_lm_num_layers": size["residual"],
         "residual_lm_no_rope": True,
-        "scalar_quantization_latent_dim": size["quantiser"],
+        "scalar_quantization_latent_dim": size["quantiser"][0],
+        "scalar_quantization_scale": size["quantiser"][1],
         "encoder_config": local,
         "dit_config": local | {"cfm_config": {}},
         "audio_vae_config": dict(zip(("encoder_dim", "decoder_dim"), size["vae"], strict=True)),

@@ -3,12 +3,12 @@
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 import soundfile
 
+from tests.loopback import serving
 from tests.oracle import TEXT, assert_same_audio, cases
 from voxcpm2_talker.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.cli import main
@@ -51,9 +51,8 @@ class Refusing(BaseHTTPRequestHandler):
 
 @pytest.mark.parametrize("command", [["say", "Hi", "-o", "out.wav"], ["serve"]])
 def test_a_refused_download_is_a_short_message(tmp_path, command):
-    with HTTPServer(("127.0.0.1", 0), Refusing) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path)}
+    with serving(Refusing) as hub:
+        env = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path)}
         done = subprocess.run(
             [sys.exec_prefix + "/bin/voxcpm2-talker", *command],
             env=os.environ | env,
@@ -62,7 +61,6 @@ def test_a_refused_download_is_a_short_message(tmp_path, command):
             text=True,
             timeout=300,
         )
-        hub.shutdown()
     first, second = done.stderr.splitlines()
     assert done.returncode == 1
     assert "cannot download openbmb/VoxCPM2" in first and "403" in first

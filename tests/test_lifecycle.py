@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.host import Host
+from tests.host import SHAPE, Host
 from tests.oracle import LOW
 from voxcpm2_talker import talker
 from voxcpm2_talker.step import Plan, Result
@@ -90,6 +90,11 @@ def test_a_stop_head_that_fires_at_once_still_gives_four_patches(host, prompt, m
     monkeypatch.setattr(host.talker.model, "wants_to_stop", lambda base: torch.ones(len(base)))
     job = host.add(a=prompt(patches=9)).run().jobs["a"]
     assert (len(job.chunks), job.end.finish_reason) == (4, "stop")
+
+
+def test_a_context_beyond_the_rope_tables_is_refused_at_start_up(model):
+    with pytest.raises(ValueError, match="only 8192 positions"):
+        talker.Talker(model, replace(SHAPE, max_length=8193), 1)
 
 
 def test_nan_ends_one_request(host, prompt):

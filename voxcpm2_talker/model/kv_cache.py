@@ -35,6 +35,8 @@ class KVCache:
     """Starts as uninitialised memory: attention reads only the slots that a request wrote."""
 
     def __init__(self, config: ModelConfig, shape: CacheShape, device: torch.device) -> None:
+        if shape.max_length > config.max_positions:
+            raise ValueError(f"this model has only {config.max_positions} positions")
         self.shape = shape
         slots = (shape.num_blocks + 1) * shape.block_size
         size = (cache_layers(config), 2, slots, config.base_lm.kv_heads, config.base_lm.head_dim)

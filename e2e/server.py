@@ -1,0 +1,142 @@
+"""Starts the real server on loopback, and talks to it as a client does."""
+
+import base64
+import io
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import numpy as np
+import soundfile
+
+BIN = Path(sys.executable).parent
+ROUTE = "/v1/audio/speech"
+STEP = re.compile(r"step prefill=(\d+) recompute=(\d+) decode=(\d+) live=(\d+)")
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "handlers": {"out": {"class": "logging.StreamHandler"}},
+    "loggers": {
+        "vllm": {"handlers": ["out"], "level": "INFO", "propagate": False},
+        "voxcpm2_talker.talker": {"level": "DEBUG"},
+    },
+}
+
+
+def data_url(clip):
+    data = clip if isinstance(clip, bytes) else clip.read_bytes()
+    return f"data:audio/wav;base64,{base64.b64encode(data).decode()}"
+
+
+def body(text, **options):
+    """The Python API's options, spelled as HTTP wants them."""
+    extra = {
+        k: options.pop(k) for k in ("mode", "cfg_value", "inference_timesteps") if k in options
+    }
+    if isinstance(options.get("ref_audio"), Path | bytes):
+        options["ref_audio"] = data_url(options["ref_audio"])
+    return {"input": text, "extra_params": extra or None} | options
+
+
+def from_pcm(data):
+    return np.frombuffer(data, "<i2") / 32768
+
+
+def from_wav(data):
+    samples, rate = soundfile.read(io.BytesIO(data))
+    assert rate == 48_000
+    return samples
+
+
+class Server:
+    def __init__(self, port, log_path):
+        self.port, self.log_path = port, log_path
+        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=180, trust_env=False)
+
+    @property
+    def log(self):
+        return self.log_path.read_text(errors="replace")
+
+    def post(self, text, **options):
+        content = json.dumps(body(text, **options))  # httpx's encoder refuses lone surrogates
+        return self.http.post(ROUTE, content=content, headers={"content-type": "application/json"})
+
+    def speak(self, text, **options):
+        response = self.post(text, **options)
+        assert response.status_code == 200, response.text
+        return from_wav(response.content)
+
+    def chunks(self, text, **options):
+        request = body(text, stream_format="audio", response_format="pcm", **options)
+        with self.http.stream("POST", ROUTE, json=request) as response:
+            assert response.status_code == 200, response.read()
+            yield from response.iter_bytes()
+
+    def stream(self, text, **options):
+        return from_pcm(b"".join(self.chunks(text, **options)))
+
+    @contextmanager
+    def watch(self):
+        """Gives the steps that the talker logs meanwhile, and checks that they leave no state."""
+        start, steps = len(self.log), []
+        yield steps
+
+        def idle():
+            names = "prefill", "recompute", "decode", "live"
+            found = STEP.findall(self.log[start:])
+            steps[:] = [dict(zip(names, map(int, step), strict=True)) for step in found]
+            return steps and steps[-1]["live"] == 0
+
+        wait_for(idle, "every state to be released")
+
+
+def wait_for(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.1)
+
+
+@contextmanager
+def running(command, folder, **env):
+    """`command` is a program of this environment and its arguments, without the port."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        server = Server(free.getsockname()[1], folder / "server.log")
+    (folder / "logging.json").write_text(json.dumps(LOGGING))
+    env["VLLM_LOGGING_CONFIG_PATH"] = str(folder / "logging.json")
+    env["SPEAKER_SAMPLES_DIR"] = str(folder / "voices")
+    with server.log_path.open("w") as log:
+        process = subprocess.Popen(
+            [BIN / command[0], *map(str, command[1:]), "--port", str(server.port)],
+            stdout=log,
+            stderr=log,
+            env=os.environ | env,
+            cwd=folder,
+            start_new_session=True,
+        )
+    try:
+        wait_for(lambda: is_healthy(server, process), "the server", seconds=600)
+        yield server
+        assert is_healthy(server, process)
+    finally:
+        server.http.close()
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def is_healthy(server, process):
+    assert process.poll() is None, f"the server exited:\n{server.log[-6000:]}"
+    with suppress(httpx.TransportError):
+        return server.http.get("/health").status_code == 200
+    return False

@@ -1,0 +1,94 @@
+"""What the server refuses, and the fields that only HTTP has."""
+
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from e2e.server import data_url
+from tests.oracle import HIGH, LOW, assert_same_audio
+from voxcpm2_talker.omni.plugin import CLOSED_ROUTES
+
+
+def nan_wav():
+    file = io.BytesIO()
+    soundfile.write(file, np.full(32_000, np.nan), 16_000, "FLOAT", format="WAV")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("stream_format", [None, "audio"])
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"text": " "}, "text is empty"),
+        ({"text": "a\ud800"}, "not valid Unicode"),
+        ({"text": "word " * 2000}, "too long for the context of 4096"),
+        ({"voice": "nobody"}, "unknown voice 'nobody'"),
+        ({"cfg_value": "high"}, "cfg_value"),
+        ({"inference_timesteps": 1000}, "inference_timesteps"),
+        ({"mode": "continuation"}, "needs ref_audio"),
+        ({"extra_params": {"cfg": 2}}, "unknown extra_params key 'cfg'"),
+        ({"speaker_embedding": [0.1]}, "speaker_embedding is not supported"),
+        ({"duration_seconds": 3}, "duration_seconds is not supported"),
+        ({"max_new_tokens": 0}, "max_new_tokens"),
+        ({"sample_rate": 12_345}, "sample_rate"),
+        ({"ref_text": "No clip"}, "needs ref_audio"),
+        ({"ref_audio": b"not audio"}, "cannot be decoded"),
+        ({"ref_audio": nan_wav()}, "NaN"),
+        ({"ref_audio": "data:audio/wav;base64,@@"}, "not base64"),
+        ({"ref_audio": "data:audio/wav,abc"}, "base64"),
+        ({"ref_audio": [data_url(LOW)] * 2}, "one clip"),
+        ({"ref_audio": LOW.as_uri()}, "--allowed-local-media-path"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_is_a_400_that_names_the_cause(server, options, cause, stream_format):
+    response = server.post(**{"text": "Hi", "stream_format": stream_format} | options)
+    assert response.status_code == 400
+    assert cause in response.json()["error"]["message"]
+
+
+def test_a_url_is_not_fetched_unless_the_operator_allows_it(server):
+    response = server.post("Hi", ref_audio=f"http://127.0.0.1:{server.port}/not-fetched")
+    assert response.status_code == 400 and "--allowed-media-domains" in response.text
+    assert "GET /not-fetched" not in server.log
+
+
+@pytest.mark.parametrize("route", CLOSED_ROUTES)
+def test_other_routes_cannot_reach_the_worker(server, route):
+    response = server.http.post(route, json={"prompt": [5, 6]})
+    assert response.status_code == 400 and "/v1/audio/speech" in response.text
+
+
+def test_no_seed_gives_a_fresh_take(server):
+    first, second = (server.speak("Hi", max_new_tokens=2) for _ in range(2))
+    assert not np.array_equal(first, second)
+
+
+def test_a_control_token_is_spoken_as_text_and_a_hint_changes_nothing(server):
+    hinted = server.speak("<s>Hi", seed=0, language="English", voice="Default")
+    assert_same_audio(hinted, server.speak("<s>Hi", seed=0))
+
+
+@pytest.mark.parametrize("rate", [8_000, 44_100])
+def test_sample_rate(server, rate):
+    options = {"max_new_tokens": 3, "sample_rate": rate}
+    info = soundfile.info(io.BytesIO(server.post("Hi", **options).content))
+    assert (info.samplerate, info.frames) == (rate, 0.48 * rate)
+    assert len(server.stream("Hi", **options)) == info.frames
+
+
+def test_a_saved_voice_is_its_clip_and_transcript(server):
+    form = {"name": "Low", "consent": "test", "ref_text": "In the clip."}
+    files = {"audio_sample": ("low.wav", LOW.read_bytes(), "audio/wav")}
+    server.http.post("/v1/audio/voices", data=form, files=files).raise_for_status()
+
+    def speak(**options):
+        return server.speak("Hi", seed=0, **options)
+
+    assert_same_audio(speak(voice="low", ref_audio=HIGH), speak(ref_audio=HIGH))
+    assert_same_audio(speak(voice="low"), speak(ref_audio=LOW, ref_text=form["ref_text"]))
+    assert_same_audio(speak(voice="low", ref_text=""), speak(ref_audio=LOW))
+    server.http.delete("/v1/audio/voices/low").raise_for_status()
+    assert server.post("Hi", voice="low").status_code == 400
