@@ -54,4 +54,5 @@ def decibels(got, want):
 
 def assert_same_audio(got, want):
     assert np.abs(np.asarray(want)).max() > 0.01, "silence would prove nothing"
-    assert decibels(got, want) >= 60
+    print(f"{(agreement := decibels(got, want)):.0f} dB")
+    assert agreement >= 60

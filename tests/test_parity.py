@@ -92,6 +92,7 @@ def test_bfloat16_step_by_step(bfloat16, prompt, clip, case, monkeypatch):
         audio = oracle.speak(0, max_len=12, **arguments)
 
     steps = [decibels(got, want) for got, want in zip(ours, theirs, strict=True)]
+    print(f"median {np.median(steps):.0f} dB, worst {min(steps):.0f} dB")
     assert np.median(steps) >= 30 and min(steps) >= 20
     assert_same_audio(host.jobs["a"].audio, audio)
 

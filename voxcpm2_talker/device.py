@@ -8,8 +8,8 @@ from voxcpm2_talker.errors import TalkerError
 
 logger = logging.getLogger(__name__)
 
-CPU_CACHE_BYTES = 1 << 30
-GPU_WORKSPACE_BYTES = 3 << 29  # for graphs, prefills and clips; an estimate
+CPU_CACHE_BYTES = 512 << 20
+GPU_WORKSPACE_BYTES = 1536 << 20  # for graphs, prefills and clips; an estimate
 
 
 def pick_device(name: str | None = None) -> torch.device:

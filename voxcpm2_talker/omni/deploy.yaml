@@ -9,6 +9,7 @@ stages:
     max_num_batched_tokens: 1024
     enable_prefix_caching: false
     async_scheduling: false
+    config_format: voxcpm2_talker
     engine_extras:
       worker_cls: voxcpm2_talker.omni.worker.TalkerWorker
       block_size: 16

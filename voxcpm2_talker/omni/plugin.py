@@ -17,6 +17,7 @@ CLOSED_ROUTES = (
     "/v1/messages",
     "/generative_scoring",
     "/v1/audio/generate",
+    "/v1/videos",
     "/v1/omni/sleep",
     "/v1/omni/wakeup",
     "/scale_elastic_ep",
@@ -30,7 +31,7 @@ def register() -> None:
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
 
-    from voxcpm2_talker.omni import adapter  # noqa: F401  (it registers itself)
+    from voxcpm2_talker.omni import adapter, config_parser  # noqa: F401  (they register)
 
     TokenizerRegistry.register(STAGE, "voxcpm2_talker.omni.text", "PlainTokenizer")
     RENDERER_REGISTRY.register(STAGE, "voxcpm2_talker.omni.text", "NoChatRenderer")
