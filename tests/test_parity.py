@@ -66,7 +66,7 @@ def test_the_config_switches_that_the_published_model_leaves_off(tmp_path):
 
 @pytest.fixture(scope="module")
 def bfloat16(tmp_path_factory):
-    size = TINY | {"dtype": "bfloat16"}
+    size = TINY | {"dtype": "bfloat16", "quantiser": (8, 9)}  # here levels do get tipped
     folder = write_checkpoint(tmp_path_factory.mktemp("bfloat16"), size, stop_rate=0)
     return load_checkpoint(folder, torch.device("cpu"), None), Oracle(folder)
 
