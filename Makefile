@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without bytecode, vLLM takes minutes to start.
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint train-demo
 
 install: .venv/serve.done
 
@@ -18,6 +18,12 @@ lint: .venv/dev.done
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# glibc would hand each step's memory back to the system, and fault it in again for the next.
+train-demo: .venv/dev.done
+	$(INSTALL) --group train
+	MALLOC_TRIM_THRESHOLD_=4000000000 MALLOC_MMAP_THRESHOLD_=1000000000 \
+		$(BIN)/python -m training.train_demo build/demo-parts build/demo
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

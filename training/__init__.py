@@ -1,0 +1,1 @@
+"""Trains the `demo` checkpoint. It is not part of the installed package."""

@@ -1,0 +1,31 @@
+"""The optimisation loop that all four parts share."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from tqdm import trange
+
+Losses = Callable[[float], dict[str, Tensor]]  # from the progress, 0 to 1
+
+
+def fit(name: str, module: nn.Module, losses: Losses, steps: int, rate: float) -> None:
+    """Muon for the transformers' matrices, which it trains far faster, and AdamW for the rest."""
+    named = list(module.train().named_parameters())
+    matrices = [p for key, p in named if ".layers." in key and p.dim() == 2]
+    others = [p for _, p in named if all(p is not matrix for matrix in matrices)]
+    optimisers: list[torch.optim.Optimizer] = [
+        torch.optim.AdamW(others, rate, (0.9, 0.98), weight_decay=0, fused=True)
+    ]
+    if matrices:
+        optimisers.append(torch.optim.Muon(matrices, rate, 0.02, adjust_lr_fn="match_rms_adamw"))
+    for step in (bar := trange(steps, desc=name, mininterval=30)):
+        parts = losses(step / steps)
+        module.zero_grad()
+        torch.stack(list(parts.values())).sum().backward()
+        nn.utils.clip_grad_norm_(module.parameters(), 1)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 100, 1, 2 - 2 * step / steps)
+            optimiser.step()
+        bar.set_postfix({key: loss.item() for key, loss in parts.items()}, refresh=False)
+    module.eval()

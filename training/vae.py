@@ -1,0 +1,55 @@
+"""Trains the VAE's two halves, each against the fixed latents."""
+
+import random
+
+import soxr
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from voxcpm.modules.audiovae import AudioVAEV2
+
+from training.fit import fit
+from training.recordings import HOP, PATCH, RATE, Recordings, babble, latents, mel
+
+DECODER_STEPS, ENCODER_STEPS = 10_000, 1000
+CROP = 12  # frames
+RESOLUTIONS = ((512, 48), (1024, 96), (4096, 320))  # window and mel bins, at 48 kHz
+
+
+def train_decoder(vae: AudioVAEV2, recordings: Recordings) -> None:
+    speech = torch.cat([babble(words, 1000) for words in recordings.values()])
+    frames = latents(speech)
+    target = torch.from_numpy(soxr.resample(speech.numpy(), RATE, 3 * RATE))
+
+    def losses(progress: float) -> dict[str, Tensor]:
+        starts = [random.randrange(frames.shape[1] - CROP) for _ in range(3)]
+        heard = torch.stack([frames[:, start : start + CROP] for start in starts])
+        want = torch.stack([target[3 * HOP * start :][: 3 * HOP * CROP] for start in starts])
+        # The DiT's patches will not be exact.
+        got = vae.decode(heard + 0.15 * torch.rand(3, 1, 1) * torch.randn_like(heard))[:, 0]
+        return {f"mel{window}": _mel_loss(got, want, window, bins) for window, bins in RESOLUTIONS}
+
+    fit("decoder", vae.decoder, losses, DECODER_STEPS, 3e-3)
+
+
+def _mel_loss(got: Tensor, want: Tensor, window: int, bins: int) -> Tensor:
+    """The logarithm weighs quiet consonants, and the linear term the harmonics that carry pitch."""
+    got, want = (mel(x, 3 * RATE, window, window // 4, bins) for x in (got, want))
+    floor = window * 4e-6
+    log = F.l1_loss((got + floor).log(), (want + floor).log())
+    linear: Tensor = (got - want).norm() / (want.norm() + 1)
+    return log + linear / 2
+
+
+def train_encoder(vae: AudioVAEV2, recordings: Recordings) -> None:
+    def crop() -> Tensor:
+        speech = babble(random.choice(list(recordings.values())), 8)
+        start = random.randrange(len(speech) - 4 * PATCH)
+        return speech[start : start + 4 * PATCH] * random.uniform(0.3, 1.8)
+
+    def losses(progress: float) -> dict[str, Tensor]:
+        speech = torch.stack([crop() for _ in range(8)])
+        speech += 1e-3 * torch.rand(8, 1) * torch.randn_like(speech)
+        return {"latents": F.mse_loss(vae.encode(speech, RATE), latents(speech))}
+
+    fit("encoder", vae.encoder, losses, ENCODER_STEPS, 4e-3)
