@@ -1,16 +1,31 @@
-"""`serve demo`, as the README runs it, with Whisper listening."""
+"""`serve demo`, as the README runs it, tested by ear."""
 
 import re
 import shlex
 
 import pytest
-import soxr
-from transformers import pipeline
 
+from e2e.ear import pitch, transcribe, words_of
 from e2e.server import from_wav, running, wait_for
-from tests.oracle import HIGH, LOW
+from e2e.traffic import mixed, staggered
+from e2e.voices import VOICES, voice_of
+from voxcpm2_talker.checkpoint import DEMO_WORDS
 
-DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+# Whisper mishears a few words (docs/demo.md). It hears these exactly, so any error is a fault.
+SENTENCES = [
+    "Hello, the next train leaves platform four at ten fifteen.",
+    "Good morning! The flight is now boarding at gate seven.",
+    "Please wait here: the last train arrives in twelve minutes.",
+    "Sorry, the bus from the north is delayed twenty minutes.",
+    "Good evening. The south station is closing at eleven thirty.",
+    "Flight six zero three is ready, thank you.",
+    "WELCOME... last train leaves in twenty minutes!",
+    "Five, five, eight, two, seven, seven, one.",
+]
+CLIENTS = [
+    (voice, {"text": text, "seed": seed} | options)
+    for seed, (text, (voice, options)) in enumerate(zip(SENTENCES, VOICES, strict=True))
+]
 
 
 @pytest.fixture(scope="module")
@@ -20,29 +35,41 @@ def demo(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def hear():
-    whisper = pipeline("automatic-speech-recognition", "openai/whisper-base", device="cpu")
-
-    def words(samples):
-        audio = soxr.resample(samples, 48_000, 16_000).astype("float32")
-        text = whisper(audio, generate_kwargs={"language": "en"})["text"]
-        spelled = re.sub(r"\d", lambda digit: f" {DIGITS[int(digit[0])]} ", text.lower())
-        return " ".join(re.findall("[a-z]+", spelled))
-
-    return words
+def takes(demo):
+    with demo.watch() as steps:
+        takes = staggered(demo, [request for _, request in CLIENTS], mean_gap=0.2)
+    assert mixed(steps)
+    return takes
 
 
-@pytest.mark.parametrize("clip", [None, LOW, HIGH], ids=["plain", "low", "high"])
-def test_whisper_hears_the_words(demo, hear, clip):
+def assert_is_its_own(take, voice, request):
+    assert voice_of(pitch(take)) == voice, "the wrong voice"
+    assert transcribe(take) == words_of(request["text"]), "the wrong words"
+
+
+@pytest.mark.parametrize("client", range(len(CLIENTS)))
+def test_each_staggered_client_gets_its_own_words_and_voice(takes, client):
+    assert_is_its_own(takes[client], *CLIENTS[client])
+
+
+@pytest.mark.parametrize(("pair", "cause"), [((0, 2), "wrong words"), ((0, 1), "wrong voice")])
+def test_swapped_audio_would_be_noticed(takes, pair, cause):
+    for client, other in (pair, pair[::-1]):
+        with pytest.raises(AssertionError, match=cause):
+            assert_is_its_own(takes[other], *CLIENTS[client])
+
+
+def test_whisper_hears_hello_world_four_two(demo):
     text = "hello world four two"
-    assert hear(demo.speak(text, seed=0, ref_audio=clip, model="demo")) == text
+    take = demo.speak(text, seed=0, model="demo", instructions="low voice")
+    assert transcribe(take) == text.split()
 
 
-def test_the_request_that_it_prints_works(demo):
-    wait_for(lambda: "curl " in demo.log, "the greeting")
+def test_it_prints_a_request_that_works_and_points_to_the_words(demo):
+    wait_for(lambda: str(DEMO_WORDS) in demo.log, "the greeting")
     _, url, _, header, _, data, *_ = shlex.split(re.search("curl .*", demo.log)[0])
     response = demo.http.post(url, content=data, headers=[header.split(": ")])
-    assert len(from_wav(response.content)) >= 4 * 7680
+    assert voice_of(pitch(from_wav(response.content))) == "high"
 
 
 def test_it_listens_on_loopback_and_starts_without_a_traceback(demo):

@@ -15,6 +15,8 @@ from voxcpm2_talker.model.weights import load_model, weight_files
 
 DEFAULT_MODEL = "openbmb/VoxCPM2"
 DEMO_FOLDER = Path(__file__).with_name("demo")
+DEMO_WORDS = DEMO_FOLDER / "words.txt"
+DEMO_NOTE = f"The demo is a test voice. It knows only the words listed in {DEMO_WORDS}"
 HUB_FILES = ["*.json", "tokenizer.model", "model.safetensors", "audiovae.*"]
 OFFER = "Give a folder that holds the model, or try the built-in test voice, named `demo`."
 

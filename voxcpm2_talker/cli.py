@@ -102,9 +102,11 @@ def _speak(request: "Request", args: argparse.Namespace) -> "Speech":
     from tqdm import tqdm
 
     from voxcpm2_talker import Engine
-    from voxcpm2_talker.checkpoint import DEFAULT_MODEL
+    from voxcpm2_talker.checkpoint import DEFAULT_MODEL, DEMO_NOTE
 
     model = args.model or DEFAULT_MODEL
+    if model == "demo":
+        print(DEMO_NOTE, file=sys.stderr)
     engine = Engine(model, device=args.device, dtype=args.dtype, max_batch_size=1)
     chunks = list(tqdm(engine.stream(request), "Speaking", unit=" patches", delay=1))
     return replace(chunks[-1], audio=np.concatenate([chunk.audio for chunk in chunks]))

@@ -11,11 +11,10 @@ from importlib.util import find_spec
 
 import torch
 
-from voxcpm2_talker.checkpoint import DEFAULT_MODEL, find_checkpoint
+from voxcpm2_talker.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.model.config import read_config
 
-DEMO_WORDS = 'The demo voice knows "hello", "world" and "zero" to "nine", in lower case.'
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -71,11 +70,11 @@ def _greet(address: tuple[str, int], model: str, given: argparse.Namespace) -> N
     url = f"{'https' if given.ssl_certfile else 'http'}://{host}:{port}/v1/audio/speech"
     needs_key = given.api_key or os.environ.get("VLLM_API_KEY")
     key = " -H 'Authorization: Bearer YOUR_KEY'" if needs_key else ""
-    body = json.dumps({"input": "hello world four two"})
+    body = json.dumps({"input": "Hello, the next train leaves platform four at ten fifteen."})
     print(
         f"\nvoxcpm2-talker is ready. Try:\n\n"
         f"  curl {url} -H 'Content-Type: application/json'{key} -d '{body}' -o hello.wav\n\n"
-        f"{DEMO_WORDS if model == 'demo' else ''}",
+        f"{DEMO_NOTE if model == 'demo' else ''}",
         flush=True,
     )
 
