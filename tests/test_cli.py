@@ -23,8 +23,8 @@ def test_say(tiny, oracle, clip, tmp_path, capsys, case):
     assert (
         main(["say", TEXT, f"-o={out}", f"--model={tiny}", "--seed=1", "--device=cpu", *flags]) == 0
     )
-    assert_same_audio(soundfile.read(out)[0], oracle.speak(1, **theirs))
     printed = capsys.readouterr()
+    assert_same_audio(soundfile.read(out)[0], oracle.speak(1, **theirs))
     assert printed.out.endswith(" s, seed 1\n")
     assert ("length limit" in printed.err) == (case == "max_new_tokens")
 
