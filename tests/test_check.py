@@ -9,6 +9,7 @@ from tests.host import SHAPE, Host
 from tests.recorder import Recorder
 from voxcpm2_talker import batch
 from voxcpm2_talker.cuda_graphs.check import RowMismatch
+from voxcpm2_talker.ledger import NOT_ITS_PAST
 from voxcpm2_talker.talker import Talker
 
 
@@ -60,7 +61,7 @@ def test_its_state_is_evicted_and_recreated_empty(host, recorded):
     plan = host.plan()
     again = {**plan.new, "victim": host.jobs["victim"].prompt}
     plan = replace(plan, finished_req_ids={"victim"}, new=again)
-    assert_only_these_fail(host, recorded, plan, "residual_inputs has no rows")
+    assert_only_these_fail(host, recorded, plan, NOT_ITS_PAST)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_a_prefill_is_one_row_short(host, recorded, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda s: {"positions": range(10, 11)}, "slot_mapping has 1 rows from position 10"),
+        (lambda s: {"positions": range(10, 11)}, NOT_ITS_PAST),
         (lambda s: {"positions": range(8, 9)}, "slot_mapping has 1 rows from position 8"),
         (lambda s: {"positions": range(9, 12), "generates": False}, "has 3 rows"),
         (lambda s: {"positions": range(9, 9)}, "empty or outside"),
@@ -106,6 +107,7 @@ def test_a_prefill_is_one_row_short(host, recorded, monkeypatch):
         (lambda s: {"blocks": [*s.blocks[:-1], SHAPE.scratch_block]}, "outside the cache"),
         (lambda s: {"blocks": [-1, *s.blocks[1:]]}, "outside the cache"),
         (lambda s: {"blocks": s.blocks[:1] * 3}, "handed out twice"),
+        (lambda s: {"blocks": [*s.blocks[1::-1], *s.blocks[2:]]}, NOT_ITS_PAST),
     ],
 )
 def test_the_scheduler_is_wrong_about_it(host, recorded, change, cause):
@@ -117,12 +119,20 @@ def test_the_scheduler_is_wrong_about_it(host, recorded, change, cause):
 def test_a_prefill_is_given_its_block(host, recorded):
     plan = host.plan()
     plan.spans["new"].blocks[0] = plan.spans["victim"].blocks[0]
-    assert_only_these_fail(host, recorded, plan, "handed out twice", ["victim", "new"])
+    assert_only_these_fail(host, recorded, plan, "handed out twice", ["new"])
+
+
+def test_its_block_is_given_away_in_a_step_that_it_sits_out(host, recorded):
+    plan = host.plan(["new"])
+    plan.spans["new"].blocks[0] = host.jobs["new"].blocks[0] = host.jobs["victim"].blocks[0]
+    host.execute(plan)
+    results = host.talker.step(host.plan(["victim"]))
+    assert results["victim"].error == NOT_ITS_PAST, "an error, and never a stranger's voice"
 
 
 def test_a_prefill_that_skips_positions_would_read_a_strangers_cache(host, recorded):
     host.jobs["new"].computed = 4
-    assert_only_these_fail(host, recorded, host.plan(), "residual_inputs has no rows", ["new"])
+    assert_only_these_fail(host, recorded, host.plan(), NOT_ITS_PAST, ["new"])
 
 
 def test_a_refused_batch_touches_nothing(host, recorded):

@@ -85,6 +85,7 @@ def test_serve_tells_its_model_from_vllms_flags(monkeypatch, arguments, want):
 
 def test_a_users_flags_replace_our_defaults():
     start = ["serve", str(DEMO_FOLDER), "--omni", "--host", "h", "--port", "1"]
+    start += ["--middleware", "voxcpm2_talker.gateway.Gateway"]
     ours = ["--served-model-name", "demo", "--dtype", "float32"]
     theirs = ["--served_model_name", "a", "b", "--dtype=bfloat16"]
     assert launch.vllm_arguments("demo", "h", 1, ["--omni"]) == start + ours

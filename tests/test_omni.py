@@ -16,7 +16,7 @@ def good_config():
     return Bag(
         parallel_config=Bag(worker_cls="voxcpm2_talker.omni.worker.TalkerWorker", world_size=1),
         scheduler_config=Bag(async_scheduling=False),
-        cache_config=Bag(enable_prefix_caching=False, cache_dtype="auto"),
+        cache_config=Bag(prefix_match_unit=None, block_size=16, cache_dtype="auto"),
         model_config=Bag(quantization=None, use_v2_model_runner=False),
         lora_config=None,
         speculative_config=None,
@@ -29,7 +29,7 @@ def good_config():
         ("parallel_config.worker_cls", "builtins.object", "base_config: .*deploy.yaml"),
         ("parallel_config.world_size", 2, "one device"),
         ("scheduler_config.async_scheduling", True, "async_scheduling: false"),
-        ("cache_config.enable_prefix_caching", True, "enable_prefix_caching: false"),
+        ("cache_config.prefix_match_unit", 4, "--prefix-match-unit"),
         ("model_config.use_v2_model_runner", True, "model_runner: v2"),
         ("model_config.quantization", "fp8", "--quantization"),
     ],

@@ -9,17 +9,29 @@ from dataclasses import replace
 
 from voxcpm2_talker.rows import Batch, DecodeInputs, Inputs, Slots
 from voxcpm2_talker.state.registry import Registry
+from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step import Span
 
 Spans = Mapping[str, Span]
 
 
-def prefill_spans(spans: Spans) -> Spans:
-    cut = {
-        req_id: replace(span, positions=span.positions[:-1]) if span.generates else span
-        for req_id, span in spans.items()
-    }
-    return {req_id: span for req_id, span in cut.items() if span.positions}
+def shared_spans(spans: Spans, registry: Registry) -> Spans:
+    return _with_positions({i: _cut(span, registry.get(i))[0] for i, span in spans.items()})
+
+
+def prefill_spans(spans: Spans, registry: Registry) -> Spans:
+    return _with_positions({i: _cut(span, registry.get(i))[1] for i, span in spans.items()})
+
+
+def _cut(span: Span, state: RequestState | None) -> tuple[Span, Span]:
+    """The positions that only fill the cache: those that others may share, and the rest."""
+    positions = span.positions[:-1] if span.generates else span.positions
+    shared = max(0, state.shared - positions.start) if state else 0
+    return replace(span, positions=positions[:shared]), replace(span, positions=positions[shared:])
+
+
+def _with_positions(spans: Spans) -> Spans:
+    return {req_id: span for req_id, span in spans.items() if span.positions}
 
 
 def decode_spans(spans: Spans) -> Spans:

@@ -1,6 +1,7 @@
 """The `voxcpm2-talker` command. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
+import json
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -59,7 +60,9 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
 
     say = commands.add_parser("say", help="speak a text into a file", allow_abbrev=False)
-    say.add_argument("text", metavar="TEXT")
+    source = say.add_mutually_exclusive_group(required=True)
+    source.add_argument("text", nargs="?", metavar="TEXT")
+    source.add_argument("--file", type=Path, help="read the text from a UTF-8 or UTF-16 file")
     say.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT", help="wav, flac, mp3 or ogg"
     )
@@ -84,7 +87,7 @@ def _say(args: argparse.Namespace) -> None:
     from voxcpm2_talker.audio.files import check_destination
 
     options = {name: value for name in REQUEST_FLAGS if (value := getattr(args, name)) is not None}
-    request = Request(args.text, **options)
+    request = Request(_read_text(args.file) if args.file else args.text, **options)
     check_destination(args.output)
     if args.ref_audio and not args.ref_audio.exists():
         raise TalkerError(f"--ref-audio: there is no file {args.ref_audio}")
@@ -93,6 +96,19 @@ def _say(args: argparse.Namespace) -> None:
     print(f"{args.output}: {speech.seconds:.2f} s, seed {speech.seed}")
     if speech.finish_reason == "length":
         print("The take ended at its length limit, so it may be cut short.", file=sys.stderr)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+        # The standard library's way to tell UTF-8, UTF-16 and UTF-32 apart, marked or not.
+        return data.decode(json.detect_encoding(data)).strip()
+    except OSError as error:
+        raise TalkerError(f"--file: cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise TalkerError(
+            f"--file: {path} is not Unicode text, at byte {error.start}; save it as UTF-8"
+        ) from error
 
 
 def _speak(request: "Request", args: argparse.Namespace) -> "Speech":

@@ -9,6 +9,10 @@ class RequestError(TalkerError, ValueError):
     """A request that cannot be spoken as it stands. Over HTTP it is a 400."""
 
 
+class TooLongError(RequestError):
+    """A text that does not fit the context."""
+
+
 class CheckpointError(TalkerError):
     """A model that cannot be found, downloaded or read."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxcpm2_talker.audio.clips import read_clip
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import TooLongError
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.request import Request, is_blank, mode_of
 from voxcpm2_talker.step import Prompt
@@ -22,6 +22,10 @@ PATCH = -1  # marks a clip's patch while the ids are laid out
 MAX_CHARACTERS_PER_POSITION = 32
 
 
+def max_characters(max_length: int) -> int:
+    return MAX_CHARACTERS_PER_POSITION * max_length
+
+
 class PromptBuilder:
     def __init__(self, folder: Path, max_length: int) -> None:
         self._config = read_config(folder)
@@ -29,10 +33,12 @@ class PromptBuilder:
         self.tokenizer = Tokenizer(folder)
 
     def build(self, request: Request) -> Prompt:
+        self.check_lengths(request.text, request.ref_text, request.instructions)
         text = _with_instructions(request)
-        text_ids = self._encode(text)
+        text_ids = self.tokenizer.encode(text)
         reference, continuation = self._clips(request)
-        spoken = self._encode(f"{request.ref_text}{text}") if len(continuation) else text_ids
+        joined = f"{request.ref_text}{text}"
+        spoken = self.tokenizer.encode(joined) if len(continuation) else text_ids
 
         layout = [*spoken, AUDIO_START, *self._patches(continuation)]
         if len(reference):
@@ -49,10 +55,10 @@ class PromptBuilder:
             max_patches=self._max_patches(len(ids), len(text_ids), request.max_new_tokens),
         )
 
-    def _encode(self, text: str) -> list[int]:
-        if len(text) > MAX_CHARACTERS_PER_POSITION * self._max_length:
-            raise self._too_long(f"it has {len(text)} characters")
-        return self.tokenizer.encode(text)
+    def check_lengths(self, *texts: str | None) -> None:
+        limit = max_characters(self._max_length)
+        if (longest := max(len(text or "") for text in texts)) > limit:
+            raise self._too_long(f"it has {longest} characters, and the limit is {limit}")
 
     def _clips(self, request: Request) -> tuple[Tensor, Tensor]:
         """A continuation is padded on the left, so that new speech joins on to real sound."""
@@ -78,8 +84,8 @@ class PromptBuilder:
             raise self._too_long(f"the prompt takes {prompt} and its speech at least {needed}")
         return min(wanted, room)
 
-    def _too_long(self, detail: str) -> RequestError:
-        return RequestError(
+    def _too_long(self, detail: str) -> TooLongError:
+        return TooLongError(
             f"the input is too long for the context of {self._max_length} positions: {detail}"
         )
 

@@ -11,6 +11,9 @@ from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, MAX_TIMESTEPS, MIN_TIME
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
 MAX_CFG_VALUE = 10
+# Letters and a symbol, by their category, that are drawn as nothing.
+FILLERS = frozenset("\u115f\u1160\u2800\u3164\uffa0")
+SPOKEN_PUNCTUATION = frozenset("#%&*/@\\§‰")
 
 
 class Options(TypedDict, total=False):
@@ -46,6 +49,8 @@ class Request:
             _check_text(name, getattr(self, name))
         if is_blank(self.text):
             raise RequestError("the input text is empty")
+        if not any(map(_is_spoken, set(self.text))):
+            raise RequestError("the input text has nothing to speak, only punctuation")
         _check_number("cfg_value", self.cfg_value, Real, 0, MAX_CFG_VALUE)
         steps = self.inference_timesteps
         _check_number("inference_timesteps", steps, Integral, MIN_TIMESTEPS, MAX_TIMESTEPS)
@@ -58,7 +63,17 @@ class Request:
 
 def is_blank(text: str | None) -> bool:
     """Nothing but white space, control characters and invisible ones."""
-    return all(c.isspace() or unicodedata.category(c) in ("Cc", "Cf") for c in text or "")
+    return all(map(_is_invisible, set(text or "")))
+
+
+def _is_invisible(character: str) -> bool:
+    kind = unicodedata.category(character)
+    return character.isspace() or character in FILLERS or kind in ("Cc", "Cf", "Mn", "Me")
+
+
+def _is_spoken(character: str) -> bool:
+    is_silent = _is_invisible(character) or unicodedata.category(character).startswith("P")
+    return not is_silent or character in SPOKEN_PUNCTUATION
 
 
 def mode_of(request: Request) -> Mode | None:

@@ -1,5 +1,6 @@
 """What a host and the talker exchange in one step, as plain data."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
@@ -27,6 +28,11 @@ class Prompt:
         return len(self.token_ids)
 
 
+def fingerprint(samples: Tensor) -> str:
+    """A clip's name in every cache. It comes from the sound, never from a voice's name or URL."""
+    return hashlib.sha256(samples.contiguous().numpy().data).hexdigest()
+
+
 @dataclass(frozen=True)
 class Span:
     """The positions of one request that the scheduler wants computed, and where they live."""
@@ -50,6 +56,9 @@ class Result:
     audio: Tensor | None = None  # one patch of float32 samples, on the host
     finish_reason: FinishReason | None = None
     error: str | None = None
+    # Leading positions that any request with this reference clip may reuse. They are offered only
+    # with a good patch, which has attended to them all.
+    shareable: int = 0
 
     @classmethod
     def failure(cls, error: str) -> "Result":

@@ -6,6 +6,7 @@ from pathlib import Path
 from voxcpm2_talker.errors import CheckpointError
 
 AUDIO_START, AUDIO_END, REFERENCE_START, REFERENCE_END = range(101, 105)
+BYTE_ORDER_MARK = "\ufeff"  # a client that reads a file as plain UTF-8 sends it along
 CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
 
 
@@ -26,7 +27,8 @@ class Tokenizer:
         self._backend.encode_special_tokens = True
 
     def encode(self, text: str) -> list[int]:
-        encoding = self._backend.encode(re.sub(r"\s+", " ", text), add_special_tokens=False)
+        plain = re.sub(r"\s+", " ", text.replace(BYTE_ORDER_MARK, ""))
+        encoding = self._backend.encode(plain, add_special_tokens=False)
         pairs = zip(encoding.tokens, encoding.ids, strict=True)
         return [part for token, token_id in pairs for part in self._split(token, token_id)]
 

@@ -1,5 +1,5 @@
 """Reading clips and writing speech.
 
-soundfile and soxr are imported where they are used, so that the engine can speak on a machine
-that has only torch and transformers.
+soundfile, soxr and PyAV are imported where they are used, so that the engine can speak on a
+machine that has only torch and transformers.
 """

@@ -9,49 +9,41 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from voxcpm2_talker.audio.decoders import Decoded, decode
+from voxcpm2_talker.audio.limits import MAX_SECONDS, check_format
 from voxcpm2_talker.errors import RequestError
 
 Samples = NDArray[np.float32]
 # A file, a file's bytes, or samples ([frames] or [frames, channels]) with their rate.
 Clip = str | os.PathLike[str] | bytes | tuple[NDArray[Any], int]
 
-MAX_SECONDS = 60
-RATES = range(4_000, 192_001)
-MAX_CHANNELS = 8
-
 
 def read_clip(clip: Clip, rate: int) -> Samples:
-    array, own_rate = clip if isinstance(clip, tuple) else _decode(_bytes(clip))
-    samples = _mono(np.asarray(array), own_rate)
+    samples, own_rate = read_at_own_rate(clip)
+    return samples if own_rate == rate else _resample(samples, own_rate, rate)
+
+
+def read_at_own_rate(clip: Clip) -> tuple[Samples, int]:
+    array, rate = clip if isinstance(clip, tuple) else _read_file(clip)
+    samples = _mono(np.asarray(array), rate)
     if not len(samples):
         raise RequestError("ref_audio holds no samples")
     if not np.isfinite(samples).all():
         raise RequestError("ref_audio holds NaN or infinite samples")
-    return samples if own_rate == rate else _resample(samples, own_rate, rate)
+    return samples, rate
 
 
-def _bytes(clip: str | os.PathLike[str] | bytes) -> bytes:
+def _read_file(clip: str | os.PathLike[str] | bytes) -> Decoded:
     if isinstance(clip, bytes):
-        return clip
+        return decode(io.BytesIO(clip))
     try:
-        return Path(clip).read_bytes()
+        # By its descriptor the file has no name, so no decoder can go by the ending.
+        with Path(clip).open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
+            return decode(file if file.seekable() else io.BytesIO(file.read()))
+    except RequestError:
+        raise
     except (OSError, ValueError, TypeError) as error:
         raise RequestError(f"ref_audio cannot be read: {error}") from error
-
-
-def _decode(data: bytes) -> tuple[Samples, int]:
-    import soundfile
-
-    try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
-            _check_format(file.samplerate, file.channels)
-            # Bounded, since a small file can unpack to hours. In one read, since soundfile seeks
-            # between reads, which leaves a click in an mp3.
-            return file.read(MAX_SECONDS * file.samplerate + 1, "float32"), file.samplerate
-    except soundfile.LibsndfileError as error:
-        raise RequestError(
-            f"ref_audio cannot be decoded as wav, flac, mp3 or ogg: {error.error_string}"
-        ) from error
 
 
 def _mono(array: NDArray[Any], rate: int) -> Samples:
@@ -59,18 +51,11 @@ def _mono(array: NDArray[Any], rate: int) -> Samples:
         raise RequestError(f"ref_audio samples must be floats from -1 to 1, not {array.dtype}")
     if array.ndim not in (1, 2):
         raise RequestError(f"ref_audio must be [frames] or [frames, channels], not {array.shape}")
-    _check_format(rate, array.shape[1] if array.ndim == 2 else 1)
+    check_format(rate, array.shape[1] if array.ndim == 2 else 1)
     if len(array) > MAX_SECONDS * rate:
         raise RequestError(f"ref_audio is longer than the limit of {MAX_SECONDS} seconds")
     samples = array.astype(np.float32)
     return samples.mean(axis=1) if samples.ndim == 2 else samples
-
-
-def _check_format(rate: int, channels: int) -> None:
-    if rate not in RATES:
-        raise RequestError(f"ref_audio's rate, {rate} Hz, is not from {RATES[0]} to {RATES[-1]}")
-    if not 1 <= channels <= MAX_CHANNELS:
-        raise RequestError(f"ref_audio has {channels} channels; the limit is {MAX_CHANNELS}")
 
 
 def _resample(samples: Samples, source: int, target: int) -> Samples:

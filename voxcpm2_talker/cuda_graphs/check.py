@@ -74,6 +74,8 @@ def _block_fault(span: Span, cache: CacheShape, holders: Counter[int]) -> str | 
         return "its KV blocks do not cover its span"
     if min(span.blocks) < 0 or max(span.blocks) >= cache.num_blocks:
         return "one of its KV blocks is outside the cache"
-    if any(holders[block] > 1 for block in span.blocks):
+    # Blocks that are only read may be shared. The ledger knows whether they hold the right past.
+    written = span.blocks[span.positions.start // cache.block_size :]
+    if any(holders[block] > 1 for block in written):
         return "one of its KV blocks was handed out twice"
     return None

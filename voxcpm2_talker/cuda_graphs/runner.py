@@ -27,7 +27,7 @@ class DecodeRunner:
         self._buckets = Buckets.up_to(min(max_rows, cache.shape.num_blocks), cache.shape)
         self._buffers = Buffers.allocate(model, self._buckets.rows[-1], self._buckets.blocks[-1])
         self._graphs: dict[Stage, Launch] = {}
-        self._has_run = False
+        self.replays = self.eager_steps = 0  # a step is eager if any of its stages is
 
     @property
     def num_graphs(self) -> int:
@@ -37,15 +37,21 @@ class DecodeRunner:
     def run(self, batch: Batch[DecodeInputs]) -> dict[str, Generated]:
         """Raises `RowMismatch`, with nothing touched, if the batch's two accounts differ."""
         check_rows(batch, self._cache.shape.block_size)
-        self._has_run = True
         rows = list(zip(batch.residual_inputs, batch.slot_mapping, strict=True))
         rows.sort(key=lambda row: row[0].inference_timesteps, reverse=True)
         self._buffers.first(self._buckets.rows_for(len(rows))).load(rows, self._cache.shape)
-        for stage in self._stages_for(rows):
-            launch = self._graphs.get(stage) or self._eager(stage)
-            launch()
+        self._launch(list(self._stages_for(rows)))
         outputs = self._buffers.first(len(rows)).read()
         return {inputs.req_id: output for (inputs, _), output in zip(rows, outputs, strict=True)}
+
+    def _launch(self, stages: list[Stage]) -> None:
+        if all(stage in self._graphs for stage in stages):
+            self.replays += 1
+        else:
+            self.eager_steps += 1
+        for stage in stages:
+            launch = self._graphs.get(stage) or self._eager(stage)
+            launch()
 
     def _stages_for(self, rows: list[Row]) -> Iterator[Stage]:
         size = self._buckets.rows_for(len(rows))
@@ -67,7 +73,7 @@ class DecodeRunner:
     @torch.inference_mode()
     def capture(self, capture: Capture) -> None:
         """Captures every stage. One that fails, or differs from eager torch, stays eager."""
-        if self._has_run:
+        if self.replays or self.eager_steps:
             raise RuntimeError("graphs are captured at start-up only: it overwrites the KV cache")
         self._capture = capture  # it owns the graphs' memory
         probe = Probe(self._buffers, self._cache, self._model.config.vocab_size)

@@ -4,14 +4,19 @@ import asyncio
 from copy import deepcopy
 from typing import Any
 
+from prometheus_client import REGISTRY
 from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechRequest as HttpRequest
 from vllm_omni.entrypoints.openai.tts_adapters import base, register_tts_adapter
 
 from voxcpm2_talker.audio.clips import Clip
 from voxcpm2_talker.checkpoint import find_checkpoint
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.omni.metrics import REFUSALS, EngineCollector
+from voxcpm2_talker.omni.outcomes import begin_outcome
 from voxcpm2_talker.omni.plugin import STAGE
-from voxcpm2_talker.omni.ref_audio import fetch_clip
+from voxcpm2_talker.omni.queue import Queue, QueueFull
+from voxcpm2_talker.omni.ref_audio import ClipFetcher
+from voxcpm2_talker.omni.watchdog import exit_when_dead
 from voxcpm2_talker.omni.wire import engine_prompt
 from voxcpm2_talker.prompt import PromptBuilder
 from voxcpm2_talker.request import Request
@@ -28,6 +33,7 @@ OTHER_MODELS_FIELDS = (
     "non_streaming_mode",
 )
 DEFAULT_VOICE = "default"
+CAUSES: dict[type, str] = {QueueFull: "queue_full", TooLongError: "text_too_long"}
 
 
 @register_tts_adapter
@@ -35,6 +41,7 @@ class TalkerAdapter(base.ARTTSAdapter):
     name = STAGE
     stage_keys = frozenset({STAGE})
     detect_priority = 0  # vllm-omni's own adapter claims this architecture at 10
+    validates_generation = True
     supported_output_sample_rates = frozenset({8000, 16000, 22050, 24000, 32000, 44100, 48000})
 
     def __init__(self, ctx: base.SpeechServingContext) -> None:
@@ -42,8 +49,20 @@ class TalkerAdapter(base.ARTTSAdapter):
         self._config = ctx.engine_client.model_config
         folder = find_checkpoint(self._config.model, self._config.revision)
         self._prompts = PromptBuilder(folder, self._config.max_model_len)
+        self._clips = ClipFetcher(self._config)
+        self._queue = Queue(ctx.engine_client)
+
+    async def warmup(self) -> None:
+        """The one call that vllm-omni makes at start-up, inside the server's event loop."""
+        REGISTRY.register(EngineCollector(self.ctx.engine_client))
+        self._watchdog = asyncio.create_task(exit_when_dead(self.ctx.engine_client))
 
     def validate(self, request: HttpRequest) -> str | None:
+        if fault := self._fault(request):
+            REFUSALS.labels("bad_request").inc()
+        return fault
+
+    def _fault(self, request: HttpRequest) -> str | None:
         for name in OTHER_MODELS_FIELDS:
             if getattr(request, name):
                 return f"{name} is not supported by VoxCPM2"
@@ -63,6 +82,18 @@ class TalkerAdapter(base.ARTTSAdapter):
         # vllm-omni counts usage with the tokenizer that an adapter leaves here. Without one it
         # loads its own, and runs whatever code the checkpoint names.
         self.ctx.server._tts_tokenizer = self._tokenise_for_usage
+        outcome = begin_outcome()
+        try:
+            with self._queue.place():
+                prompt = await self._prompt(request)
+        except ValueError as error:
+            REFUSALS.labels(CAUSES.get(type(error), "bad_request")).inc()
+            outcome.is_too_long = isinstance(error, TooLongError)
+            raise
+        return base.PreparedRequest(prompt, {"outcome": outcome}, model_type=self.name)
+
+    async def _prompt(self, request: HttpRequest) -> dict[str, Any]:
+        self._prompts.check_lengths(request.input, request.ref_text, request.instructions)
         clip, transcript = await self._clip(request)
         extra = {k: v for k, v in (request.extra_params or {}).items() if v is not None}
         speech = Request(
@@ -74,8 +105,18 @@ class TalkerAdapter(base.ARTTSAdapter):
             max_new_tokens=request.max_new_tokens,
             **extra,
         )
-        prompt = await asyncio.to_thread(self._prompts.build, speech)
-        return base.PreparedRequest(prompt=engine_prompt(prompt), model_type=self.name)
+        return await asyncio.to_thread(lambda: engine_prompt(self._prompts.build(speech)))
+
+    def validate_generation(
+        self, tts_params: dict[str, Any], *, stage0_finish_reason: str | None, output_tokens: int
+    ) -> None:
+        """A take that the engine aborted, as it does when it shuts down, must not look whole."""
+        if stage0_finish_reason not in ("stop", "length"):
+            raise base.TTSGenerationError(f"the take was cut off: {stage0_finish_reason}")
+        tts_params["outcome"].finish_reason = stage0_finish_reason
+
+    def validate_tts_embedding_dim(self, emb_dim: int) -> str:
+        return "speaker_embedding is not supported by VoxCPM2; upload audio_sample"
 
     def apply_sampling_overrides(
         self, sampling_params_list: list[Any], request: HttpRequest, prompt: Any, request_id: str
@@ -88,7 +129,7 @@ class TalkerAdapter(base.ARTTSAdapter):
         """A clip in the request comes before a saved voice's."""
         if request.ref_audio is not None:
             url = request.ref_audio[0] if isinstance(request.ref_audio, list) else request.ref_audio
-            return await fetch_clip(url, self._config), request.ref_text
+            return await self._clips.fetch(url), request.ref_text
         if (voice := _voice(request)) == DEFAULT_VOICE:
             return None, request.ref_text
         server = self.ctx.server

@@ -7,11 +7,12 @@ stages:
     max_num_seqs: 32
     max_model_len: 4096
     max_num_batched_tokens: 1024
-    enable_prefix_caching: false
+    enable_prefix_caching: true
     async_scheduling: false
     config_format: voxcpm2_talker
     engine_extras:
       worker_cls: voxcpm2_talker.omni.worker.TalkerWorker
       block_size: 16
+      max_num_queued_reqs: 1024
       enable_chunked_prefill: true
       tokenizer_mode: voxcpm2_talker

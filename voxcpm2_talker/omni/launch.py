@@ -14,11 +14,12 @@ import torch
 from voxcpm2_talker.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.model.config import read_config
+from voxcpm2_talker.omni.plugin import GATEWAY
 
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
-    "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",  # a redirect could leave the allowed domains
+    "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",
 }
 WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -45,6 +46,7 @@ def vllm_arguments(model: str, host: str, port: int, flags: list[str]) -> list[s
     given = _peek(flags)
     folder = find_checkpoint(model, given.revision)
     arguments = ["serve", str(folder), "--omni", "--host", host, "--port", str(port)]
+    arguments += ["--middleware", GATEWAY]
     if not given.served_model_name:
         arguments += ["--served-model-name", model]
     # On CUDA, vLLM's `auto` would narrow a float32 checkpoint.

@@ -1,6 +1,8 @@
 """The entry points. Imports stay inside the functions, which run while vLLM is still importing."""
 
 import logging
+import os
+import sys
 from dataclasses import replace
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -15,13 +17,21 @@ CLOSED_ROUTES = (
     "/v1/chat/completions/batch",
     "/v1/responses",
     "/v1/messages",
+    "/v1/messages/count_tokens",
     "/generative_scoring",
     "/v1/audio/generate",
+    "/v1/images/generations",
+    "/v1/images/edits",
     "/v1/videos",
+    "/v1/videos/sync",
+    "/v1/realtime/sessions",
     "/v1/omni/sleep",
     "/v1/omni/wakeup",
     "/scale_elastic_ep",
 )
+# vLLM asks for no API key here. The gateway does, and without it a server with a key closes them.
+KEYLESS_ROUTES = ("/tokenize", "/detokenize")
+GATEWAY = "voxcpm2_talker.gateway.Gateway"
 
 
 def register() -> None:
@@ -47,7 +57,7 @@ def _register_pipeline() -> None:
 
     scheduler = "voxcpm2_talker.omni.scheduler.TalkerScheduler"
     reason = "VoxCPM2 does not serve this route; use /v1/audio/speech"
-    targets = [RouteTarget(path, frozenset({"POST"})) for path in CLOSED_ROUTES]
+    targets = [RouteTarget(path, frozenset({"POST"})) for path in closed_routes(sys.argv)]
     pipeline = replace(
         stock,
         stages=(replace(stock.stages[0], model_stage=STAGE, scheduler_cls=scheduler),),
@@ -55,6 +65,14 @@ def _register_pipeline() -> None:
         endpoint_restrictions=tuple(EndpointRestriction(target, reason) for target in targets),
     )
     register_pipeline(pipeline)
+
+
+def closed_routes(arguments: list[str]) -> tuple[str, ...]:
+    """Plugins load before vLLM parses its flags. A `--config` file may hold a key too."""
+    names = {argument.partition("=")[0].replace("_", "-") for argument in arguments}
+    may_have_key = os.environ.get("VLLM_API_KEY") or names & {"--api-key", "--config"}
+    has_gateway = any(argument.endswith(GATEWAY) for argument in arguments)
+    return CLOSED_ROUTES + (KEYLESS_ROUTES if may_have_key and not has_gateway else ())
 
 
 def vllm_platform() -> str | None:

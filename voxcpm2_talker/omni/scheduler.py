@@ -12,6 +12,7 @@ from vllm_omni.core.sched.omni_ar_scheduler import OmniARScheduler
 from vllm_omni.core.sched.output import OmniSchedulerOutput
 from vllm_omni.outputs import OmniModelRunnerOutput
 
+from voxcpm2_talker.omni.prefix_cache import ProvenBlocks
 from voxcpm2_talker.omni.settings import check_settings
 from voxcpm2_talker.step import Result, Span
 
@@ -25,6 +26,7 @@ FINISH_REASONS = {
 @dataclass
 class StepInput(OmniSchedulerOutput):
     spans: dict[str, Span] = field(default_factory=dict)
+    blocks_in_use: int = 0
 
 
 @dataclass
@@ -36,11 +38,12 @@ class TalkerScheduler(OmniARScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         check_settings(self.vllm_config)  # here too, since a wrong worker would not check
+        self.kv_cache_manager: Any = ProvenBlocks(self.kv_cache_manager)
 
     def schedule(self, throttle_prefills: bool = False) -> StepInput:
         step = super().schedule(throttle_prefills)
         spans = {req_id: self._span(req_id, n) for req_id, n in step.num_scheduled_tokens.items()}
-        return StepInput(**vars(step), spans=spans)
+        return StepInput(**vars(step), spans=spans, blocks_in_use=self.kv_cache_manager.in_use)
 
     def _span(self, req_id: str, count: int) -> Span:
         request = self.requests[req_id]
@@ -51,11 +54,17 @@ class TalkerScheduler(OmniARScheduler):
     def update_from_output(
         self, step: StepInput, output: StepOutput
     ) -> dict[int, EngineCoreOutputs]:
-        """The worker ends every request with the stop token. This says why it ended."""
+        for req_id, result in output.results.items():
+            if request := self.requests.get(req_id):  # it may have been aborted during the step
+                self.kv_cache_manager.settle(request, result)
         batches: dict[int, EngineCoreOutputs] = super().update_from_output(step, output)
+        self._relabel(batches, output.results)
+        return batches
+
+    def _relabel(self, batches: dict[int, EngineCoreOutputs], results: dict[str, Result]) -> None:
+        """The worker ends every request with the stop token. This says why it ended."""
         for sent in (sent for batch in batches.values() for sent in batch.outputs):
-            result = output.results.get(sent.request_id)
+            result = results.get(sent.request_id)
             if result and result.finish_reason:
                 sent.finish_reason = FINISH_REASONS[result.finish_reason]
                 sent.stop_reason = result.error
-        return batches

@@ -7,7 +7,7 @@ import torch
 from vllm_omni.engine.serialization import deserialize_additional_information
 
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
-from voxcpm2_talker.step import Plan, Prompt, Result
+from voxcpm2_talker.step import Plan, Prompt, Result, fingerprint
 from voxcpm2_talker.talker import Talker
 
 # vLLM counts tokens, so each patch is reported as one. The pipeline stops at STOP_TOKEN.
@@ -18,6 +18,7 @@ NOT_SPEECH = "VoxCPM2 serves only /v1/audio/speech"
 def engine_prompt(prompt: Prompt) -> dict[str, Any]:
     return {
         "prompt_token_ids": prompt.token_ids.tolist(),
+        "cache_salt": fingerprint(prompt.reference),
         "additional_information": dict(vars(prompt)),
     }
 

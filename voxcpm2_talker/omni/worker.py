@@ -1,7 +1,9 @@
 """The vLLM worker: it loads the model, sizes the KV cache, and hands each step to the talker."""
 
 import time
+from typing import Any
 
+import psutil
 import torch
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheSpec
@@ -18,6 +20,7 @@ from voxcpm2_talker.talker import Talker
 
 class TalkerWorker(WorkerBase):
     device: torch.device
+    _preemptions = _blocks_in_use = 0
 
     def init_device(self) -> None:
         check_settings(self.vllm_config)
@@ -67,4 +70,26 @@ class TalkerWorker(WorkerBase):
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput:
         assert isinstance(scheduler_output, StepInput)  # the pipeline fixes the scheduler
+        self._preemptions += len(scheduler_output.preempted_req_ids or ())
+        self._blocks_in_use = scheduler_output.blocks_in_use
         return run_step(self.talker, scheduler_output)
+
+    def report(self) -> dict[str, Any]:
+        """The API process calls this between steps, for `/metrics`."""
+        stats, runner, voices = self.talker.stats, self.talker.runner, self.talker.admission.voices
+        return {
+            "live_states": len(self.talker.registry),
+            "kv_blocks_in_use": self._blocks_in_use,
+            "voice_cache_bytes": voices.nbytes,
+            "engine_resident_bytes": psutil.Process().memory_info().rss,
+            "replays": runner.replays,
+            "eager_steps": runner.eager_steps,
+            "mixed_steps": stats.mixed_steps,
+            "refused_replays": stats.refused_replays,
+            "preemptions": self._preemptions,
+            "reused_positions": stats.reused_positions,
+            "voice_cache_hits": voices.hits,
+            "voice_cache_misses": voices.misses,
+            "takes": dict(stats.takes),
+            "failures": dict(stats.failures),
+        }

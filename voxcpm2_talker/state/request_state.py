@@ -1,12 +1,13 @@
 """One request's sequence, noise and decoder state."""
 
+from collections.abc import Hashable
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from voxcpm2_talker.rows import DecodeInputs, Generated, Inputs
-from voxcpm2_talker.step import FinishReason, Prompt
+from voxcpm2_talker.step import FinishReason, Prompt, fingerprint
 
 MIN_PATCHES = 4  # the stop head is not heeded before this patch
 
@@ -15,13 +16,15 @@ class RequestState:
     """Keeps every position's input, so that the KV cache can be rebuilt after a preemption."""
 
     def __init__(
-        self, req_id: str, prompt: Prompt, clip_patches: Tensor, decoder_state: Tensor
+        self, req_id: str, prompt: Prompt, clip_patches: Tensor, decoder_state: Tensor, shared: int
     ) -> None:
         self.req_id = req_id
         self.prompt = prompt
         self.length = len(prompt)
-        self.cached = 0  # positions whose keys and values have been written
+        self.shared = shared  # leading positions, in whole blocks, that only the reference decides
         self.finish_reason: FinishReason | None = None
+        self._voice = fingerprint(prompt.reference)
+        self._identity = object()  # the id would not do, since a later request may reuse it
 
         to_come = prompt.max_patches
         self._token_ids = torch.cat([prompt.token_ids, prompt.token_ids.new_zeros(to_come)])
@@ -36,14 +39,18 @@ class RequestState:
     def generated(self) -> int:
         return self.length - len(self.prompt)
 
+    def author_of(self, position: int) -> Hashable:
+        """Equal for two requests only where their keys and values are."""
+        return self._voice if position < self.shared else self._identity
+
     def work_in(self, positions: range) -> Literal["prefill", "recompute", "decode"]:
         if not self.generated:
             return "prefill"
         return "decode" if positions.start == self.length - 1 else "recompute"
 
     def inputs(self, positions: range) -> Inputs | None:
-        """As many of these positions as the request has. None if they would skip one."""
-        if self.finish_reason or not 0 <= positions.start <= self.cached:
+        """As many of these positions as the request has. None once it has ended."""
+        if self.finish_reason:
             return None
         rows = slice(positions.start, min(positions.stop, self.length))
         held = self._token_ids[rows], self._is_audio[rows], self._patches[rows]
@@ -64,7 +71,6 @@ class RequestState:
 
     def append(self, new: Generated) -> None:
         self._patches[self.length] = new.patch
-        self.cached = self.length
         self.length += 1
         self._decoder_state = new.decoder_state
         # Drawn here and nowhere else, so a refused or repeated pass cannot shift the noise.

@@ -1,0 +1,14 @@
+"""The largest clip that is taken."""
+
+from voxcpm2_talker.errors import RequestError
+
+MAX_SECONDS = 60
+RATES = range(4_000, 192_001)
+MAX_CHANNELS = 8
+
+
+def check_format(rate: int, channels: int) -> None:
+    if rate not in RATES:
+        raise RequestError(f"ref_audio's rate, {rate} Hz, is not from {RATES[0]} to {RATES[-1]}")
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise RequestError(f"ref_audio has {channels} channels; the limit is {MAX_CHANNELS}")

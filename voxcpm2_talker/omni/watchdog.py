@@ -1,0 +1,36 @@
+"""Ends the server when its engine is dead, so that a supervisor starts a new one.
+
+vllm-omni alone would go on answering every request with an error, or exit with 0.
+"""
+
+import asyncio
+import logging
+from typing import Any
+
+from vllm import envs
+from vllm.v1.engine.exceptions import EngineDeadError
+
+logger = logging.getLogger(__name__)
+
+CHECK_SECONDS = 0.25
+GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their clients
+
+
+async def exit_when_dead(engine: Any) -> None:
+    while await _is_healthy(engine):
+        await asyncio.sleep(CHECK_SECONDS)
+    if engine._shutdown_called or envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH:
+        return
+    logger.critical("the engine is dead; exiting with status 1")
+    try:
+        await asyncio.sleep(GRACE_SECONDS)
+    finally:  # also if vLLM begins its own exit meanwhile, and cancels this task
+        raise SystemExit(1)
+
+
+async def _is_healthy(engine: Any) -> bool:
+    try:
+        await engine.check_health()
+    except EngineDeadError:
+        return False
+    return True
