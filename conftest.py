@@ -13,7 +13,15 @@ os.environ |= {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
-pytest.register_assert_rewrite("tests.oracle", "tests.host", "e2e.server")
+pytest.register_assert_rewrite("tests.oracle", "tests.host", "tests.simulation", "e2e.server")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--simulations",
+        type=int,
+        help="run this many lifecycle simulations from a fresh seed, in place of CI's fixed few",
+    )
 
 
 @pytest.fixture(scope="session")

@@ -2,11 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import torch
-
 from e2e.server import from_pcm
 from e2e.traffic import LONG, SHORTS, mixed, mixed_requests, staggered
-from tests.oracle import assert_same_audio
+from tests.oracle import assert_same_audio, far_from_rounding
 from voxcpm2_talker import Engine, Request
 
 
@@ -16,20 +14,10 @@ def assert_each_equals_its_solo_run(server, requests, takes):
 
 
 def test_this_traffic_does_not_depend_on_rounding(tiny):
-    """Batching moves the quantiser's input by up to 3e-6 of a level, and timing picks the batches.
-
-    A value that close to an edge would make the tests below fail at random. If this one fails,
-    change the traffic's seeds.
-    """
-    engine, values, used = Engine(tiny, device="cpu"), [], []
-    model = engine._loop._talker.model
-    quantiser, run_lms = model.fsq_layer, model.run_lms
-    quantiser.in_proj.register_forward_hook(lambda _, __, out: values.append(out.tanh()))
-    model.run_lms = lambda *args: used.append(args[1].clone()) or run_lms(*args)
-    requests = [LONG, *SHORTS, *mixed_requests(40)]
-    long, *_ = engine.speak_many(Request(**request) for request in requests)
-    levels = torch.cat(values)[torch.cat(used)] * quantiser.scale
-    assert (levels % 1 - 0.5).abs().min() > 2e-5
+    """Timing picks the batches, so otherwise the tests below would fail at random."""
+    engine, requests = Engine(tiny, device="cpu"), [LONG, *SHORTS, *mixed_requests(40)]
+    with far_from_rounding(engine._loop._talker.model):
+        long, *_ = engine.speak_many(Request(**request) for request in requests)
     assert long.seconds > 40 * 0.16
 
 

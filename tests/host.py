@@ -58,15 +58,19 @@ class Host:
         new, spans = {}, {}
         for req_id in self.live if only is None else only:
             job = self.jobs[req_id]
-            end = min(job.length, job.computed + (limit or job.length))
-            while len(job.blocks) * self.shape.block_size < end:
-                job.blocks.append(self.free.pop())
+            end = self.allocate(job, limit)
             spans[req_id] = Span(range(job.computed, end), list(job.blocks), end == job.length)
             if not job.announced:
                 new[req_id] = job.prompt
             job.announced, job.computed = True, end
         finished, self.finished = self.finished, set()
         return Plan(finished, new, spans)
+
+    def allocate(self, job, limit):
+        end = min(job.length, job.computed + (limit or job.length))
+        while len(job.blocks) * self.shape.block_size < end:
+            job.blocks.append(self.free.pop())
+        return end
 
     def execute(self, plan):
         results = self.talker.step(plan)
@@ -90,10 +94,12 @@ class Host:
 
     def preempt(self, req_id):
         job = self.jobs[req_id]
-        for block in job.blocks:
-            self.talker.cache.data.unflatten(2, (-1, self.shape.block_size))[:, :, block] = math.nan
-        self.free += job.blocks
-        job.blocks, job.computed = [], 0
+        blocks, job.blocks, job.computed = job.blocks, [], 0
+        self.give_back(blocks)
+
+    def give_back(self, blocks):
+        self.talker.cache.data.unflatten(2, (-1, self.shape.block_size))[:, :, blocks] = math.nan
+        self.free += blocks
 
     def finish(self, req_id, result=None):
         self.preempt(req_id)

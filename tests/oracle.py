@@ -1,5 +1,7 @@
 """The authors' package as the reference, and the cases that every host must match it on."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 
@@ -44,6 +46,25 @@ class Oracle:
     def speak(self, seed, target_text=TEXT, **arguments):
         torch.manual_seed(seed)
         return self.model.generate(target_text=target_text, **arguments)[0].numpy()
+
+
+@contextmanager
+def far_from_rounding(model):
+    """Batching moves the quantiser's input by up to 3e-6 of a level.
+
+    A value that close to an edge would give another take in another batch. If this fails, change
+    the seeds of the requests that ran inside it.
+    """
+    values, used, quantiser, run_lms = [], [], model.fsq_layer, model.run_lms
+    hook = quantiser.in_proj.register_forward_hook(lambda _, __, out: values.append(out.tanh()))
+    model.run_lms = lambda *args: used.append(args[1].clone()) or run_lms(*args)
+    try:
+        yield
+    finally:
+        hook.remove()
+        del model.run_lms
+    levels = torch.cat(values)[torch.cat(used)] * quantiser.scale
+    assert (levels % 1 - 0.5).abs().min() > 2e-5
 
 
 def decibels(got, want):

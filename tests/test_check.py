@@ -31,11 +31,14 @@ def host(recorded, prompt):
 
 
 def assert_only_these_fail(host, recorded, plan, cause, failed=("victim",)):
-    before = recorded[1].replays
+    talker, before = host.talker, recorded[1].replays
+    counted = talker.stats.failures.total(), talker.runner.replays
     results = host.execute(plan)
     assert {req_id for req_id, result in results.items() if result.error} == set(failed)
     assert all(cause in results[req_id].error for req_id in failed)
     assert recorded[1].replays == before + 1, "only the corrected batch is replayed"
+    assert talker.stats.failures.total() == counted[0] + len(failed)
+    assert talker.runner.replays == counted[1] + 1
     host.run().assert_equal_to_solo(*(host.jobs.keys() - failed))
     assert len(host.talker.registry) == 0
 

@@ -83,6 +83,28 @@ def test_serve_tells_its_model_from_vllms_flags(monkeypatch, arguments, want):
     assert calls == [want]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_say_reads_a_text_file_as_people_save_them(tiny, engine, tmp_path, encoding, newline):
+    text, out = tmp_path / "text.txt", tmp_path / "out.wav"
+    text.write_bytes("\nCafé 你好.\n\n\nTwo.\n".replace("\n", newline).encode(encoding))
+    options = ["--model", str(tiny), "--device", "cpu", "--seed", "1", "--max-new-tokens", "2"]
+    assert main(["say", "--file", str(text), "-o", str(out), *options]) == 0
+    want = engine.speak("Café 你好. Two.", seed=1, max_new_tokens=2)
+    assert_same_audio(soundfile.read(out)[0], want.audio)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("Café!".encode("cp1252"), "save it as UTF-8"), (b"\r\n", "is empty"), (None, "cannot read")],
+)
+def test_say_names_what_is_wrong_with_a_text_file(tmp_path, capsys, content, cause):
+    if content is not None:
+        (tmp_path / "text.txt").write_bytes(content)
+    assert main(["say", "--file", str(tmp_path / "text.txt"), "-o", "out.wav"]) == 1
+    assert cause in capsys.readouterr().err
+
+
 def test_a_users_flags_replace_our_defaults():
     start = ["serve", str(DEMO_FOLDER), "--omni", "--host", "h", "--port", "1"]
     start += ["--middleware", "voxcpm2_talker.gateway.Gateway"]

@@ -125,6 +125,30 @@ def test_a_bad_prompt_ends_one_request(host, prompt, damage, cause):
     assert len(host.talker.registry) == 0
 
 
+def test_a_batch_that_runs_out_of_memory_goes_on_one_by_one(host, prompt, monkeypatch):
+    def one_at_most(rows):
+        if len(rows.slot_mapping) > 1:
+            raise torch.OutOfMemoryError("no room")
+        return run(rows)
+
+    run = host.talker.runner.run
+    monkeypatch.setattr(host.talker.runner, "run", one_at_most)
+    host.add(a=prompt(), b=prompt("Other")).run().assert_equal_to_solo()
+
+
+@pytest.mark.parametrize(("max_rows", "usual"), [(2, 512), (130, 520)])
+def test_too_many_states_bring_one_warning_and_no_eviction(model, prompt, caplog, max_rows, usual):
+    host, waiting = Host.eager(model, max_rows).add(first=prompt()), prompt()
+    host.step()
+    host.talker.step(Plan(new={f"r{i}": waiting for i in range(usual - 1)}))
+    assert "states are live" not in caplog.text
+    for extra in ("a", "b"):
+        host.talker.step(Plan(new={extra: waiting}))
+    assert caplog.text.count("states are live") == 1
+    assert len(host.talker.registry) == usual + 2
+    host.run().assert_equal_to_solo()
+
+
 def test_a_prefill_that_runs_out_of_memory_spares_those_decoding(host, prompt, monkeypatch):
     def out_of_memory(*args):
         raise torch.OutOfMemoryError("no room")

@@ -16,7 +16,7 @@ def good_config():
     return Bag(
         parallel_config=Bag(worker_cls="voxcpm2_talker.omni.worker.TalkerWorker", world_size=1),
         scheduler_config=Bag(async_scheduling=False),
-        cache_config=Bag(prefix_match_unit=None, block_size=16, cache_dtype="auto"),
+        cache_config=Bag(cache_dtype="auto"),
         model_config=Bag(quantization=None, use_v2_model_runner=False),
         lora_config=None,
         speculative_config=None,
@@ -29,7 +29,6 @@ def good_config():
         ("parallel_config.worker_cls", "builtins.object", "base_config: .*deploy.yaml"),
         ("parallel_config.world_size", 2, "one device"),
         ("scheduler_config.async_scheduling", True, "async_scheduling: false"),
-        ("cache_config.prefix_match_unit", 4, "--prefix-match-unit"),
         ("model_config.use_v2_model_runner", True, "model_runner: v2"),
         ("model_config.quantization", "fp8", "--quantization"),
     ],
@@ -49,6 +48,23 @@ def test_a_setting_that_would_harm_audio_is_refused(setting, value, remedy):
 def test_our_platforms_stand_down_where_another_answers(monkeypatch, found):
     monkeypatch.setattr("vllm.platforms.builtin_platform_plugins", {"cuda": lambda: found})
     assert [bool(plugin.vllm_platform()), bool(plugin.omni_platform())] == [not found] * 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "key", "is_closed"),
+    [
+        ([], "", False),
+        ([], "k", True),
+        (["--api_key=k"], "", True),
+        (["--config", "c.yaml"], "", True),
+        (["--api-key", "k", "--middleware", plugin.GATEWAY], "", False),
+    ],
+)
+def test_a_route_that_asks_for_no_key_is_closed_where_nothing_else_asks(
+    monkeypatch, flags, key, is_closed
+):
+    monkeypatch.setenv("VLLM_API_KEY", key)
+    assert ("/tokenize" in plugin.closed_routes(flags)) == is_closed
 
 
 def test_a_request_that_bypassed_the_adapter_fails_alone(model, prompt):

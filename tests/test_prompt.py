@@ -125,6 +125,33 @@ def test_a_clip_is_read_as_librosa_reads_it(rate, format, subtype):
     np.testing.assert_allclose(read_clip(data, 16_000), want, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["\u200b\u200d", "\ufeff\r\n", "\u3164\u2800", "\ufe0f\u034f", "...", " — ", "。，", "\0"],
+)
+def test_a_text_with_nothing_to_speak_is_refused(text):
+    with pytest.raises(RequestError, match=r"text is empty|nothing to speak"):
+        Request(text)
+
+
+@pytest.mark.parametrize("text", ["7", "%", "€", "好", "क्षि", "🙂", "\u200ba"])
+def test_one_sign_is_enough_to_speak(builder, text):
+    assert builder.build(Request(text)).max_patches > 10
+
+
+def test_a_files_mark_and_line_ends_are_not_spoken(builder):
+    encode = builder.tokenizer.encode
+    assert encode("\ufeffOne.\r\n\r\nTwo.") == encode("One. Two.")
+
+
+@pytest.mark.parametrize("field", ["text", "ref_text", "instructions"])
+def test_a_huge_text_is_refused_before_anything_is_tokenised_or_read(builder, monkeypatch, field):
+    monkeypatch.setattr(builder.tokenizer, "encode", None)
+    request = Request(**{"text": "Hi", "ref_audio": b"never decoded", field: "word " * 10**5})
+    with pytest.raises(RequestError, match=r"500000 characters, and the limit is \d+"):
+        builder.build(request)
+
+
 def test_a_prompt_owns_its_clip(builder):
     samples = TONE[: 2560 * 4].astype(np.float32)
     prompt = builder.build(Request("Hi", ref_audio=(samples, 16_000)))

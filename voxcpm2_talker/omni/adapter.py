@@ -54,7 +54,7 @@ class TalkerAdapter(base.ARTTSAdapter):
 
     async def warmup(self) -> None:
         """The one call that vllm-omni makes at start-up, inside the server's event loop."""
-        REGISTRY.register(EngineCollector(self.ctx.engine_client))
+        REGISTRY.register(EngineCollector())
         self._watchdog = asyncio.create_task(exit_when_dead(self.ctx.engine_client))
 
     def validate(self, request: HttpRequest) -> str | None:

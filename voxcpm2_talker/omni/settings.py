@@ -22,9 +22,6 @@ def check_settings(config: "VllmConfig") -> None:
         "set async_scheduling: false, or a preempted request loses a patch": (
             config.scheduler_config.async_scheduling
         ),
-        "remove --prefix-match-unit, since only whole blocks are shared": (
-            config.cache_config.prefix_match_unit not in (None, config.cache_config.block_size)
-        ),
         "the talker runs on one device; remove tensor and pipeline parallelism": (
             config.parallel_config.world_size > 1
         ),

@@ -1,9 +1,7 @@
 """The vLLM worker: it loads the model, sizes the KV cache, and hands each step to the talker."""
 
 import time
-from typing import Any
 
-import psutil
 import torch
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheSpec
@@ -12,15 +10,19 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 from voxcpm2_talker.checkpoint import find_checkpoint, load_checkpoint
 from voxcpm2_talker.device import cache_budget, pick_device
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
+from voxcpm2_talker.omni.reports import Report, ReportFile
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
 from voxcpm2_talker.omni.settings import check_settings
 from voxcpm2_talker.omni.wire import run_step
 from voxcpm2_talker.talker import Talker
 
+REPORT_SECONDS = 0.25
+
 
 class TalkerWorker(WorkerBase):
     device: torch.device
     _preemptions = _blocks_in_use = 0
+    _report_file: ReportFile | None = None
 
     def init_device(self) -> None:
         check_settings(self.vllm_config)
@@ -66,22 +68,34 @@ class TalkerWorker(WorkerBase):
     def compile_or_warm_up_model(self) -> CompilationTimes:
         began = time.perf_counter()
         self.talker.start(graphs=not self.model_config.enforce_eager)
+        self._publish()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput:
         assert isinstance(scheduler_output, StepInput)  # the pipeline fixes the scheduler
         self._preemptions += len(scheduler_output.preempted_req_ids or ())
         self._blocks_in_use = scheduler_output.blocks_in_use
-        return run_step(self.talker, scheduler_output)
+        output = run_step(self.talker, scheduler_output)
+        # After a step that leaves nothing alive, there may be no other for hours.
+        if not len(self.talker.registry) or time.monotonic() > self._next_report:
+            self._publish()
+        return output
 
-    def report(self) -> dict[str, Any]:
-        """The API process calls this between steps, for `/metrics`."""
+    def shutdown(self) -> None:
+        if self._report_file:
+            self._report_file.remove()
+
+    def _publish(self) -> None:
+        self._report_file = self._report_file or ReportFile()
+        self._report_file.write(self._report())
+        self._next_report = time.monotonic() + REPORT_SECONDS
+
+    def _report(self) -> Report:
         stats, runner, voices = self.talker.stats, self.talker.runner, self.talker.admission.voices
         return {
             "live_states": len(self.talker.registry),
             "kv_blocks_in_use": self._blocks_in_use,
             "voice_cache_bytes": voices.nbytes,
-            "engine_resident_bytes": psutil.Process().memory_info().rss,
             "replays": runner.replays,
             "eager_steps": runner.eager_steps,
             "mixed_steps": stats.mixed_steps,

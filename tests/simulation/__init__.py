@@ -1,0 +1,1 @@
+"""The production talker under recorded graphs, driven by random lifecycle events."""

@@ -1,0 +1,120 @@
+"""The simulation must catch each of these, or its passing would mean little."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.simulation.sharing_host import SharingHost
+from voxcpm2_talker import voice_cache
+from voxcpm2_talker.cuda_graphs import buffers
+from voxcpm2_talker.ledger import Ledger
+from voxcpm2_talker.state.registry import Registry
+from voxcpm2_talker.state.request_state import RequestState
+from voxcpm2_talker.talker import Talker
+
+
+def wrap(monkeypatch, owner, name, wrapper):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+def the_original_fault(monkeypatch):
+    """A prefill evicts the states that are not in its batch, and they come back empty."""
+
+    def step(original, talker, plan):
+        absent = talker.registry._states.keys() - plan.spans.keys() if plan.new else ()
+        for req_id in absent:
+            prompt = talker.registry[req_id].prompt
+            talker.registry.release([req_id])
+            talker.registry.add(talker.admission.new_state(req_id, prompt))
+        return original(talker, plan)
+
+    wrap(monkeypatch, Talker, "step", step)
+
+
+def an_idle_step_releases_nothing(monkeypatch):
+    wrap(monkeypatch, Talker, "step", lambda step, self, plan: plan.spans and step(self, plan))
+
+
+def an_unknown_finished_id_evicts_everyone(monkeypatch):
+    def release(original, registry, ids):
+        original(registry, ids if all(map(registry.get, ids)) else list(registry._states))
+
+    wrap(monkeypatch, Registry, "release", release)
+
+
+def audio_is_a_view_of_the_graphs_buffer(monkeypatch):
+    def read(original, self):
+        return [
+            replace(new, audio=row) for new, row in zip(original(self), self.audio, strict=True)
+        ]
+
+    wrap(monkeypatch, buffers.Buffers, "read", read)
+
+
+def padding_writes_to_slot_zero(monkeypatch):
+    wrap(monkeypatch, buffers, "_write", lambda write, buffer, values, **_: write(buffer, values))
+
+
+def a_buffer_keeps_the_last_batchs_value(monkeypatch):
+    def load(original, self, rows, cache):
+        stale = self.cfg_value.clone()
+        original(self, rows, cache)
+        self.cfg_value.copy_(torch.where(stale > 0, stale, self.cfg_value))
+
+    wrap(monkeypatch, buffers.Buffers, "load", load)
+
+
+def a_recompute_draws_new_noise(monkeypatch):
+    def inputs(original, state, positions):
+        if state.generated and len(positions) > 1:
+            state._noise = state._draw_noise()
+        return original(state, positions)
+
+    wrap(monkeypatch, RequestState, "inputs", inputs)
+
+
+def voices_are_keyed_by_length(monkeypatch):
+    monkeypatch.setattr(voice_cache, "fingerprint", len)
+
+
+def prefixes_are_keyed_by_token_ids(monkeypatch):
+    monkeypatch.setattr("tests.simulation.sharing_host.fingerprint", len)
+
+
+def prefixes_are_keyed_by_token_ids_and_nothing_checks(monkeypatch):
+    prefixes_are_keyed_by_token_ids(monkeypatch)
+    monkeypatch.setattr(Ledger, "check", lambda *_: None)
+
+
+def blocks_are_published_when_scheduled(monkeypatch):
+    def allocate(original, host, job, limit):
+        end = original(host, job, limit)
+        host.publish(job, min(end, 8) if len(job.prompt.reference) else 0)
+        return end
+
+    wrap(monkeypatch, SharingHost, "allocate", allocate)
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        (the_original_fault, "an innocent request failed|differs from solo"),
+        (an_idle_step_releases_nothing, "states do not add up"),
+        (an_unknown_finished_id_evicts_everyone, "states do not add up"),
+        (audio_is_a_view_of_the_graphs_buffer, "delivered audio changed|differs from solo"),
+        (padding_writes_to_slot_zero, "a slot changed that nobody was given"),
+        (a_buffer_keeps_the_last_batchs_value, "differs from solo"),
+        (a_recompute_draws_new_noise, "differs from solo"),
+        (voices_are_keyed_by_length, "differs from solo"),
+        (prefixes_are_keyed_by_token_ids, "an innocent request failed"),
+        (prefixes_are_keyed_by_token_ids_and_nothing_checks, "differs from solo"),
+        (blocks_are_published_when_scheduled, "an innocent request failed"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_it_is_caught(simulate, monkeypatch, plant, symptom):
+    plant(monkeypatch)
+    with pytest.raises(AssertionError, match=symptom):
+        simulate(SharingHost, ["the planted bug"])

@@ -1,0 +1,55 @@
+"""Clips in the forms that people have them."""
+
+import io
+
+import av
+import numpy as np
+import soundfile
+
+from tests.oracle import LOW
+from voxcpm2_talker.audio.clips import read_clip
+
+
+def speech(rate, seconds=None):
+    samples = read_clip(LOW, rate)
+    return samples if seconds is None else np.resize(samples, round(seconds * rate))
+
+
+def written(samples, rate, format="WAV", subtype=None):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=format)
+    return file.getvalue()
+
+
+class Pipe:
+    """A recorder writes as it goes, so its header says nothing of the length."""
+
+    def __init__(self):
+        self.data = bytearray()
+
+    def write(self, data):
+        self.data += data
+        return len(data)
+
+    def getvalue(self):
+        return bytes(self.data)
+
+
+def recorded(format, codec, rate=48_000, layout="mono", seconds=None, live=False, **options):
+    file, samples = Pipe() if live else io.BytesIO(), speech(rate, seconds)
+    channels = np.tile(samples, (len(av.AudioLayout(layout).channels), 1))
+    with av.open(file, "w", format, options=options) as container:
+        stream = container.add_stream(codec, rate, layout=layout)
+        frame = av.AudioFrame.from_ndarray(channels, "fltp", layout)
+        frame.sample_rate, frame.pts = rate, 0
+        container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def phone_m4a(**options):
+    return recorded("ipod", "aac", 44_100, **options)
+
+
+def browser_webm(**options):
+    return recorded("webm", "libopus", live=True, **options)

@@ -1,0 +1,39 @@
+"""A cache may save time, and may change nothing else."""
+
+import pytest
+import torch
+
+from tests.host import SHAPE, Host
+from tests.oracle import HIGH, LOW
+from tests.simulation.sharing_host import SharingHost
+from voxcpm2_talker.checkpoint import load_checkpoint
+from voxcpm2_talker.talker import Talker
+from voxcpm2_talker.voice_cache import VoiceCache
+
+
+def test_voices_are_kept_by_content_and_the_least_recent_makes_room():
+    cache = VoiceCache(torch.neg, max_bytes=800)
+    for value in (1.0, 2.0, 1.0, 3.0, 1.0, 2.0):
+        assert cache.patches_of(torch.full((100,), value))[0] == -value
+        assert cache.nbytes <= 800
+    assert (cache.hits, cache.misses, cache.nbytes) == (2, 4, 800)
+
+
+@pytest.mark.parametrize("samples", [torch.ones(201), torch.tensor([torch.nan])])
+def test_a_voice_that_is_too_large_or_not_finite_is_not_kept(samples):
+    cache = VoiceCache(torch.neg, max_bytes=800)
+    assert len(cache.patches_of(samples)) == len(samples)
+    assert (len(cache.entries), cache.nbytes) == (0, 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_reused_clip_gives_the_very_same_samples(endless, prompt, dtype):
+    """Also in bfloat16, where any other rounding would give another take."""
+    model = load_checkpoint(endless, torch.device("cpu"), dtype)
+    mine = prompt("My words.", 8, ref_audio=LOW)
+    alone = Host.eager(model).add(a=mine).run().jobs["a"].audio
+
+    host = SharingHost(Talker(model, SHAPE, 4))
+    host.add(x=prompt("A stranger " * 9, ref_audio=HIGH), y=prompt("Theirs", ref_audio=LOW)).run()
+    assert torch.equal(host.add(a=mine).run().jobs["a"].audio, alone)
+    assert (host.talker.stats.reused_positions, host.talker.admission.voices.hits) == (12, 1)

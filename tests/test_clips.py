@@ -1,0 +1,120 @@
+"""Every form of a clip is heard as the same speech, and a bad one is refused by its cause."""
+
+import io
+import os
+from http.server import BaseHTTPRequestHandler
+
+import av
+import numpy as np
+import pytest
+
+from tests.loopback import serving
+from tests.oracle import LOW
+from tests.sounds import browser_webm, phone_m4a, recorded, speech, written
+from voxcpm2_talker import RequestError
+from voxcpm2_talker.audio.clips import read_clip
+from voxcpm2_talker.audio.decoders import decode
+
+FORMS = {
+    "8-bit wav": lambda: written(speech(22_050), 22_050, subtype="PCM_U8"),
+    "24-bit 5.1 wav": lambda: written(np.stack([speech(96_000)] * 6, 1), 96_000, "WAVEX", "PCM_24"),
+    "32-bit wav": lambda: written(speech(192_000), 192_000, subtype="PCM_32"),
+    "double wav": lambda: written(speech(11_025), 11_025, subtype="DOUBLE"),
+    "telephone wav": lambda: written(speech(8_000), 8_000, subtype="ULAW"),
+    "wav from a pipe": lambda: recorded("wav", "pcm_s16le", live=True),
+    "flac": lambda: written(speech(44_100), 44_100, "FLAC"),
+    "flac from a pipe": lambda: recorded("flac", "flac", live=True),
+    "mp3": lambda: recorded("mp3", "libmp3lame", 44_100, "stereo"),
+    "vorbis": lambda: written(speech(32_000), 32_000, "OGG"),
+    "opus voice note": lambda: recorded("ogg", "libopus", live=True),
+    "m4a": phone_m4a,
+    "stereo m4a": lambda: phone_m4a(layout="stereo"),
+    "lossless m4a": lambda: recorded("ipod", "alac"),
+    "mp4 in fragments": lambda: recorded("mp4", "aac", live=True, movflags="empty_moov"),
+    "bare aac": lambda: recorded("adts", "aac"),
+    "webm": browser_webm,
+    "stereo webm": lambda: browser_webm(layout="stereo"),
+}
+
+
+def assert_is_the_speech(got):
+    """Lossy codecs add a little silence in front, so the best alignment counts."""
+    want = speech(16_000)
+    assert -0.01 <= (len(got) - len(want)) / 16_000 < 0.1
+    padded = np.pad(got, (0, 200))
+    match = np.correlate(padded, want).max()
+    assert match / np.linalg.norm(got) / np.linalg.norm(want) > 0.95
+    assert match / np.square(want).sum() == pytest.approx(1, abs=0.1), "the loudness"
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_under_a_wrong_name(tmp_path, form):
+    for name in ("clip.mp3", "clip.raw", "clip"):
+        (tmp_path / name).write_bytes(FORMS[form]())
+        assert_is_the_speech(read_clip(tmp_path / name, 16_000))
+
+
+def test_a_clip_from_a_pipe():
+    reader, writer = os.pipe()
+    os.write(writer, phone_m4a())
+    os.close(writer)
+    assert_is_the_speech(read_clip(f"/dev/fd/{reader}", 16_000))
+    os.close(reader)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: written(speech(8_000, 600), 8_000, "FLAC"),
+        lambda: recorded("matroska", "flac", 8_000, seconds=600),
+    ],
+    ids=["libsndfile", "FFmpeg"],
+)
+def test_a_long_clip_is_refused_without_being_read_whole(make):
+    file = io.BytesIO(data := make())
+    assert len(decode(file)[0]) < 61 * 8_000
+    assert file.tell() < len(data) / 4
+    with pytest.raises(RequestError, match="limit of 60 seconds"):
+        read_clip(data, 16_000)
+
+
+def silent_film():
+    file = io.BytesIO()
+    with av.open(file, "w", "mp4") as container:
+        stream = container.add_stream("mpeg4", 1, width=16, height=16)
+        container.mux(stream.encode(av.VideoFrame(16, 16, "yuv420p")))
+        container.mux(stream.encode(None))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: b"", "cannot be decoded"),
+        (lambda: b"<html>Not found</html>", "cannot be decoded"),
+        (lambda: phone_m4a()[:5000], "cannot be decoded"),
+        (lambda: written(np.empty(0), 16_000), "no samples"),
+        (lambda: recorded("matroska", "flac", 384_000), "384000 Hz"),
+        (silent_film, "no audio track"),
+    ],
+)
+def test_a_bad_file_names_its_cause(make, cause):
+    with pytest.raises(RequestError, match=cause):
+        read_clip(make(), 16_000)
+
+
+def test_a_playlist_opens_nothing_that_it_names(tmp_path, monkeypatch):
+    class Host(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_error(404)
+
+    asked = []
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private.wav").write_bytes(LOW.read_bytes())
+    with serving(Host) as url:
+        hls = f"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{url}/a.aac\n#EXT-X-ENDLIST\n"
+        for playlist in (hls, "ffconcat version 1.0\nfile private.wav\n"):
+            with pytest.raises(RequestError, match="cannot be decoded"):
+                read_clip(playlist.encode(), 16_000)
+    assert not asked
