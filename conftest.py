@@ -32,6 +32,14 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def endless(tmp_path_factory):
+    """A checkpoint that never stops, so that a test decides every length."""
+    from tests.checkpoint import write_checkpoint
+
+    return write_checkpoint(tmp_path_factory.mktemp("endless"), stop_rate=0)
+
+
+@pytest.fixture(scope="session")
 def oracle(tiny):
     from tests.oracle import Oracle
 

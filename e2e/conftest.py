@@ -1,19 +1,18 @@
-import shutil
+from contextlib import nullcontext
 
 import pytest
 
-from e2e.server import running
+from tests.oracle import far_from_rounding
+from voxcpm2_talker import Engine
 
 
 @pytest.fixture(scope="package")
-def server(tiny, tmp_path_factory):
-    """Plain `vllm serve`, on the tiny checkpoint, by a hub id that a local cache answers for."""
-    folder = tmp_path_factory.mktemp("server")
-    repo, commit = folder / "hub" / "models--tests--tiny", "0" * 40
-    shutil.copytree(tiny, repo / "snapshots" / commit)
-    (repo / "refs").mkdir()
-    (repo / "refs" / "main").write_text(commit)
-    command = ["vllm", "serve", "tests/tiny", "--omni", "--host", "127.0.0.1"]
-    with running(command, folder, HF_HUB_CACHE=str(folder / "hub"), HF_HUB_OFFLINE="1") as server:
-        yield server
-        assert "Traceback" not in server.log
+def solo(tiny):
+    """A request's audio alone. Timing picks a server's batches, so rounding must not matter."""
+    engine = Engine(tiny, device="cpu")
+
+    def speak(request, among_others=True):
+        with far_from_rounding(engine._loop._talker.model) if among_others else nullcontext():
+            return engine.speak(**request).audio
+
+    return speak

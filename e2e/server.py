@@ -10,15 +10,20 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 import soundfile
+from prometheus_client.parser import text_string_to_metric_families
 
 BIN = Path(sys.executable).parent
 ROUTE = "/v1/audio/speech"
+KEY = "a-key-for-tests"
+LOOPBACK_ONLY = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 STEP = re.compile(r"step prefill=(\d+) recompute=(\d+) decode=(\d+) live=(\d+)")
 LOGGING = {
     "version": 1,
@@ -56,10 +61,17 @@ def from_wav(data):
     return samples
 
 
+def metrics_of(text):
+    """name -> value. A label's value is joined on, as in `voxcpm2_takes_total.stop`."""
+    samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
+    return {".".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
+
+
 class Server:
     def __init__(self, port, log_path):
-        self.port, self.log_path = port, log_path
-        self.http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=180, trust_env=False)
+        self.port, self.log_path, self.url = port, log_path, f"http://127.0.0.1:{port}"
+        self.http = httpx.Client(base_url=self.url, timeout=180, trust_env=False)
+        self.process, self.excused_tracebacks = None, 0
 
     @property
     def log(self):
@@ -82,6 +94,35 @@ class Server:
 
     def stream(self, text, **options):
         return from_pcm(b"".join(self.chunks(text, **options)))
+
+    def upload(self, name, clip, kind="audio/wav", **fields):
+        form, files = {"name": name, "consent": "test"} | fields, ("clip.wav", clip, kind)
+        return self.http.post("/v1/audio/voices", data=form, files={"audio_sample": files})
+
+    def metrics(self):
+        return Counter(metrics_of(self.http.get("/metrics").text))
+
+    @contextmanager
+    def counting(self):
+        """Gives what the metrics gain meanwhile, once states and blocks are back at zero."""
+
+        def is_at_rest():
+            now = self.metrics()
+            return now["voxcpm2_live_states"] == now["voxcpm2_kv_blocks_in_use"] == 0
+
+        wait_for(is_at_rest, "earlier requests to end")
+        before, gained = self.metrics(), Counter()
+        with self.watch():
+            yield gained
+        steps = "voxcpm2_eager_steps_total", "voxcpm2_refused_replays_total"
+        wait_for(lambda: any(self.metrics()[s] > before[s] for s in steps), "a new report")
+        wait_for(is_at_rest, "states and blocks to return to zero")
+        gained.update({k.removeprefix("voxcpm2_"): v for k, v in (self.metrics() - before).items()})
+
+    def family(self):
+        """The server's process and all that it started."""
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
 
     @contextmanager
     def watch(self):
@@ -107,6 +148,14 @@ def wait_for(condition, what, seconds=60):
 
 @contextmanager
 def running(command, folder, **env):
+    """A server that must still be healthy at the end."""
+    with started(command, folder, **env) as server:
+        yield server
+        assert is_healthy(server)
+
+
+@contextmanager
+def started(command, folder, **env):
     """`command` is a program of this environment and its arguments, without the port."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = Server(free.getsockname()[1], folder / "server.log")
@@ -114,18 +163,17 @@ def running(command, folder, **env):
     env["VLLM_LOGGING_CONFIG_PATH"] = str(folder / "logging.json")
     env["SPEAKER_SAMPLES_DIR"] = str(folder / "voices")
     with server.log_path.open("w") as log:
-        process = subprocess.Popen(
+        server.process = process = subprocess.Popen(
             [BIN / command[0], *map(str, command[1:]), "--port", str(server.port)],
             stdout=log,
             stderr=log,
-            env=os.environ | env,
+            env=LOOPBACK_ONLY | dict(os.environ) | env,
             cwd=folder,
             start_new_session=True,
         )
     try:
-        wait_for(lambda: is_healthy(server, process), "the server", seconds=600)
+        wait_for(lambda: is_healthy(server), "the server", seconds=600)
         yield server
-        assert is_healthy(server, process)
     finally:
         server.http.close()
         process.terminate()
@@ -135,8 +183,8 @@ def running(command, folder, **env):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def is_healthy(server, process):
-    assert process.poll() is None, f"the server exited:\n{server.log[-6000:]}"
+def is_healthy(server):
+    assert server.process.poll() is None, f"the server exited:\n{server.log[-6000:]}"
     with suppress(httpx.TransportError):
         return server.http.get("/health").status_code == 200
     return False

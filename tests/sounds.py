@@ -53,3 +53,7 @@ def phone_m4a(**options):
 
 def browser_webm(**options):
     return recorded("webm", "libopus", live=True, **options)
+
+
+def nan_wav():
+    return written(np.full(32_000, np.nan), 16_000, subtype="FLOAT")

@@ -16,7 +16,7 @@ from voxcpm2_talker.omni.outcomes import begin_outcome
 from voxcpm2_talker.omni.plugin import STAGE
 from voxcpm2_talker.omni.queue import Queue, QueueFull
 from voxcpm2_talker.omni.ref_audio import ClipFetcher
-from voxcpm2_talker.omni.watchdog import exit_when_dead
+from voxcpm2_talker.omni.watchdog import exit_with_the_engine
 from voxcpm2_talker.omni.wire import engine_prompt
 from voxcpm2_talker.prompt import PromptBuilder
 from voxcpm2_talker.request import Request
@@ -55,7 +55,7 @@ class TalkerAdapter(base.ARTTSAdapter):
     async def warmup(self) -> None:
         """The one call that vllm-omni makes at start-up, inside the server's event loop."""
         REGISTRY.register(EngineCollector())
-        self._watchdog = asyncio.create_task(exit_when_dead(self.ctx.engine_client))
+        self._watchdog = asyncio.create_task(exit_with_the_engine(self.ctx.engine_client))
 
     def validate(self, request: HttpRequest) -> str | None:
         if fault := self._fault(request):

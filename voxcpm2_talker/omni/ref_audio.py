@@ -10,10 +10,12 @@ from vllm.config import ModelConfig
 from vllm.connections import HTTPConnection
 from vllm.multimodal.media import MediaConnector, MediaIO
 
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import RequestError, TalkerError
 
 MAX_DOWNLOAD_BYTES = 64 << 20
 SCHEME = re.compile(r"\s{0,9}([a-z]{1,20}):", re.IGNORECASE)  # base64 has no colon
+# vLLM would cut at the first comma, and a browser's MIME type can hold one.
+DATA_URL = re.compile(r"\s{0,9}data:.{0,200}?;base64,", re.IGNORECASE)
 URL_SAFE_TO_PLAIN = bytes.maketrans(b"-_", b"+/")
 FORMS = "ref_audio must be base64 or a data URL, such as data:audio/wav;base64,..."
 
@@ -30,15 +32,15 @@ class ClipFetcher:
     async def fetch(self, source: str) -> bytes | Path:
         if (scheme := SCHEME.match(source)) is None:
             return await asyncio.to_thread(_from_base64, source)
+        if header := DATA_URL.match(source):
+            return await asyncio.to_thread(_from_base64, source[header.end() :])
         # To vLLM an empty list of domains means all of them, the server's own network included.
         if scheme[1].lower() not in ("data", "file") and not self._domains:
             raise RequestError(
                 f"{FORMS}; an http(s) URL needs a server started with --allowed-media-domains"
             )
         try:
-            return await self._connector.load_from_url_async(source.lstrip(), Undecoded())
-        except RequestError:
-            raise
+            return await self._connector.load_from_url_async(source, Undecoded())
         except Exception as error:  # vLLM, its HTTP client and the disk share no base class
             raise RequestError(f"ref_audio cannot be fetched: {str(error)!r:.300}") from error
 
@@ -61,7 +63,8 @@ class FencedConnection(HTTPConnection):
     ) -> aiohttp.ClientResponse:
         host = request.url.raw_host
         if host not in self._domains and f"[{host}]" not in self._domains:
-            raise RequestError(f"ref_audio redirects to {host!r:.80}, which is not allowed")
+            # vLLM would reword a ValueError, such as RequestError.
+            raise TalkerError(f"it redirects to {host}, outside --allowed-media-domains")
         return await send(request)
 
 

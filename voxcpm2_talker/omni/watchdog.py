@@ -1,6 +1,7 @@
-"""Ends the server when its engine is dead, so that a supervisor starts a new one.
+"""Ends the server once its engine is gone, with a status that tells a supervisor why.
 
-vllm-omni alone would go on answering every request with an error, or exit with 0.
+After a crash, vllm-omni alone would answer every request with an error for ever. After SIGTERM it
+would wait for the requests in flight, which have no engine left to end them.
 """
 
 import asyncio
@@ -16,16 +17,18 @@ CHECK_SECONDS = 0.25
 GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their clients
 
 
-async def exit_when_dead(engine: Any) -> None:
+async def exit_with_the_engine(engine: Any) -> None:
     while await _is_healthy(engine):
         await asyncio.sleep(CHECK_SECONDS)
-    if engine._shutdown_called or envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH:
-        return
-    logger.critical("the engine is dead; exiting with status 1")
-    try:
-        await asyncio.sleep(GRACE_SECONDS)
-    finally:  # also if vLLM begins its own exit meanwhile, and cancels this task
-        raise SystemExit(1)
+    if engine._shutdown_called:
+        await asyncio.sleep(GRACE_SECONDS)  # an idle server has exited by then
+        raise SystemExit(0)
+    if not envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH:
+        logger.critical("the engine is dead; exiting with status 1")
+        try:
+            await asyncio.sleep(GRACE_SECONDS)
+        finally:  # also if vLLM begins its own exit meanwhile, and cancels this task
+            raise SystemExit(1)
 
 
 async def _is_healthy(engine: Any) -> bool:

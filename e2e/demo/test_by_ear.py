@@ -1,4 +1,4 @@
-"""`serve demo`, as the README runs it, tested by ear."""
+"""Each client hears its own words in its own voice."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from e2e.ear import pitch, transcribe, words_of
-from e2e.server import from_wav, running, wait_for
+from e2e.server import from_wav, wait_for
 from e2e.traffic import mixed, staggered
 from e2e.voices import VOICES, voice_of
 from voxcpm2_talker.checkpoint import DEMO_WORDS
@@ -26,12 +26,6 @@ CLIENTS = [
     (voice, {"text": text, "seed": seed} | options)
     for seed, (text, (voice, options)) in enumerate(zip(SENTENCES, VOICES, strict=True))
 ]
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with running(["voxcpm2-talker", "serve", "demo"], tmp_path_factory.mktemp("demo")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

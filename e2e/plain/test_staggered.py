@@ -45,7 +45,7 @@ def test_forty_staggered_requests(server):
 def test_the_only_client_disconnects(server):
     with server.watch() as whole:
         server.speak(**LONG)
-    with server.watch() as cut:
+    with server.counting(), server.watch() as cut:
         stream = server.chunks(**LONG)
         next(stream)
         stream.close()

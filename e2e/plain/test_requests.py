@@ -1,5 +1,6 @@
 """What the server refuses, and the fields that only HTTP has."""
 
+import base64
 import io
 
 import numpy as np
@@ -8,13 +9,8 @@ import soundfile
 
 from e2e.server import data_url
 from tests.oracle import HIGH, LOW, assert_same_audio
+from tests.sounds import browser_webm, nan_wav, phone_m4a, speech, written
 from voxcpm2_talker.omni.plugin import CLOSED_ROUTES
-
-
-def nan_wav():
-    file = io.BytesIO()
-    soundfile.write(file, np.full(32_000, np.nan), 16_000, "FLOAT", format="WAV")
-    return file.getvalue()
 
 
 @pytest.mark.parametrize("stream_format", [None, "audio"])
@@ -22,6 +18,12 @@ def nan_wav():
     ("options", "cause"),
     [
         ({"text": " "}, "text is empty"),
+        ({"text": "\u200b\u2060"}, "text is empty"),
+        ({"text": "..."}, "nothing to speak"),
+        ({"text": "a" * 10**6}, "the limit is 131072"),
+        ({"ref_audio": written(np.zeros(61 * 8000), 8000)}, "limit of 60 seconds"),
+        ({"ref_audio": str(LOW)}, "a path is never opened"),
+        ({"cfg_value": 11}, "from 0 to 10"),
         ({"text": "a\ud800"}, "not valid Unicode"),
         ({"text": "word " * 2000}, "too long for the context of 4096"),
         ({"voice": "nobody"}, "unknown voice 'nobody'"),
@@ -61,6 +63,31 @@ def test_other_routes_cannot_reach_the_worker(server, route):
     assert response.status_code == 400 and "/v1/audio/speech" in response.text
 
 
+@pytest.mark.parametrize("make", [LOW.read_bytes, phone_m4a, browser_webm])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda clip: base64.b64encode(clip).decode(),
+        lambda clip: base64.encodebytes(clip).decode(),
+        lambda clip: base64.urlsafe_b64encode(clip).decode().rstrip("="),
+        lambda clip: data_url(clip).replace("audio/wav", "video/webm;codecs=opus"),
+        lambda clip: data_url(clip).replace("audio/wav", "video/webm;codecs=vp8,opus"),
+        lambda clip: data_url(clip).replace("audio/wav", ""),
+    ],
+    ids=["bare", "in lines", "URL-safe", "another type", "a comma in its type", "no type"],
+)
+def test_a_clip_however_it_is_spelled(server, solo, make, spell):
+    request = {"text": "Hi", "seed": 0, "max_new_tokens": 2, "ref_audio": make()}
+    take = server.speak(**request | {"ref_audio": spell(request["ref_audio"])})
+    assert_same_audio(take, solo(request, among_others=False))
+
+
+def test_a_loud_voice_streams_the_samples_that_it_buffers(server):
+    loud = written(np.sign(speech(16_000)), 16_000)
+    request = {"text": "Hi", "seed": 0, "ref_audio": loud, "ref_text": "Loud. "}
+    assert np.array_equal(server.stream(**request), server.speak(**request))
+
+
 def test_no_seed_gives_a_fresh_take(server):
     first, second = (server.speak("Hi", max_new_tokens=2) for _ in range(2))
     assert not np.array_equal(first, second)
@@ -80,15 +107,15 @@ def test_sample_rate(server, rate):
 
 
 def test_a_saved_voice_is_its_clip_and_transcript(server):
-    form = {"name": "Low", "consent": "test", "ref_text": "In the clip."}
-    files = {"audio_sample": ("low.wav", LOW.read_bytes(), "audio/wav")}
-    server.http.post("/v1/audio/voices", data=form, files=files).raise_for_status()
+    server.upload("Low", LOW.read_bytes(), ref_text="In the clip.").raise_for_status()
+    shorter = written(speech(16_000, 0.4), 16_000)
 
     def speak(**options):
         return server.speak("Hi", seed=0, **options)
 
     assert_same_audio(speak(voice="low", ref_audio=HIGH), speak(ref_audio=HIGH))
-    assert_same_audio(speak(voice="low"), speak(ref_audio=LOW, ref_text=form["ref_text"]))
+    assert_same_audio(speak(voice="low", ref_audio=shorter), speak(ref_audio=shorter))
+    assert_same_audio(speak(voice="low"), speak(ref_audio=LOW, ref_text="In the clip."))
     assert_same_audio(speak(voice="low", ref_text=""), speak(ref_audio=LOW))
     server.http.delete("/v1/audio/voices/low").raise_for_status()
     assert server.post("Hi", voice="low").status_code == 400

@@ -1,0 +1,1 @@
+"""`serve demo`, as the README runs it."""

@@ -1,0 +1,42 @@
+"""Steady, Poisson, burst and cloning traffic, and then all of them mixed, three times over."""
+
+import asyncio
+import sys
+
+import numpy as np
+
+from e2e.load.scenarios import Traffic
+from e2e.load.target import heading, open_target, parser, row, verdict
+
+ORDER = ["steady", "poisson", "bursts", "clones", "mix", "mix", "mix"]
+
+
+async def run(target, share=1.0, order=ORDER):
+    takes = []
+    heading("Scenario", "Requests", "Failures", "Audio, s", "Median wait, s", "95th percentile, s")
+    async with target.client() as client:
+        traffic = Traffic(client, target.is_demo, share)
+        for name in order:
+            takes += (part := await getattr(traffic, name)())
+            summarise(name, part)
+    summarise("all", takes)
+    return takes
+
+
+def summarise(name, takes):
+    waits = np.percentile([take.wait for take in takes], [50, 95]).round(1)
+    failures = sum(take.fault is not None for take in takes)
+    row(name, len(takes), failures, round(sum(take.seconds for take in takes)), *waits)
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--share", type=float, default=1.0, help="of the full counts")
+    args = options.parse_args()
+    with open_target(args) as target:
+        takes = asyncio.run(run(target, args.share))
+        return verdict(target, [take.fault for take in takes if take.fault])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

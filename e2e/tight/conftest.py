@@ -1,0 +1,28 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import voxcpm2_talker.omni
+from e2e.server import KEY, running
+from tests.oracle import LOW
+
+
+@pytest.fixture(scope="package")
+def tight(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tight")
+    deploy = {
+        "base_config": str(Path(voxcpm2_talker.omni.__file__).with_name("deploy.yaml")),
+        "stages": [
+            {"stage_id": 0, "engine_extras": {"worker_cls": "e2e.tight.faulty_worker.FaultyWorker"}}
+        ],
+    }
+    (folder / "deploy.yaml").write_text(json.dumps(deploy))
+    command = ["voxcpm2-talker", "serve", tiny, "--deploy-config", folder / "deploy.yaml"]
+    command += ["--max-model-len", 128, "--block-size", 8, "--num-gpu-blocks-override", 20]
+    command += ["--max-num-batched-tokens", 16, "--max-num-seqs", 8, "--max-num-queued-reqs", 24]
+    command += ["--allowed-local-media-path", LOW.parent, "--allowed-media-domains", "127.0.0.1"]
+    env = {"PYTHONPATH": str(Path(__file__).parents[2]), "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "1"}
+    with running([*command, "--api-key", KEY], folder, **env) as server:
+        server.http.headers["Authorization"] = f"Bearer {KEY}"
+        yield server

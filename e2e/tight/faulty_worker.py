@@ -1,0 +1,31 @@
+"""Our worker with faults planted. A request's seed chooses its fault."""
+
+import math
+
+from voxcpm2_talker import talker
+from voxcpm2_talker.omni.worker import TalkerWorker
+
+LOST_IN_DECODE, LOST_IN_PREFILL = 666, 667  # the original fault: its state goes missing
+FAILS_IN_PREFILL, NAN_IN_PREFILL = 668, 669  # both leave NaN in their blocks; the first raises
+
+
+class FaultyWorker(TalkerWorker):
+    def initialize_from_config(self, config):
+        super().initialize_from_config(config)
+        self._prefill, talker.prefill = talker.prefill, self._faulty_prefill
+
+    def _faulty_prefill(self, model, cache, batch):
+        self._prefill(model, cache, batch)
+        for entry in batch.slot_mapping:
+            seed = self.talker.registry[entry.req_id].prompt.seed
+            if seed in (FAILS_IN_PREFILL, NAN_IN_PREFILL):
+                cache.data[:, :, entry.slots] = math.nan
+            if seed == FAILS_IN_PREFILL:
+                raise RuntimeError("planted")
+
+    def execute_model(self, scheduler_output):
+        registry = self.talker.registry
+        for state in filter(None, map(registry.get, scheduler_output.spans)):
+            if (state.prompt.seed, state.generated) in ((LOST_IN_DECODE, 2), (LOST_IN_PREFILL, 0)):
+                registry.release([state.req_id])
+        return super().execute_model(scheduler_output)

@@ -1,0 +1,72 @@
+"""What a caller can reach: routes, with and without the key, and the places behind `ref_audio`."""
+
+from http.server import BaseHTTPRequestHandler
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from e2e.routes import ANY_BODY, assert_no_route_reaches_the_engine, routes_of, sockets_of
+from e2e.server import KEY
+from tests.loopback import serving
+from tests.oracle import LOW, assert_same_audio
+
+ONLY_REPORT = {"/health", "/ping", "/metrics", "/version", "/load"}
+DOCUMENTATION = {"/docs", "/redoc", "/openapi.json"}
+
+
+def test_without_the_key_a_route_can_only_report(tight):
+    with httpx.Client(base_url=tight.url, trust_env=False) as stranger:
+        routes = routes_of(tight)
+        answers = {(m, p): stranger.request(m, p, json=ANY_BODY).status_code for m, p in routes}
+    assert {p for (_, p), status in answers.items() if status != 401} == ONLY_REPORT | DOCUMENTATION
+    for url in sockets_of(tight):
+        with pytest.raises(InvalidStatus):
+            connect(url, proxy=None)
+
+
+def test_with_the_key_no_route_stops_the_engine(tight):
+    assert_no_route_reaches_the_engine(tight)
+
+
+def test_only_the_speech_socket_opens(tight):
+    for url in sockets_of(tight):
+        try:
+            connect(url, proxy=None, additional_headers={"Authorization": f"Bearer {KEY}"}).close()
+            assert url.endswith("/v1/audio/speech/stream")
+        except InvalidStatus:
+            assert not url.endswith("/v1/audio/speech/stream")
+
+
+def test_with_the_key_a_text_can_be_tokenised(tight):
+    assert tight.http.post("/tokenize", json={"prompt": "Hi"}).json()["count"] >= 2
+
+
+def test_a_file_is_read_only_from_the_allowed_folder(tight, solo, clip):
+    take = tight.speak("Hi", seed=0, ref_audio=LOW.as_uri())
+    assert_same_audio(take, solo({"text": "Hi", "seed": 0, "ref_audio": LOW}))
+    climbing = LOW.parent.as_uri() + "/%2e%2e" * len(LOW.parents) + str(clip)
+    for url in (clip.as_uri(), climbing):
+        assert "must be a subpath" in tight.post("Hi", ref_audio=url).text
+
+
+def test_a_url_is_fetched_only_from_an_allowed_domain(tight, solo):
+    class ClipHost(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.add(self.headers["Host"].partition(":")[0])
+            self.send_response(200 if self.path == "/clip" else 302)
+            self.send_header("Location", f"{other if self.path == '/away' else url}/clip")
+            self.end_headers()
+            self.wfile.write(LOW.read_bytes() if self.path == "/clip" else b"")
+
+    asked = set()
+    with serving(ClipHost) as url:
+        other = url.replace("127.0.0.1", "localhost")
+        takes = [tight.speak("Hi", seed=0, ref_audio=f"{url}/{path}") for path in ("clip", "moved")]
+        direct, led_away = (tight.post("Hi", ref_audio=u) for u in (f"{other}/clip", f"{url}/away"))
+    for take in takes:
+        assert_same_audio(take, solo({"text": "Hi", "seed": 0, "ref_audio": LOW}))
+    assert direct.status_code == 400 and "allowed domains" in direct.text
+    assert led_away.status_code == 400 and "redirects to localhost" in led_away.text
+    assert asked == {"127.0.0.1"}
