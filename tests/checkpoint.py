@@ -38,7 +38,7 @@ MARKERS = ["<|audio_start|>", "<|audio_end|>", "<|ref_audio_start|>", "<|ref_aud
 REMOTE_CODE_RAN = "remote_code_ran"
 
 
-def write_checkpoint(folder, size=TINY, stop_rate=0.12, edit=lambda config: None):
+def write_checkpoint(folder, size=TINY, stop_rate=0.12, edit=lambda config: None, gain=0.05):
     from transformers import LlamaTokenizer
     from voxcpm.model.voxcpm2 import VoxCPM2Model, VoxCPMConfig
     from voxcpm.modules.audiovae import AudioVAEV2
@@ -55,7 +55,7 @@ def write_checkpoint(folder, size=TINY, stop_rate=0.12, edit=lambda config: None
     model = VoxCPM2Model(parsed, tokenizer, vae, device="cpu").eval().requires_grad_(False)
     for name, weight in model.named_parameters():
         initialise(name, weight)
-    vae.decoder.model[-2].weight_g *= 0.05  # a saturated tanh would hide errors
+    vae.decoder.model[-2].weight_g *= gain  # a saturated tanh would hide errors
     tune_stop_head(model, stop_rate)
 
     torch.save({"state_dict": vae.state_dict()}, folder / "audiovae.pth")

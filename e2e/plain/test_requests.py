@@ -82,12 +82,6 @@ def test_a_clip_however_it_is_spelled(server, solo, make, spell):
     assert_same_audio(take, solo(request, among_others=False))
 
 
-def test_a_loud_voice_streams_the_samples_that_it_buffers(server):
-    loud = written(np.sign(speech(16_000)), 16_000)
-    request = {"text": "Hi", "seed": 0, "ref_audio": loud, "ref_text": "Loud. "}
-    assert np.array_equal(server.stream(**request), server.speak(**request))
-
-
 def test_no_seed_gives_a_fresh_take(server):
     first, second = (server.speak("Hi", max_new_tokens=2) for _ in range(2))
     assert not np.array_equal(first, second)

@@ -44,6 +44,12 @@ def test_a_bad_upload_leaves_the_saved_voice_as_it_was(tight, solo, clip, fields
     assert_same_audio(tight.speak(**HI, voice="kept"), solo(HI | {"ref_audio": LOW}))
 
 
+def test_a_transcript_sent_as_a_file_is_not_dropped_in_silence(tight):
+    files = {"audio_sample": LOW.read_bytes(), "ref_text": b"Words."}
+    response = tight.http.post("/v1/audio/voices", data={"name": "a", "consent": "b"}, files=files)
+    assert response.status_code == 400 and "ref_text" in response.text
+
+
 def test_an_embedding_is_refused(tight):
     form = {"name": "numbers", "consent": "test", "speaker_embedding": "[0.1]"}
     response = tight.http.post("/v1/audio/voices", data=form)

@@ -19,7 +19,7 @@ class Gateway:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        path = scope.get("path", "").removeprefix(scope.get("root_path", "").rstrip("/"))
         if scope["type"] == "http":
             await self._http(path, scope, receive, send)
         elif scope["type"] != "websocket":

@@ -24,7 +24,9 @@ class Reporter:
     async def send(self, message: Message) -> None:
         reasons, body = self._reasons(), message.get("body", b"")
         if reasons and message.get("status") == 200:
-            MutableHeaders(scope=message)[HEADER] = reasons[-1]
+            headers = MutableHeaders(scope=message)
+            headers[HEADER] = reasons[-1]
+            headers.append("Access-Control-Expose-Headers", HEADER)  # or a page cannot read it
         elif reasons and body.startswith(DONE_EVENT):
             event = json.loads(body.removeprefix(DONE_EVENT)) | {"finish_reason": reasons[-1]}
             message["body"] = DONE_EVENT + _compact(event) + b"\n\n"

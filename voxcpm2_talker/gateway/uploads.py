@@ -49,14 +49,20 @@ def checked(scope: Scope, receive: Receive) -> tuple[Scope, Receive]:
 
 
 def _rewrite(form: FormData, boundary: str) -> bytes:
-    fields: dict[str, Field] = {k: v for k, v in form.items() if isinstance(v, str)}
     try:
+        fields = {name: _field(name, value) for name, value in form.items()}
         _check_labels(f"{fields.get('name', '')}".strip() + f"{fields.get('consent', '')}")
-        if isinstance(clip := form.get("audio_sample"), UploadFile):
-            fields["audio_sample"] = _readable(clip)
     except RequestError as error:
         raise HTTPException(400, str(error).replace("ref_audio", "audio_sample", 1)) from error
     return encode_multipart_formdata(fields, boundary)[0]
+
+
+def _field(name: str, value: str | UploadFile) -> Field:
+    if isinstance(value, str):
+        return value
+    if name == "audio_sample":
+        return _readable(value)
+    return "file", value.file.read(), "text/plain"  # the route refuses it where it wants text
 
 
 def _check_labels(labels: str) -> None:

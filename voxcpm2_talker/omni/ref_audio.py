@@ -23,11 +23,8 @@ FORMS = "ref_audio must be base64 or a data URL, such as data:audio/wav;base64,.
 class ClipFetcher:
     def __init__(self, config: ModelConfig) -> None:
         self._domains = config.allowed_media_domains or []
-        self._connector = MediaConnector(
-            connection=FencedConnection(self._domains),
-            allowed_local_media_path=config.allowed_local_media_path,
-            allowed_media_domains=self._domains,
-        )
+        self._folder = config.allowed_local_media_path
+        self._connection = FencedConnection(self._domains)
 
     async def fetch(self, source: str) -> bytes | Path:
         if (scheme := SCHEME.match(source)) is None:
@@ -39,8 +36,13 @@ class ClipFetcher:
             raise RequestError(
                 f"{FORMS}; an http(s) URL needs a server started with --allowed-media-domains"
             )
+        connector = MediaConnector(
+            connection=self._connection,
+            allowed_local_media_path=self._folder,
+            allowed_media_domains=self._domains,
+        )
         try:
-            return await self._connector.load_from_url_async(source, Undecoded())
+            return await connector.load_from_url_async(source, Undecoded())
         except Exception as error:  # vLLM, its HTTP client and the disk share no base class
             raise RequestError(f"ref_audio cannot be fetched: {str(error)!r:.300}") from error
 
