@@ -154,4 +154,4 @@ def tune_stop_head(model, rate):
 
 
 if __name__ == "__main__":
-    write_checkpoint(Path(sys.argv[1]), FULL, stop_rate=0)
+    write_checkpoint(Path(sys.argv[1]), TINY if "--tiny" in sys.argv else FULL, stop_rate=0)
