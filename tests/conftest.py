@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 import torch
 
@@ -5,6 +7,13 @@ from voxcpm2_talker import Engine
 from voxcpm2_talker.checkpoint import load_checkpoint
 from voxcpm2_talker.prompt import PromptBuilder
 from voxcpm2_talker.request import Request
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """Once a test has loaded the plugin, our log goes to vLLM's, where pytest does not listen."""
+    monkeypatch.setattr(logging.getLogger("voxcpm2_talker"), "parent", logging.getLogger())
+    return caplog
 
 
 @pytest.fixture(scope="session")
