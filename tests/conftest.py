@@ -11,7 +11,8 @@ from voxcpm2_talker.request import Request
 
 @pytest.fixture
 def caplog(caplog, monkeypatch):
-    """Once a test has loaded the plugin, our log goes to vLLM's, where pytest does not listen."""
+    """Loading vLLM's plugins moves our log under vLLM's, and raises the root's level to ERROR."""
+    caplog.set_level(logging.WARNING)
     monkeypatch.setattr(logging.getLogger("voxcpm2_talker"), "parent", logging.getLogger())
     return caplog
 
