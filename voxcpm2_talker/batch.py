@@ -43,14 +43,14 @@ def decode_spans(spans: Spans) -> Spans:
 
 
 def prefill_batch(spans: Spans, registry: Registry, block_size: int) -> Batch[Inputs]:
-    states = filter(None, map(registry.get, spans))
+    states = registry.among(spans)
     rows = (state.inputs(spans[state.req_id].positions) for state in states)
     return Batch(list(filter(None, rows)), slot_mapping(spans, block_size))
 
 
 def decode_batch(spans: Spans, registry: Registry, block_size: int) -> Batch[DecodeInputs]:
     """A request without state gives no row but keeps its slot, so the check finds it out."""
-    states = filter(None, map(registry.get, spans))
+    states = registry.among(spans)
     rows = (state.decode_inputs() for state in states)
     return Batch(list(filter(None, rows)), slot_mapping(spans, block_size))
 

@@ -23,7 +23,7 @@ class Ledger:
 
     def check(self, spans: Mapping[str, Span], registry: Registry) -> None:
         """A request without state is left to the check of the rows."""
-        states = filter(None, map(registry.get, spans))
+        states = registry.among(spans)
         if lost := [s.req_id for s in states if not self._holds_past(s, spans[s.req_id])]:
             raise RowMismatch(dict.fromkeys(lost, NOT_ITS_PAST))
 
@@ -38,7 +38,7 @@ class Ledger:
 
     def begin(self, spans: Mapping[str, Span], registry: Registry) -> None:
         """Until `commit`, the positions count as unwritten, since the pass may fail halfway."""
-        for state in filter(None, map(registry.get, spans)):
+        for state in registry.among(spans):
             self._write(state, spans[state.req_id], spans[state.req_id].positions.start)
 
     def commit(self, spans: Mapping[str, Span], registry: Registry) -> None:

@@ -21,7 +21,7 @@ class Stats:
         self._usual_states, self._has_warned = max(512, 4 * max_rows), False
 
     def count_step(self, plan: Plan, registry: Registry) -> None:
-        states = filter(None, map(registry.get, plan.spans))
+        states = registry.among(plan.spans)
         kinds = Counter(state.work_in(plan.spans[state.req_id].positions) for state in states)
         self.mixed_steps += 0 < kinds["decode"] < kinds.total()
         new = plan.new.keys() & plan.spans.keys()

@@ -25,7 +25,7 @@ class FaultyWorker(TalkerWorker):
 
     def execute_model(self, scheduler_output):
         registry = self.talker.registry
-        for state in filter(None, map(registry.get, scheduler_output.spans)):
+        for state in registry.among(scheduler_output.spans):
             if (state.prompt.seed, state.generated) in ((LOST_IN_DECODE, 2), (LOST_IN_PREFILL, 0)):
                 registry.release([state.req_id])
         return super().execute_model(scheduler_output)

@@ -57,7 +57,8 @@ def _with_ffmpeg(file: BinaryIO) -> Decoded:
 
 
 def _join(frames: Any, to_float: Any) -> Decoded:
-    pieces, length, rate = [np.empty(0, np.float32)], 0, 0
+    pieces: list[NDArray[np.float32]] = []
+    length = rate = 0
     for frame in frames:
         check_format(frame.sample_rate, len(frame.layout.channels))
         if rate and frame.sample_rate != rate:

@@ -27,6 +27,10 @@ class Registry:
     def get(self, req_id: str) -> RequestState | None:
         return self._states.get(req_id)
 
+    def among(self, req_ids: Iterable[str]) -> list[RequestState]:
+        """The states of those ids that have one, in their order."""
+        return [self._states[req_id] for req_id in req_ids if req_id in self._states]
+
     def __getitem__(self, req_id: str) -> RequestState:
         return self._states[req_id]
 
