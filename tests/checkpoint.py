@@ -1,6 +1,6 @@
 """Random-weight checkpoints in the published format.
 
-    python -m tests.checkpoint DIR     writes one of full size, which never stops by itself
+    python -m tests.checkpoint DIR [--full | --narrow | --tiny]     one that never stops by itself
 
 The authors' package lays out the tensors, so names and shapes owe nothing to our code.
 """
@@ -23,6 +23,7 @@ TINY = {
     "quantiser": (8, 2),
     "vae": (4, 128),
     "dtype": "float32",
+    "cache": 512,  # positions; the authors' package attends over all of them at every step
 }
 FULL = {
     "lm": (2048, 6144, 28, 16),
@@ -33,7 +34,11 @@ FULL = {
     "quantiser": (512, 9),
     "vae": (128, 2048),
     "dtype": "bfloat16",
+    "cache": 8192,
 }
+# A sixteenth of the work in the same proportions, so that two cores keep up with playback.
+NARROW = FULL | {"lm": (512, 1536, 28, 4), "local": (256, 1024, 12, 4), "vae": (32, 512)}
+SIZES = {"--tiny": TINY, "--narrow": NARROW, "--full": FULL}
 MARKERS = ["<|audio_start|>", "<|audio_end|>", "<|ref_audio_start|>", "<|ref_audio_end|>"]
 REMOTE_CODE_RAN = "remote_code_ran"
 
@@ -72,7 +77,7 @@ def make_config(size):
     return {
         "architecture": "voxcpm2",
         "dtype": size["dtype"],
-        "max_length": 512,
+        "max_length": size["cache"],
         "lm_config": {
             **dict(zip(lm_keys, size["lm"], strict=True)),
             "vocab_size": size["vocab"],
@@ -154,4 +159,5 @@ def tune_stop_head(model, rate):
 
 
 if __name__ == "__main__":
-    write_checkpoint(Path(sys.argv[1]), TINY if "--tiny" in sys.argv else FULL, stop_rate=0)
+    folder, size = [*sys.argv[1:], "--full"][:2]
+    write_checkpoint(Path(folder), SIZES[size], stop_rate=0)
