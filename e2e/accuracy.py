@@ -1,4 +1,4 @@
-"""How much of the demo Whisper understands: `python -m e2e.accuracy [MODEL]`."""
+"""How much of the demo Whisper understands: `python -m e2e.accuracy [MODEL [int8]]`."""
 
 import random
 import sys
@@ -65,6 +65,7 @@ def measure(engine, make, count=100):
 
 
 if __name__ == "__main__":
-    demo = Engine(sys.argv[1] if len(sys.argv) > 1 else "demo")
+    model, quantization = [*sys.argv[1:], None, None][:2]
+    demo = Engine(model or "demo", quantization=quantization)
     measure(demo, announcement)
     measure(demo, jumble, count=30)

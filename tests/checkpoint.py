@@ -1,17 +1,20 @@
 """Random-weight checkpoints in the published format.
 
-    python -m tests.checkpoint DIR [--full | --narrow | --tiny]     one that never stops by itself
+    python -m tests.checkpoint DIR [--full | --small | --tiny]     one that never stops by itself
 
 The authors' package lays out the tensors, so names and shapes owe nothing to our code.
 """
 
 import json
+import shutil
 import string
 import sys
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+
+from voxcpm2_talker.checkpoint import DEMO_FOLDER
 
 TINY = {
     "lm": (96, 192, 2, 4),
@@ -36,9 +39,14 @@ FULL = {
     "dtype": "bfloat16",
     "cache": 8192,
 }
-# A sixteenth of the work in the same proportions, so that two cores keep up with playback.
-NARROW = FULL | {"lm": (512, 1536, 28, 4), "local": (256, 1024, 12, 4), "vae": (32, 512)}
-SIZES = {"--tiny": TINY, "--narrow": NARROW, "--full": FULL}
+# About a thirtieth of each part's work, so that two cores keep up with playback.
+SMALL = FULL | {
+    "lm": (768, 2304, 7, 6),
+    "local": (384, 1536, 3, 6),
+    "residual": 2,
+    "vae": (24, 384),
+}
+SIZES = {"--tiny": TINY, "--small": SMALL, "--full": FULL}
 MARKERS = ["<|audio_start|>", "<|audio_end|>", "<|ref_audio_start|>", "<|ref_audio_end|>"]
 REMOTE_CODE_RAN = "remote_code_ran"
 
@@ -161,3 +169,6 @@ def tune_stop_head(model, rate):
 if __name__ == "__main__":
     folder, size = [*sys.argv[1:], "--full"][:2]
     write_checkpoint(Path(folder), SIZES[size], stop_rate=0)
+    if SIZES[size] is not TINY:  # a token a word, like the published one, and not a token a letter
+        for name in ("tokenizer.json", "tokenizer_config.json"):
+            shutil.copy(DEMO_FOLDER / name, folder)

@@ -45,6 +45,16 @@ class Host:
     def eager(cls, model, max_rows=17):
         return cls(Talker(model, SHAPE, max_rows))
 
+    @classmethod
+    def padded(cls, captured):
+        """Eager code on a captured talker's buckets, which a replay must equal bit for bit."""
+        twin = Talker(captured.model, captured.cache.shape, captured.runner._buckets.rows[-1])
+        twin.runner._buckets = captured.runner._buckets
+        twin.prefiller._buckets = captured.prefiller._buckets
+        graphs = twin.prefiller.graphs
+        graphs.replays = {s: graphs._eager(s) for s in captured.prefiller.graphs.replays}
+        return cls(twin)
+
     @property
     def live(self):
         return [req_id for req_id, job in self.jobs.items() if job.end is None]

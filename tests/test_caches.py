@@ -11,19 +11,20 @@ from voxcpm2_talker.talker import Talker
 from voxcpm2_talker.voice_cache import VoiceCache
 
 
-def test_voices_are_kept_by_content_and_the_least_recent_makes_room():
-    cache = VoiceCache(torch.neg, max_bytes=800)
-    for value in (1.0, 2.0, 1.0, 3.0, 1.0, 2.0):
-        assert cache.patches_of(torch.full((100,), value))[0] == -value
-        assert cache.nbytes <= 800
+def test_the_least_recent_voice_makes_room():
+    cache = VoiceCache(max_bytes=800)
+    for name in "121312":
+        if cache.find(name) is None:
+            cache.keep(name, torch.full((100,), float(name)))
+        assert cache.entries[name][0] == float(name) and cache.nbytes <= 800
     assert (cache.hits, cache.misses, cache.nbytes) == (2, 4, 800)
 
 
-@pytest.mark.parametrize("samples", [torch.ones(201), torch.tensor([torch.nan])])
-def test_a_voice_that_is_too_large_or_not_finite_is_not_kept(samples):
-    cache = VoiceCache(torch.neg, max_bytes=800)
-    assert len(cache.patches_of(samples)) == len(samples)
-    assert (len(cache.entries), cache.nbytes) == (0, 0)
+@pytest.mark.parametrize("patches", [torch.ones(201), torch.tensor([torch.nan])])
+def test_a_voice_that_is_too_large_or_not_finite_is_not_kept(patches):
+    cache = VoiceCache(max_bytes=800)
+    cache.keep("voice", patches)
+    assert (cache.find("voice"), cache.nbytes) == (None, 0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

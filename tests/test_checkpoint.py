@@ -83,6 +83,7 @@ def test_no_file_stays_mapped_beside_the_weights(folder):
 
 def test_the_vae_stays_float32(folder):
     model = load_checkpoint(folder, CPU, torch.bfloat16)
+    assert "audio_vae.decoder.model.1.bias" in dict(model.named_parameters())
     for name, weight in model.named_parameters():
         assert weight.dtype == (torch.float32 if name.startswith("audio_vae") else torch.bfloat16)
 

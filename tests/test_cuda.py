@@ -8,6 +8,7 @@ from tests.host import SHAPE, Host
 from tests.oracle import assert_same_audio
 from voxcpm2_talker import Engine, Request
 from voxcpm2_talker.checkpoint import DEMO_FOLDER, load_checkpoint
+from voxcpm2_talker.cli import main
 from voxcpm2_talker.cuda_graphs.capture import CudaCapture
 from voxcpm2_talker.prompt import PromptBuilder
 from voxcpm2_talker.talker import Talker
@@ -27,7 +28,9 @@ def exact_convolutions():
 def captured(dtype):
     talker = Talker(load_checkpoint(DEMO_FOLDER, torch.device("cuda", 0), dtype), SHAPE, 17)
     talker.start()
-    assert talker.runner.num_graphs == 9 * 6, "a graph fell back to eager; see the log"
+    assert talker.kernels and not any(talker.kernels.values())
+    for graphs, count in ((talker.runner.graphs, 9 * 4), (talker.prefiller.graphs, 5 * 2)):
+        assert (len(graphs.replays), graphs.rejected) == (count, {})
     return talker
 
 
@@ -50,7 +53,7 @@ def test_replay_equals_eager(talker, prompt, size, steps):
         for i in range(size)
     }
     replayed = Host(talker).add(**prompts).run()
-    eager = Host.eager(talker.model).add(**prompts).run()
+    eager = Host.padded(talker).add(**prompts).run()
     for req_id in prompts:
         assert_same_audio(replayed.jobs[req_id].audio, eager.jobs[req_id].audio)
 
@@ -69,6 +72,12 @@ def test_the_gpu_gives_the_cpus_take():
     request = Request("hello world", seed=0, ref_audio=CLIP, ref_text="one ")
     gpu, cpu = (Engine("demo", device=device).speak(request) for device in ("cuda", "cpu"))
     assert_same_audio(gpu.audio, cpu.audio)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_doctor_finds_nothing_wrong(capsys, dtype):
+    assert main(["doctor", "demo", "--dtype", dtype]) == 0
+    assert "Every check passed" in capsys.readouterr().out
 
 
 @torch.inference_mode()

@@ -133,7 +133,7 @@ def test_a_dropped_stream_ends_its_request(small):
 
 
 def test_the_scheduler_splits_long_prompts_and_waits_for_blocks(prompt):
-    scheduler = Scheduler(CacheShape(num_blocks=50, block_size=16, max_length=512), 8)
+    scheduler = Scheduler(CacheShape(num_blocks=50, block_size=16, max_length=512), 8, "cpu")
     for req_id in "abc":
         scheduler.add(req_id, prompt("x" * 350))
     first = scheduler.plan()

@@ -1,65 +1,46 @@
-"""The device code on fake CUDA tensors, where a forgotten `device=` shows without a GPU."""
+"""The device code on fake CUDA tensors: where it runs, what it launches, and its memory."""
 
 from dataclasses import replace
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from tests.fake_cuda import FakeGpu, Watch
 from tests.host import SHAPE, Host
 from tests.oracle import LOW
-from tests.recorder import tensors_in
-from voxcpm2_talker import batch
-from voxcpm2_talker.cuda_graphs.buffers import Buffers
+from voxcpm2_talker import batch, device
+from voxcpm2_talker.admission import ENCODER_PATCHES
+from voxcpm2_talker.bench.source import FULL_SIZE
 from voxcpm2_talker.cuda_graphs.stages import Stage, run_stage
-from voxcpm2_talker.model.kv_cache import KVCache
-from voxcpm2_talker.model.voxcpm2 import VoxCPM2
-from voxcpm2_talker.prefill import prefill
+from voxcpm2_talker.model.config import read_config
+from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position
+from voxcpm2_talker.prefill import prefill_eagerly
 
 
-class StayOnDevice(TorchDispatchMode):
-    """Fake tensors allow copies between devices, which a capture does not."""
-
-    calls = 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **(kwargs or {}))
-        devices = {tensor.device.type for tensor in tensors_in((args, kwargs, result))}
-        assert devices <= {"cuda"}, f"{operator} touches {devices}"
-        self.calls += 1
-        return result
+@pytest.fixture(params=[(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)])
+def gpu(model, request):
+    dtype, kernels = request.param
+    return FakeGpu(replace(model.config, dtype=dtype), SHAPE, 4, kernels)
 
 
-@pytest.fixture(params=[torch.float32, torch.bfloat16], ids=str)
-def fake(model, request):
-    with torch.device("meta"):
-        network = VoxCPM2(replace(model.config, dtype=request.param))
-    mode = FakeTensorMode(allow_non_fake_inputs=True)
-    with mode:
-        for path, module in network.named_modules():
-            for name, weight in module._parameters.items():
-                if weight is not None:
-                    dtype = torch.float32 if path.startswith("audio_vae") else request.param
-                    module._parameters[name] = torch.empty(weight.shape, dtype=dtype, device="cuda")
-            for name, table in module._buffers.items():
-                module._buffers[name] = torch.empty(table.shape, dtype=table.dtype, device="cuda")
-        cache = KVCache(network.config, SHAPE, network.device)
-    return mode, network, cache
+@pytest.fixture(scope="module")
+def full():
+    return FakeGpu(read_config(FULL_SIZE), CacheShape(512, 16, 4096), 256, kernels=True)
 
 
-@pytest.mark.parametrize("name", ["whole", "lms", "solver", "vae"])
-def test_a_stage_never_leaves_the_device(fake, name):
-    mode, network, cache = fake
-    with mode, torch.inference_mode():
-        buffers = Buffers.allocate(network, 4, 64)
-        with StayOnDevice() as guard:
-            run_stage(Stage(name, 3, 16), network, cache, buffers)
-    assert guard.calls > 100
+def watched(gpu, stage):
+    buffers = gpu.prefill if stage.name in ("prefill", "text") else gpu.decode
+    with gpu.mode, torch.no_grad(), Watch() as watch:
+        run_stage(stage, gpu.model, gpu.cache, buffers)
+    return watch
 
 
-def test_the_eager_passes_move_their_inputs_to_the_device(fake, model, prompt, monkeypatch):
-    mode, network, cache = fake
+@pytest.mark.parametrize("name", ["whole", "lms", "solver", "vae", "prefill", "text"])
+def test_a_stage_never_leaves_the_device(gpu, name):
+    assert watched(gpu, Stage(name, 3, 16)).launches.total() > 20
+
+
+def test_the_eager_passes_move_their_inputs_to_the_device(gpu, model, prompt, monkeypatch):
     cloned = prompt(ref_audio=LOW, ref_text="one ")
     host = Host.eager(model).add(a=cloned)
     plan = host.plan()
@@ -67,8 +48,54 @@ def test_the_eager_passes_move_their_inputs_to_the_device(fake, model, prompt, m
     rows = batch.prefill_batch(plan.spans, host.talker.registry, SHAPE.block_size)
     audio_positions = cloned.is_audio.nonzero()  # fake tensors have no values to find them by
     monkeypatch.setattr(torch.Tensor, "nonzero", lambda self: audio_positions)
-    with mode, torch.inference_mode():
-        prefill(network, cache, rows)
-        patches = network.encode_clip(torch.zeros(30 * 2560))
-        state = network.decoder_state_after(torch.zeros(3, 4, 64))
+    with gpu.mode, torch.inference_mode():
+        prefill_eagerly(gpu.model, gpu.cache, rows)
+        patches, _ = gpu.model.encode_clip(torch.zeros(8 * 2560), None)
+        state = gpu.model.decoder_state_after(torch.zeros(3, 4, 64))
     assert (patches.device.type, state.device.type) == ("cuda", "cuda")
+
+
+@pytest.mark.parametrize(
+    ("stage", "most"),
+    [
+        (Stage("whole", 1, 256), 1550),
+        (Stage("whole", 256, 256), 1550),
+        (Stage("text", 32, 256), 345),
+    ],
+    ids=str,
+)
+def test_launches_at_full_size(full, stage, most):
+    """One stream's time on a GPU is largely this count. docs/performance.md quotes it."""
+    launches = watched(full, stage).launches
+    print(launches.total(), "launches:", dict(launches))
+    assert launches.total() <= most
+
+
+def test_the_kernels_spare_most_launches(full):
+    plain = FakeGpu(full.model.config, full.cache.shape, 1, kernels=False)
+    without, fused = (watched(gpu, Stage("whole", 1, 16)).launches.total() for gpu in (plain, full))
+    print(without, "launches without the kernels")
+    assert without > 2 * fused
+
+
+def test_the_workspace_covers_the_peak_at_full_size(full):
+    per_row = watched(full, Stage("whole", 32, 256)).peak / 32
+    state = full.decode.decoder_state[0].nbytes
+    with full.mode, torch.no_grad(), Watch(stay_on_device=False) as clip:
+        full.model.encode_clip(torch.zeros(ENCODER_PATCHES * 2560), None)
+    longest_prefill = 4 * watched(full, Stage("prefill", 256, 256)).peak  # of 1,024 positions
+    print(f"{per_row / 2**20:.1f} MiB a row; {clip.peak >> 20} and {longest_prefill >> 20} MiB")
+    # Eager code and the graphs' pool each keep a peak. The request and the buffers keep states.
+    assert 2 * per_row + 3 * state <= device.ROW_WORKSPACE_BYTES
+    assert clip.peak + longest_prefill <= device.FIXED_WORKSPACE_BYTES / 2
+
+
+@pytest.mark.parametrize(("rows", "least_positions"), [(32, 16_000), (256, 0)])
+def test_an_8_gb_card(full, monkeypatch, caplog, rows, least_positions):
+    weights = sum(t.nbytes for t in (*full.model.parameters(), *full.model.buffers()))
+    total, context = 7_800 << 20, 500 << 20
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (total - context - weights, total))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: weights)
+    budget = device.cache_budget(torch.device("cuda"), rows)
+    assert budget // bytes_per_position(full.model.config) >= least_positions
+    assert ("lower --max-num-seqs" in caplog.text) == (budget == 0) == (not least_positions)

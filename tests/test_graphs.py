@@ -9,6 +9,7 @@ import torch
 from tests.host import SHAPE, Host
 from tests.recorder import Recorder
 from voxcpm2_talker.cuda_graphs.buckets import Buckets
+from voxcpm2_talker.cuda_graphs.stages import Stage
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.talker import Talker
 
@@ -25,7 +26,7 @@ def assert_replay_equals_eager(recorded, prompts):
     talker, recorder = recorded
     before = recorder.replays
     replayed = Host(talker).add(**prompts).run()
-    eager = Host.eager(talker.model).add(**prompts).run()
+    eager = Host.padded(talker).add(**prompts).run()
     for req_id in prompts:
         assert replayed.jobs[req_id].end.finish_reason == "length"
         assert torch.equal(replayed.jobs[req_id].audio, eager.jobs[req_id].audio)
@@ -35,7 +36,7 @@ def assert_replay_equals_eager(recorded, prompts):
 def test_every_stage_is_captured_without_a_host_sync(recorded):
     talker, recorder = recorded
     sizes, widths = 9, 2
-    assert talker.runner.num_graphs == recorder.captures == sizes * (2 * widths + 2)
+    assert len(talker.runner.graphs.replays) == recorder.captures == sizes * (2 * widths + 2)
 
 
 @pytest.mark.parametrize("size", range(1, 18))
@@ -68,14 +69,16 @@ def test_decode_rows_replay_while_a_prefill_shares_the_step(recorded, prompt):
 
 def test_buffers_stay_put_and_carry_nothing_between_steps(recorded, prompt):
     talker, _ = recorded
-    addresses = [tensor.data_ptr() for tensor in vars(talker.runner._buffers).values()]
+    addresses = [tensor.data_ptr() for tensor in vars(talker.runner._staging.buffers).values()]
     host = Host(talker).add(**{f"r{i}": prompt(patches=1 + i, seed=i) for i in range(7)})
     while host.live:
         host.step()
-        for tensor in vars(talker.runner._buffers).values():
+        for tensor in vars(talker.runner._staging.buffers).values():
             tensor.fill_(math.nan if tensor.is_floating_point() else 10**9)
     host.run().assert_equal_to_solo()
-    assert [tensor.data_ptr() for tensor in vars(talker.runner._buffers).values()] == addresses
+    assert [
+        tensor.data_ptr() for tensor in vars(talker.runner._staging.buffers).values()
+    ] == addresses
 
 
 def test_padding_writes_only_to_the_scratch_slot(recorded, prompt):
@@ -115,7 +118,7 @@ def test_a_graph_that_fails_at_start_up_is_named_and_replaced(model, prompt, cap
 
 def test_a_value_frozen_into_a_graph_is_caught_at_start_up(model, caplog):
     talker = Talker(model, replace(SHAPE, max_length=64), 1)
-    previous = talker.runner._buffers.previous
+    previous = talker.runner._staging.buffers.previous
 
     def freezing(eager):
         frozen = previous.clone()
@@ -129,8 +132,8 @@ def test_a_value_frozen_into_a_graph_is_caught_at_start_up(model, caplog):
         return replay
 
     talker.runner.capture(freezing)
-    assert caplog.text.count("differs from eager torch") == 3
-    assert talker.runner.num_graphs == 1, "only the VAE does not read that buffer"
+    assert caplog.text.count("differs from eager torch") == 2
+    assert len(talker.runner.graphs.replays) == 2, "the solver and the VAE do not read that buffer"
 
 
 def test_capture_is_refused_once_requests_have_run(model, prompt):
@@ -143,10 +146,26 @@ def test_capture_is_refused_once_requests_have_run(model, prompt):
 @pytest.mark.parametrize(
     ("rows", "length", "want"),
     [
-        (1, 100, Buckets((1,), (7,))),
-        (17, 4096, Buckets((1, 2, 3, 4, 6, 8, 12, 16, 17), (16, 64, 256))),
-        (32, 8192, Buckets((1, 2, 3, 4, 6, 8, 12, 16, 24, 32), (16, 64, 256, 512))),
+        (1, 100, Buckets([1], [7])),
+        (17, 4096, Buckets([1, 2, 3, 4, 6, 8, 12, 16, 17], [16, 64, 256])),
+        (32, 8192, Buckets([1, 2, 3, 4, 6, 8, 12, 16, 24, 32], [16, 64, 256, 512])),
     ],
 )
 def test_buckets(rows, length, want):
-    assert Buckets.up_to(rows, CacheShape(1000, 16, length)) == want
+    assert Buckets.for_decode(rows, CacheShape(1000, 16, length), by_context=True) == want
+
+
+def test_with_the_paged_kernel_one_width_serves_256_streams_and_any_short_prefill():
+    cache = CacheShape(1000, 16, 4096)
+    decode = Buckets.for_decode(256, cache, by_context=False)
+    assert (len(decode.rows), decode.rows[-4:], decode.blocks) == (16, [96, 128, 192, 256], [256])
+    assert Buckets.for_prefill(cache, by_context=False) == Buckets([16, 32, 64, 128, 256], [256])
+    assert Buckets.for_prefill(cache, by_context=True).blocks == [16]
+
+
+def test_without_graphs_nothing_is_padded(model, prompt):
+    host, stages = Host.eager(model), []
+    launch = host.talker.runner.graphs.launch
+    host.talker.runner.graphs.launch = lambda stage: stages.append(stage) or launch(stage)
+    host.add(**{f"r{i}": prompt("x" * 20) for i in range(5)}).step()
+    assert stages == [Stage("whole", rows=5, blocks=6)]

@@ -111,7 +111,7 @@ def test_nan_ends_one_request(host, prompt):
         (lambda p: {"token_ids": p.token_ids + 512}, "outside the vocabulary"),
         (lambda p: {"inference_timesteps": 101}, "inference_timesteps"),
         (lambda p: {"max_patches": 512}, "do not fit the context"),
-        (lambda p: {"reference": p.reference[2560:]}, "shape mismatch"),
+        (lambda p: {"reference": p.reference[2560:]}, "do not fill the prompt's audio positions"),
         (lambda p: {"reference": p.reference * math.nan}, "non-finite"),
         (lambda p: {"cfg_value": math.inf}, "non-finite"),
     ],
@@ -155,6 +155,6 @@ def test_a_prefill_that_runs_out_of_memory_spares_those_decoding(host, prompt, m
 
     host.add(running=prompt()).step()
     with monkeypatch.context() as patch:
-        patch.setattr(talker, "prefill", out_of_memory)
+        patch.setattr(host.talker.prefiller, "run", out_of_memory)
         assert "no room" in host.add(new=prompt()).step()["new"].error
     host.run().assert_equal_to_solo("running")

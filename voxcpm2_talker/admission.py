@@ -1,4 +1,4 @@
-"""Checks a new prompt, encodes its clips, and makes its state."""
+"""Checks a new prompt, makes its state, and encodes its clips as their positions come up."""
 
 import torch
 from torch import Tensor
@@ -6,42 +6,69 @@ from torch import Tensor
 from voxcpm2_talker.model.flow import MAX_TIMESTEPS, MIN_TIMESTEPS
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.state.clip import PendingClip
 from voxcpm2_talker.state.request_state import RequestState
-from voxcpm2_talker.step import Prompt
+from voxcpm2_talker.step import Prompt, fingerprint
 from voxcpm2_talker.voice_cache import VoiceCache
 
 PRIMING_PATCHES = 3  # of a continued clip, heard by the VAE decoder and never emitted
 REFERENCE_MARKERS = 2  # one token on each side of the clip
+# Fixed, so that a clip's patches are the same however a scheduler splits its prompt.
+ENCODER_PATCHES = 8
 
 
 class Admission:
     def __init__(self, model: VoxCPM2, shape: CacheShape) -> None:
         self._model, self._shape = model, shape
-        self.voices = VoiceCache(self._encode)
+        self._silence = torch.zeros(model.audio_vae.decoder.state_size, device=model.device)
+        self.voices = VoiceCache()
 
     def new_state(self, req_id: str, prompt: Prompt) -> RequestState:
         self._check(prompt)
-        reference, continuation = map(self._patches, (prompt.reference, prompt.continuation))
-        decoder_state = self._model.decoder_state_after(continuation[-PRIMING_PATCHES:])
-        prefix = len(reference) + REFERENCE_MARKERS if len(reference) else 0
+        config = self._model.config
+        positions = prompt.is_audio.nonzero().flatten().tolist()
+        split = len(prompt.reference) // config.samples_in
+        parts = (prompt.reference, positions[:split]), (prompt.continuation, positions[split:])
+        clips = [
+            PendingClip(fingerprint(samples), samples, held, is_continued=bool(index))
+            for index, (samples, held) in enumerate(parts)
+            if held
+        ]
+        prefix = split + REFERENCE_MARKERS if split else 0
         shared = prefix - prefix % self._shape.block_size
-        patches = torch.cat([reference, continuation])
-        return RequestState(req_id, prompt, patches, decoder_state, shared)
+        patch_shape = config.patch_size, config.feat_dim
+        return RequestState(req_id, prompt, clips, patch_shape, self._silence, shared)
 
     def _check(self, prompt: Prompt) -> None:
         """These values become indices on the device, where a bad one ends every request."""
-        ids = prompt.token_ids
+        ids, size = prompt.token_ids, self._model.config.samples_in
         if not 0 <= ids.min() <= ids.max() < self._model.config.vocab_size:
             raise ValueError("a token id is outside the vocabulary")
         if not MIN_TIMESTEPS <= prompt.inference_timesteps <= MAX_TIMESTEPS:
             raise ValueError("inference_timesteps is out of range")
         if not 1 <= prompt.max_patches <= self._shape.max_length - len(prompt):
             raise ValueError("the prompt and max_patches do not fit the context")
+        samples = len(prompt.reference) + len(prompt.continuation)
+        if len(prompt.reference) % size or samples != size * prompt.is_audio.sum():
+            raise ValueError("the clips do not fill the prompt's audio positions")
 
-    def _patches(self, samples: Tensor) -> Tensor:
-        if len(samples):
-            return self.voices.patches_of(samples)
-        return torch.empty(0, self._model.config.patch_size, self._model.config.feat_dim)
+    def listen(self, state: RequestState, stop: int) -> None:
+        """Encodes the positions before `stop`. A whole clip at once would stall every stream."""
+        while state.clips and (clip := state.clips[0]).next_position < stop:
+            known = self.voices.find(clip.name)
+            state.hear(self._encode_more(clip) if known is None else known[clip.heard :])
+            if clip.heard == len(clip.positions):
+                self._complete(state, clip, is_new=known is None)
 
-    def _encode(self, samples: Tensor) -> Tensor:
-        return self._model.encode_clip(samples).to(self._model.config.dtype).float().cpu()
+    def _encode_more(self, clip: PendingClip) -> Tensor:
+        model, size = self._model, self._model.config.samples_in
+        samples = clip.samples[clip.heard * size :][: ENCODER_PATCHES * size]
+        patches, clip.encoder_state = model.encode_clip(samples, clip.encoder_state)
+        return patches.to(model.config.dtype).float().cpu()
+
+    def _complete(self, state: RequestState, clip: PendingClip, is_new: bool) -> None:
+        patches = state.patches[clip.positions]
+        if is_new:
+            self.voices.keep(clip.name, patches)
+        if clip.is_continued:
+            state.decoder_state = self._model.decoder_state_after(patches[-PRIMING_PATCHES:])

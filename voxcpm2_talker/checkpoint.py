@@ -1,5 +1,7 @@
 """From a model's name to its folder, and from the folder to a loaded network."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,11 +9,12 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from voxcpm2_talker.device import pick_dtype
+from voxcpm2_talker.device import check_quantization, pick_dtype
 from voxcpm2_talker.errors import CheckpointError
+from voxcpm2_talker.model.assembly import Fill, assemble, empty_model
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
-from voxcpm2_talker.model.weights import load_model, weight_files
+from voxcpm2_talker.model.weights import StoredWeights, weight_files
 
 DEFAULT_MODEL = "openbmb/VoxCPM2"
 DEMO_FOLDER = Path(__file__).with_name("demo")
@@ -36,6 +39,16 @@ def find_checkpoint(model: str | Path, revision: str | None = None) -> Path:
     return folder
 
 
+def find_downloaded(repo: str) -> Path | None:
+    """A hub model's folder, if all of it is on this machine already."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError, CheckpointError):
+        config = try_to_load_from_cache(repo, "config.json")
+        return find_checkpoint(Path(config).parent) if isinstance(config, str) else None
+    return None
+
+
 def _download(repo: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
@@ -51,8 +64,15 @@ def _first_cause(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
-def load_checkpoint(folder: Path, device: torch.device, dtype: torch.dtype | None) -> VoxCPM2:
+def load_checkpoint(
+    folder: Path,
+    device: torch.device,
+    dtype: torch.dtype | None,
+    quantization: str | None = None,
+    weights: Callable[[Path, VoxCPM2], Fill] = StoredWeights,
+) -> VoxCPM2:
+    check_quantization(quantization, device)
     config = read_config(folder)
-    config = replace(config, dtype=pick_dtype(dtype or config.dtype, device))
-    progress = partial(tqdm, desc="Loading weights", unit=" tensors", delay=0.5)
-    return load_model(folder, config, device, progress)
+    model = empty_model(replace(config, dtype=pick_dtype(dtype or config.dtype, device)))
+    progress = partial(tqdm, desc="Loading weights", unit=" layers", delay=0.5)
+    return assemble(model, weights(folder, model), device, bool(quantization), progress)

@@ -3,75 +3,44 @@
 import argparse
 import json
 import sys
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.flags import REQUEST_FLAGS, make_parser
 
 if TYPE_CHECKING:
     from voxcpm2_talker import Request, Speech
 
-MODEL_HELP = "a hub id, a folder, or `demo`, the built-in test voice (default: openbmb/VoxCPM2)"
-REQUEST_FLAGS = {
-    "ref_audio": (Path, "FILE", "a clip of the voice to clone"),
-    "ref_text": (str, "TEXT", "what the clip says; with it, the clip is continued"),
-    "mode": (str, "MODE", "reference, continuation or ref_continuation"),
-    "instructions": (str, "TEXT", "a style, or a description of the voice"),
-    "seed": (int, "N", "repeats a take (default: a fresh one)"),
-    "max_new_tokens": (int, "N", "at most this many patches of 160 ms"),
-    "cfg_value": (float, "X", "strength of guidance (default: 2.0)"),
-    "inference_timesteps": (int, "N", "solver steps a patch (default: 10)"),
-}
-
 
 def main(argv: list[str] | None = None) -> int:
-    parser = _parser()
+    parser = make_parser()
     args, rest = parser.parse_known_args(argv)
     if rest and args.command != "serve":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
-        if args.command == "serve":
-            _serve(args, rest)
-        else:
-            _say(args)
+        return _run(args, rest)
     except TalkerError as error:
         print(f"voxcpm2-talker: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _run(args: argparse.Namespace, rest: list[str]) -> int:
+    if args.command == "bench":
+        from voxcpm2_talker.bench.command import bench
+
+        return bench(args)
+    if args.command == "doctor":
+        from voxcpm2_talker.doctor.command import doctor
+
+        return doctor(args)
+    if args.command == "serve":
+        _serve(args, rest)
+    else:
+        _say(args)
     return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="voxcpm2-talker", description="VoxCPM2 text-to-speech")
-    parser.add_argument("--version", action="version", version=version("voxcpm2-talker"))
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    serve = commands.add_parser(
-        "serve",
-        help="run the HTTP server",
-        usage="%(prog)s [MODEL] [--host HOST] [--port PORT] [any `vllm serve` flag]",
-        description=f"MODEL comes before vLLM's flags, and is {MODEL_HELP}.",
-        allow_abbrev=False,
-    )
-    serve.add_argument("--model", help=argparse.SUPPRESS)  # vLLM's other way to name it
-    serve.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
-    serve.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
-
-    say = commands.add_parser("say", help="speak a text into a file", allow_abbrev=False)
-    source = say.add_mutually_exclusive_group(required=True)
-    source.add_argument("text", nargs="?", metavar="TEXT")
-    source.add_argument("--file", type=Path, help="read the text from a UTF-8 or UTF-16 file")
-    say.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="wav, flac, mp3 or ogg"
-    )
-    say.add_argument("--model", help=MODEL_HELP)
-    for name, (kind, metavar, text) in REQUEST_FLAGS.items():
-        say.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
-    say.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
-    say.add_argument("--dtype", choices=["float32", "bfloat16"], help="(default: the model's)")
-    return parser
 
 
 def _serve(args: argparse.Namespace, flags: list[str]) -> None:
@@ -123,6 +92,7 @@ def _speak(request: "Request", args: argparse.Namespace) -> "Speech":
     model = args.model or DEFAULT_MODEL
     if model == "demo":
         print(DEMO_NOTE, file=sys.stderr)
-    engine = Engine(model, device=args.device, dtype=args.dtype, max_batch_size=1)
+    machine = {name: getattr(args, name) for name in ("device", "dtype", "quantization")}
+    engine = Engine(model, max_batch_size=1, **machine)
     chunks = list(tqdm(engine.stream(request), "Speaking", unit=" patches", delay=1))
     return replace(chunks[-1], audio=np.concatenate([chunk.audio for chunk in chunks]))

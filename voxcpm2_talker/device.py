@@ -9,7 +9,8 @@ from voxcpm2_talker.errors import TalkerError
 logger = logging.getLogger(__name__)
 
 CPU_CACHE_BYTES = 512 << 20
-GPU_WORKSPACE_BYTES = 1536 << 20  # for graphs, prefills and clips; an estimate
+FIXED_WORKSPACE_BYTES = 896 << 20  # for prefills, clips, libraries and the graphs themselves
+ROW_WORKSPACE_BYTES = 18 << 20  # twice a row's peak: the warm-up and the graphs each keep theirs
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -33,11 +34,30 @@ def pick_dtype(wanted: torch.dtype, device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def cache_budget(device: torch.device, utilization: float = 0.9) -> int:
+def check_quantization(name: str | None, device: torch.device) -> None:
+    if name not in (None, "int8"):
+        raise TalkerError(f"quantization must be int8, not {name!r}")
+    if name and device.type != "cpu":
+        raise TalkerError(f"int8 is for CPUs: on {device}, leave quantization out")
+
+
+def workspace_bytes(max_rows: int) -> int:
+    """What a GPU needs beside weights and cache. Sized for the published model."""
+    return FIXED_WORKSPACE_BYTES + max_rows * ROW_WORKSPACE_BYTES
+
+
+def cache_budget(device: torch.device, max_rows: int, utilization: float = 0.9) -> int:
     """The most bytes that a KV cache may take, once the weights are loaded."""
     if device.type == "cpu":
         return CPU_CACHE_BYTES
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(total * utilization) - torch.cuda.memory_reserved(device)
-    return max(0, min(free, allowed) - GPU_WORKSPACE_BYTES)
+    room, workspace = min(free, allowed), workspace_bytes(max_rows)
+    if room <= workspace:
+        logger.warning(
+            "batches of %d need %d MiB of workspace, and %s has %d MiB left: lower "
+            "--max-num-seqs or max_batch_size, or raise --gpu-memory-utilization",
+            *(max_rows, workspace >> 20, device, room >> 20),
+        )
+    return max(0, room - workspace)

@@ -1,32 +1,78 @@
-"""The eager pass that fills the KV cache, for prompts and for recomputing after a preemption."""
+"""The pass that fills the KV cache, for prompts and for recomputing after a preemption."""
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from voxcpm2_talker.cuda_graphs.buckets import PREFILL_ROWS, Buckets
+from voxcpm2_talker.cuda_graphs.capture import Capture
 from voxcpm2_talker.cuda_graphs.check import check_rows
-from voxcpm2_talker.model.kv_cache import KVCache, PrefillAttention
+from voxcpm2_talker.cuda_graphs.graphs import Graphs
+from voxcpm2_talker.cuda_graphs.stages import Stage
+from voxcpm2_talker.cuda_graphs.staging import PrefillStaging
+from voxcpm2_talker.model.kv_cache import KVCache, RunAttention
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.rows import Batch, Inputs
 
+# Not cuDNN's, which builds a plan for each new length while the request waits.
+PREBUILT = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-@torch.inference_mode()
-def prefill(model: VoxCPM2, cache: KVCache, batch: Batch[Inputs]) -> None:
-    """Raises `RowMismatch`, with nothing touched, if the batch's two accounts differ."""
-    check_rows(batch, cache.shape.block_size)
-    rows, device = batch.residual_inputs, model.device
+
+class PrefillRunner:
+    """A short pass waits mostly for its launches, so it is replayed. A long one runs eagerly."""
+
+    def __init__(self, model: VoxCPM2, cache: KVCache) -> None:
+        self._model, self._cache = model, cache
+        self._buckets: Buckets | None = None
+        rows = min(PREFILL_ROWS[-1], cache.shape.num_blocks * cache.shape.block_size)
+        self._staging = PrefillStaging(model, cache.shape, rows)
+        self.graphs = Graphs(model, cache, self._staging.buffers)
+
+    @torch.inference_mode()
+    def run(self, batch: Batch[Inputs]) -> None:
+        """Raises `RowMismatch`, with nothing touched, if the batch's two accounts differ."""
+        check_rows(batch, self._cache.shape.block_size)
+        stage = self._stage_for(batch)
+        if stage is None or stage not in self.graphs.replays:
+            prefill_eagerly(self._model, self._cache, batch)
+            return
+        runs = list(zip(batch.residual_inputs, batch.slot_mapping, strict=True))
+        self._staging.load(runs, stage.rows)
+        self.graphs.launch(stage)
+
+    def _stage_for(self, batch: Batch[Inputs]) -> Stage | None:
+        rows = sum(len(entry.slots) for entry in batch.slot_mapping)
+        newest = max(entry.positions[-1] for entry in batch.slot_mapping)
+        blocks = newest // self._cache.shape.block_size + 1
+        if self._buckets is None or not self._buckets.holds(rows, blocks):
+            return None
+        has_audio = any(run.is_audio.any() for run in batch.residual_inputs)
+        shape = self._buckets.rows_for(rows), self._buckets.blocks_for(blocks)
+        return Stage("prefill" if has_audio else "text", *shape)
+
+    def capture(self, capture: Capture) -> None:
+        buckets = Buckets.for_prefill(self._cache.shape, self._model.ops.pays_for_unused_blocks)
+        shapes = [(rows, blocks) for rows in reversed(buckets.rows) for blocks in buckets.blocks]
+        pairs = ((Stage("prefill", *shape), Stage("text", *shape)) for shape in shapes)
+        self.graphs.capture((stage for pair in pairs for stage in pair), capture)
+        self._buckets = buckets
+
+
+def prefill_eagerly(model: VoxCPM2, cache: KVCache, batch: Batch[Inputs]) -> None:
+    rows, entries, device = batch.residual_inputs, batch.slot_mapping, model.device
     token_ids = torch.cat([row.token_ids for row in rows])
     is_audio = torch.cat([row.is_audio for row in rows])
     audio = _embed_audio(model, torch.cat([row.patches for row in rows]), is_audio)
 
-    runs = [(range(s.start, s.start + len(s.slots)), s.blocks) for s in batch.slot_mapping]
-    positions = torch.tensor([position for run, _ in runs for position in run], device=device)
-    slots = torch.tensor([slot for s in batch.slot_mapping for slot in s.slots], device=device)
-    attend = PrefillAttention(cache, slots, runs)
-    model.run_lms(token_ids.to(device), is_audio.to(device), audio, positions, attend)
+    positions = torch.tensor([p for entry in entries for p in entry.positions], device=device)
+    slots = torch.tensor([slot for entry in entries for slot in entry.slots], device=device)
+    attend = RunAttention(model.ops, cache, slots, [(e.positions, e.blocks) for e in entries])
+    with sdpa_kernel(PREBUILT):
+        model.run_lms(token_ids.to(device), is_audio.to(device), audio, positions, attend)
 
 
 def _embed_audio(model: VoxCPM2, patches: Tensor, is_audio: Tensor) -> Tensor:
-    """The local encoder costs as much as both LMs, so text positions skip it."""
+    """The local encoder costs over half as much as both LMs, so text positions skip it."""
     config, device = model.config, model.device
     audio = torch.zeros(len(patches), config.base_lm.hidden, dtype=config.dtype, device=device)
     index = is_audio.nonzero().squeeze(1)

@@ -37,6 +37,10 @@ class Slots:
     slots: Sequence[int]
     blocks: Sequence[int]
 
+    @property
+    def positions(self) -> range:
+        return range(self.start, self.start + len(self.slots))
+
 
 AnyInputs = TypeVar("AnyInputs", bound=Inputs)
 

@@ -8,13 +8,14 @@ import torch
 from voxcpm2_talker import batch
 from voxcpm2_talker.admission import Admission
 from voxcpm2_talker.batch import Spans
-from voxcpm2_talker.cuda_graphs.capture import CudaCapture
+from voxcpm2_talker.cuda_graphs.capture import Capture, CudaCapture
 from voxcpm2_talker.cuda_graphs.check import RowMismatch, block_faults
 from voxcpm2_talker.cuda_graphs.runner import DecodeRunner
+from voxcpm2_talker.kernels.install import Verdicts, install_kernels
 from voxcpm2_talker.ledger import Ledger
 from voxcpm2_talker.model.kv_cache import CacheShape, KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
-from voxcpm2_talker.prefill import prefill
+from voxcpm2_talker.prefill import PrefillRunner
 from voxcpm2_talker.rows import Generated
 from voxcpm2_talker.state.registry import Registry
 from voxcpm2_talker.state.request_state import RequestState
@@ -33,24 +34,34 @@ class Talker:
         self.cache = KVCache(model.config, shape, model.device)
         self.ledger = Ledger(shape)
         self.runner = DecodeRunner(model, self.cache, max_rows)
+        self.prefiller = PrefillRunner(model, self.cache)
+        self.kernels: Verdicts = {}
         self.admission = Admission(model, shape)
         self.stats = Stats(max_rows)
 
     def start(self, graphs: bool = True) -> None:
-        """Captures the graphs, where the device has them, and says what will serve."""
-        device = self.model.device
-        if graphs and device.type == "cuda":
-            self.runner.capture(CudaCapture(device))
+        """Readies kernels and graphs, where the device has them, and says what will serve."""
+        model = self.model
+        if graphs and model.device.type == "cuda":
+            self.kernels = install_kernels(model, self.cache.shape.block_size)
+            self.capture(CudaCapture(model.device))
+        kernels = [name for name, fault in self.kernels.items() if not fault]
         logger.info(
-            "talker=voxcpm2-talker device=%s dtype=%s graphs=%s",
-            device,
-            str(self.model.config.dtype).removeprefix("torch."),
-            self.runner.num_graphs or "none (eager)",
+            "talker=voxcpm2-talker device=%s dtype=%s graphs=%s kernels=%s",
+            model.device,
+            str(model.config.dtype).removeprefix("torch."),
+            len(self.runner.graphs.replays) + len(self.prefiller.graphs.replays) or "none (eager)",
+            ",".join([*kernels, *sorted(model.packer.used)]) or "none",
         )
+
+    def capture(self, capture: Capture) -> None:
+        self.runner.capture(capture)
+        self.prefiller.capture(capture)
 
     @torch.inference_mode()
     def step(self, plan: Plan) -> Results:
         """One result for each span. It raises only if the device is lost."""
+        self.cache.in_use = True
         self.registry.release(plan.finished_req_ids)
         results = self._fail("bad_blocks", block_faults(plan.spans, self.cache.shape))
         for req_id, prompt in plan.new.items():
@@ -60,6 +71,8 @@ class Talker:
         def healthy() -> Spans:
             return {req_id: span for req_id, span in plan.spans.items() if req_id not in results}
 
+        for state in self.registry.among(healthy()):
+            results |= self._listen(state, plan.spans[state.req_id].positions.stop)
         # Each alone, so that blocks which others will reuse owe nothing to this step's company.
         for req_id, span in batch.shared_spans(healthy(), self.registry).items():
             results |= self._run(self._prefill, {req_id: span})
@@ -73,6 +86,13 @@ class Talker:
         except Exception as error:
             cause: Cause = "bad_prompt" if isinstance(error, ValueError) else "exception"
             return self._fail(cause, {req_id: self._survive(error)})
+        return {}
+
+    def _listen(self, state: RequestState, stop: int) -> Results:
+        try:
+            self.admission.listen(state, stop)
+        except Exception as error:
+            return self._fail("exception", {state.req_id: self._survive(error)})
         return {}
 
     def _run(self, launch: Callable[[Spans], Results], spans: Spans) -> Results:
@@ -97,7 +117,7 @@ class Talker:
 
     def _prefill(self, spans: Spans) -> Results:
         rows = batch.prefill_batch(spans, self.registry, self.cache.shape.block_size)
-        prefill(self.model, self.cache, rows)
+        self.prefiller.run(rows)
         self.ledger.commit(spans, self.registry)
         return {}
 

@@ -2,7 +2,6 @@
 
 import math
 
-from voxcpm2_talker import talker
 from voxcpm2_talker.omni.worker import TalkerWorker
 
 LOST_IN_DECODE, LOST_IN_PREFILL = 666, 667  # the original fault: its state goes missing
@@ -12,14 +11,15 @@ FAILS_IN_PREFILL, NAN_IN_PREFILL = 668, 669  # both leave NaN in their blocks; t
 class FaultyWorker(TalkerWorker):
     def initialize_from_config(self, config):
         super().initialize_from_config(config)
-        self._prefill, talker.prefill = talker.prefill, self._faulty_prefill
+        prefiller = self.talker.prefiller
+        self._prefill, prefiller.run = prefiller.run, self._faulty_prefill
 
-    def _faulty_prefill(self, model, cache, batch):
-        self._prefill(model, cache, batch)
+    def _faulty_prefill(self, batch):
+        self._prefill(batch)
         for entry in batch.slot_mapping:
             seed = self.talker.registry[entry.req_id].prompt.seed
             if seed in (FAILS_IN_PREFILL, NAN_IN_PREFILL):
-                cache.data[:, :, entry.slots] = math.nan
+                self.talker.cache.data[:, :, entry.slots] = math.nan
             if seed == FAILS_IN_PREFILL:
                 raise RuntimeError("planted")
 

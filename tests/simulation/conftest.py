@@ -20,7 +20,7 @@ MAX_ROUNDS = 6
 @pytest.fixture(scope="package")
 def talker(model):
     talker = Talker(model, SHAPE, MAX_LIVE)
-    talker.runner.capture(Recorder())
+    talker.capture(Recorder())
     return talker
 
 

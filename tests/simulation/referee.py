@@ -4,7 +4,6 @@ from unittest.mock import patch
 
 import torch
 
-from voxcpm2_talker import talker as talker_module
 from voxcpm2_talker.batch import slot_mapping
 
 
@@ -19,7 +18,8 @@ class Referee:
         before = self.cache.data.clone()
         self._note(plan)
         self.known = self.known - set(plan.finished_req_ids) | set(plan.new)
-        with patch.object(talker_module, "prefill", self._faulty(talker_module.prefill)):
+        prefiller = self.talker.prefiller
+        with patch.object(prefiller, "run", self._faulty(prefiller.run)):
             results = self.talker.step(plan)
         assert results.keys() == plan.spans.keys()
         assert len(self.talker.registry) == len(self.known), "states do not add up"
@@ -28,12 +28,13 @@ class Referee:
         return results
 
     def _faulty(self, prefill):
-        def run(model, cache, batch):
+        def run(batch):
             if self.doomed.isdisjoint(entry.req_id for entry in batch.slot_mapping):
-                return prefill(model, cache, batch)
+                return prefill(batch)
             self.reached["failed prefill"] += 1
             self.reached["failed prefill in company"] += len(batch.slot_mapping) > 1
-            cache.data[:, :, [slot for e in batch.slot_mapping for slot in e.slots]] = torch.nan
+            slots = [slot for entry in batch.slot_mapping for slot in entry.slots]
+            self.cache.data[:, :, slots] = torch.nan
             raise torch.OutOfMemoryError("planted")
 
         return run

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tests.simulation.sharing_host import SharingHost
-from voxcpm2_talker import voice_cache
-from voxcpm2_talker.cuda_graphs import buffers
+from voxcpm2_talker import admission
+from voxcpm2_talker.cuda_graphs import staging
 from voxcpm2_talker.ledger import Ledger
 from voxcpm2_talker.state.registry import Registry
 from voxcpm2_talker.state.request_state import RequestState
@@ -45,25 +45,25 @@ def an_unknown_finished_id_evicts_everyone(monkeypatch):
 
 
 def audio_is_a_view_of_the_graphs_buffer(monkeypatch):
-    def read(original, self):
-        return [
-            replace(new, audio=row) for new, row in zip(original(self), self.audio, strict=True)
-        ]
+    def read(original, self, count):
+        pairs = zip(original(self, count), self.buffers.audio, strict=False)
+        return [replace(new, audio=row) for new, row in pairs]
 
-    wrap(monkeypatch, buffers.Buffers, "read", read)
+    wrap(monkeypatch, staging.DecodeStaging, "read", read)
 
 
 def padding_writes_to_slot_zero(monkeypatch):
-    wrap(monkeypatch, buffers, "_write", lambda write, buffer, values, **_: write(buffer, values))
+    wrap(monkeypatch, staging, "_write", lambda write, buffer, values, **_: write(buffer, values))
 
 
 def a_buffer_keeps_the_last_batchs_value(monkeypatch):
-    def load(original, self, rows, cache):
-        stale = self.cfg_value.clone()
-        original(self, rows, cache)
-        self.cfg_value.copy_(torch.where(stale > 0, stale, self.cfg_value))
+    def load(original, self, rows, size):
+        cfg_value = self.buffers.cfg_value
+        stale = cfg_value.clone()
+        original(self, rows, size)
+        cfg_value.copy_(torch.where(stale > 0, stale, cfg_value))
 
-    wrap(monkeypatch, buffers.Buffers, "load", load)
+    wrap(monkeypatch, staging.DecodeStaging, "load", load)
 
 
 def a_recompute_draws_new_noise(monkeypatch):
@@ -76,7 +76,7 @@ def a_recompute_draws_new_noise(monkeypatch):
 
 
 def voices_are_keyed_by_length(monkeypatch):
-    monkeypatch.setattr(voice_cache, "fingerprint", len)
+    monkeypatch.setattr(admission, "fingerprint", len)
 
 
 def prefixes_are_keyed_by_token_ids(monkeypatch):

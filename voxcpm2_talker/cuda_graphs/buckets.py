@@ -1,29 +1,50 @@
-"""The few shapes that a decode step is padded to, since a graph has one shape."""
+"""The few shapes that a pass is padded to, since a graph has one shape."""
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voxcpm2_talker.model.kv_cache import CacheShape
 
 SHORTEST_CONTEXT = 256
+PREFILL_ROWS = (16, 32, 64, 128, 256)
 
 
 @dataclass(frozen=True)
 class Buckets:
-    rows: tuple[int, ...]
-    blocks: tuple[int, ...]  # widths of the block table: attention pays for the whole width
+    rows: Sequence[int]
+    blocks: Sequence[int]  # widths of the block table
 
     @classmethod
-    def up_to(cls, max_rows: int, cache: CacheShape) -> "Buckets":
+    def exact(cls, max_rows: int, cache: CacheShape) -> "Buckets":
+        """Without graphs, padding would be paid for and buy nothing."""
+        return cls(range(1, max_rows + 1), range(1, cache.max_blocks + 1))
+
+    @classmethod
+    def for_decode(cls, max_rows: int, cache: CacheShape, by_context: bool) -> "Buckets":
         """Rows go 1, 2, 3, 4, 6, 8, 12, ..., so under a third of a batch is padding."""
         rows = {base << shift for base in (1, 3) for shift in range(max_rows.bit_length())}
-        contexts = {SHORTEST_CONTEXT * 4**i for i in range(cache.max_length.bit_length())}
-        blocks = {math.ceil(min(n, cache.max_length) / cache.block_size) for n in contexts}
-        return cls(tuple(sorted({min(n, max_rows) for n in rows})), tuple(sorted(blocks)))
+        return cls(sorted({min(n, max_rows) for n in rows}), _widths(cache, by_context))
+
+    @classmethod
+    def for_prefill(cls, cache: CacheShape, by_context: bool) -> "Buckets":
+        """Each position is a row. Where rows pay for their width, only the narrowest serves."""
+        longest = min(cache.max_length, cache.num_blocks * cache.block_size)
+        return cls(sorted({min(n, longest) for n in PREFILL_ROWS}), _widths(cache, by_context)[:1])
+
+    def holds(self, rows: int, blocks: int) -> bool:
+        return rows <= self.rows[-1] and blocks <= self.blocks[-1]
 
     def rows_for(self, count: int) -> int:
         return self.rows[bisect_left(self.rows, count)]
 
     def blocks_for(self, count: int) -> int:
         return self.blocks[bisect_left(self.blocks, count)]
+
+
+def _widths(cache: CacheShape, by_context: bool) -> list[int]:
+    if not by_context:
+        return [cache.max_blocks]
+    contexts = {SHORTEST_CONTEXT * 4**i for i in range(cache.max_length.bit_length())}
+    return sorted({math.ceil(min(n, cache.max_length) / cache.block_size) for n in contexts})

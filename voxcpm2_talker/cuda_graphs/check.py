@@ -26,7 +26,7 @@ class RowMismatch(Exception):
 def check_rows(batch: Batch[Any], block_size: int) -> None:
     """`residual_inputs` and `slot_mapping` must list the same positions in the same order."""
     rows = [(r.req_id, range(r.start, r.start + len(r.patches))) for r in batch.residual_inputs]
-    slots = [(s.req_id, range(s.start, s.start + len(s.slots))) for s in batch.slot_mapping]
+    slots = [(s.req_id, s.positions) for s in batch.slot_mapping]
     if rows != slots:
         raise RowMismatch(_unequal(rows, slots) or _out_of_order(rows, slots))
     if strays := [s.req_id for s in batch.slot_mapping if not _in_own_blocks(s, block_size)]:

@@ -1,4 +1,4 @@
-"""The decode step, from buffers to buffers. This is the code that gets captured.
+"""A pass, from buffers to buffers. This is the code that gets captured.
 
 It must never read a tensor's value on the host, or build a tensor from host data.
 """
@@ -6,9 +6,11 @@ It must never read a tensor's value on the host, or build a tensor from host dat
 from dataclasses import dataclass
 from typing import Literal
 
-from voxcpm2_talker.cuda_graphs.buffers import Buffers
+from torch import Tensor
+
+from voxcpm2_talker.cuda_graphs.buffers import Buffers, Positions
 from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, evaluations
-from voxcpm2_talker.model.kv_cache import DecodeAttention, KVCache
+from voxcpm2_talker.model.kv_cache import KVCache, PagedAttention
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 DEFAULT_EVALUATIONS = evaluations(DEFAULT_TIMESTEPS)
@@ -16,9 +18,13 @@ DEFAULT_EVALUATIONS = evaluations(DEFAULT_TIMESTEPS)
 
 @dataclass(frozen=True)
 class Stage:
-    """One graph. `whole` is the step; the other three compose it for any other `timesteps`."""
+    """One graph.
 
-    name: Literal["whole", "lms", "solver", "vae"]
+    `whole` is the decode step; `lms`, `solver` and `vae` compose it for any other `timesteps`.
+    `prefill` only fills the cache, and `text` does so without the local encoder.
+    """
+
+    name: Literal["whole", "lms", "solver", "vae", "prefill", "text"]
     rows: int
     blocks: int = 0  # the block table's width, where the stage attends
 
@@ -26,37 +32,30 @@ class Stage:
         return f"{self.name}[rows={self.rows}, blocks={self.blocks}]"
 
 
-def run_stage(stage: Stage, model: VoxCPM2, cache: KVCache, buffers: Buffers) -> None:
-    buffers = buffers.first(stage.rows)
-    match stage.name:
-        case "whole":
-            _lms(model, cache, buffers, stage.blocks)
-            for _ in range(DEFAULT_EVALUATIONS):
-                _solver(model, buffers)
-            _vae(model, buffers)
-        case "lms":
-            _lms(model, cache, buffers, stage.blocks)
-        case "solver":
-            _solver(model, buffers)
-        case "vae":
-            _vae(model, buffers)
+def run_stage(stage: Stage, model: VoxCPM2, cache: KVCache, buffers: Positions) -> None:
+    b = buffers.first(stage.rows)
+    if not isinstance(b, Buffers):
+        _lms(stage, model, cache, b)
+        return
+    if stage.name in ("whole", "lms"):
+        base, residual = _lms(stage, model, cache, b)
+        b.context.copy_(model.context(base, residual, b.previous))
+        b.wants_to_stop.copy_(model.wants_to_stop(base))
+    if stage.name in ("whole", "solver"):
+        for _ in range(DEFAULT_EVALUATIONS if stage.name == "whole" else 1):
+            b.x.copy_(model.feat_decoder.step(b.x, b.context, b.cfg_value, b.grid_row))
+            b.grid_row.add_(1)
+    if stage.name in ("whole", "vae"):
+        audio, state = model.audio_vae.decoder.decode(b.patch.copy_(b.x), b.decoder_state)
+        b.audio.copy_(audio)
+        b.decoder_state.copy_(state)
 
 
-def _lms(model: VoxCPM2, cache: KVCache, b: Buffers, blocks: int) -> None:
-    attend = DecodeAttention(cache, b.slot_mapping, b.positions, b.block_table.narrow(1, 0, blocks))
-    audio = model.embed_patches(b.previous)
-    base, residual = model.run_lms(b.token_ids, b.is_audio, audio, b.positions, attend)
-    b.condition.copy_(model.condition(base, residual))
-    b.wants_to_stop.copy_(model.wants_to_stop(base))
-
-
-def _solver(model: VoxCPM2, b: Buffers) -> None:
-    step = model.feat_decoder.step
-    b.patch.copy_(step(b.patch, b.previous, b.condition, b.cfg_value, b.timesteps, b.evaluation))
-    b.evaluation.add_(1)
-
-
-def _vae(model: VoxCPM2, b: Buffers) -> None:
-    audio, state = model.audio_vae.decoder.decode(b.patch, b.decoder_state)
-    b.audio.copy_(audio)
-    b.decoder_state.copy_(state)
+def _lms(stage: Stage, model: VoxCPM2, cache: KVCache, b: Positions) -> tuple[Tensor, Tensor]:
+    blocks = b.block_table.narrow(1, 0, stage.blocks)
+    attend = PagedAttention(model.ops, cache, b.slot_mapping, b.positions, blocks)
+    if stage.name == "text":
+        audio = b.previous.new_zeros(stage.rows, model.config.base_lm.hidden)
+    else:
+        audio = model.embed_patches(b.previous)
+    return model.run_lms(b.token_ids, b.is_audio, audio, b.positions, attend)

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from voxcpm2_talker.cuda_graphs.buffers import Buffers
+from voxcpm2_talker.cuda_graphs.buffers import Positions
 from voxcpm2_talker.cuda_graphs.capture import Launch
 from voxcpm2_talker.cuda_graphs.stages import Stage
-from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS
+from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, first_grid_row
 from voxcpm2_talker.model.kv_cache import KVCache
 
 # A replay launches the same kernels as eager code, so this allows only for their order of sums.
@@ -16,26 +16,26 @@ TOLERANCE = 1e-3
 class Probe:
     """Made-up rows. It overwrites the KV cache, so it is for use before the first request."""
 
-    def __init__(self, buffers: Buffers, cache: KVCache, vocab_size: int) -> None:
+    def __init__(self, buffers: Positions, cache: KVCache, vocab_size: int) -> None:
         self._buffers, self._cache, self._vocab_size = buffers, cache, vocab_size
         self._random = torch.Generator(cache.data.device)
         cache.data.normal_(generator=self._random)
 
     def fill(self, stage: Stage, seed: int) -> None:
         b, shape, random = self._buffers, self._cache.shape, self._random.manual_seed(seed)
-        for tensor in (b.previous, b.patch, b.decoder_state, b.condition, b.audio):
-            tensor.normal_(generator=random)
-        for tensor, low, high in (
-            (b.token_ids, 0, self._vocab_size),
-            (b.is_audio, 0, 2),
-            (b.wants_to_stop, 0, 2),
-            (b.positions, 0, min(max(stage.blocks, 1) * shape.block_size, shape.max_length)),
-            (b.block_table, 0, shape.num_blocks),
-            (b.timesteps, DEFAULT_TIMESTEPS, 2 * DEFAULT_TIMESTEPS),
-            (b.evaluation, 0, 2),
-        ):
-            tensor.random_(low, high, generator=random)
-        b.cfg_value.uniform_(1, 3, generator=random)
+        ranges = {
+            "token_ids": (0, self._vocab_size),
+            "is_audio": (0, 2),
+            "wants_to_stop": (0, 2),
+            "positions": (0, min(max(stage.blocks, 1) * shape.block_size, shape.max_length)),
+            "block_table": (0, shape.num_blocks),
+            "grid_row": (first_grid_row(DEFAULT_TIMESTEPS), first_grid_row(DEFAULT_TIMESTEPS) + 3),
+        }
+        for name, tensor in vars(b).items():
+            if tensor.is_floating_point():
+                tensor.normal_(generator=random)
+            elif name in ranges:
+                tensor.random_(*ranges[name], generator=random)
         # Rows that shared a slot would race. No cache is given more rows than it has slots.
         torch.arange(len(b.slot_mapping), out=b.slot_mapping)
         self._written().normal_(generator=random)

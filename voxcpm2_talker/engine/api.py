@@ -1,7 +1,7 @@
 """The Python API."""
 
-import math
 from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Unpack
@@ -9,20 +9,15 @@ from typing import Literal, Unpack
 import numpy as np
 
 from voxcpm2_talker.checkpoint import DEFAULT_MODEL, find_checkpoint, load_checkpoint
-from voxcpm2_talker.device import cache_budget, pick_device
+from voxcpm2_talker.device import check_quantization, pick_device
 from voxcpm2_talker.engine.loop import Loop, Take
 from voxcpm2_talker.engine.speech import Speech
+from voxcpm2_talker.engine.startup import start_talker
 from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
 from voxcpm2_talker.model.config import DTYPES
-from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position
-from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.prompt import PromptBuilder
 from voxcpm2_talker.request import Options, Request
 from voxcpm2_talker.step import Result
-from voxcpm2_talker.talker import Talker
-
-BLOCK_SIZE = 16
-MAX_LENGTH = 4096
 
 
 class Engine:
@@ -35,19 +30,20 @@ class Engine:
         device: str | None = None,
         dtype: Literal["float32", "bfloat16"] | None = None,
         max_batch_size: int = 16,
+        quantization: Literal["int8"] | None = None,
     ) -> None:
         """`model` is a hub id, a folder or "demo". The rest default to what suits the machine."""
         if dtype not in (None, "float32", "bfloat16"):
             raise TalkerError(f"dtype must be float32 or bfloat16, not {dtype!r}")
         if max_batch_size < 1:
             raise TalkerError(f"max_batch_size must be at least 1, not {max_batch_size}")
-        chosen, folder = pick_device(device), find_checkpoint(model)
-        network = load_checkpoint(folder, chosen, DTYPES[dtype] if dtype else None)
-        shape = _cache_shape(network, max_batch_size)
-        self._prompts = PromptBuilder(folder, shape.max_length)
+        chosen = pick_device(device)
+        check_quantization(quantization, chosen)  # before a download
+        folder = find_checkpoint(model)
+        network = load_checkpoint(folder, chosen, DTYPES[dtype] if dtype else None, quantization)
+        talker = start_talker(network, max_batch_size)
+        self._prompts = PromptBuilder(folder, talker.cache.shape.max_length)
         self._sample_rate = network.config.vae.out_sample_rate
-        talker = Talker(network, shape, max_batch_size)
-        talker.start()
         self._loop = Loop(talker, max_batch_size)
 
     @property
@@ -94,12 +90,9 @@ class Engine:
                 take.abandoned = True
 
     def _stream(self, take: Take) -> Generator[Speech, None, None]:
-        try:
-            self._loop.submit([take])
-            for result in take.results():
+        with closing(self._loop.stream(take)) as results:
+            for result in results:
                 yield _checked(self._speech(take, [result]))
-        finally:
-            take.abandoned = True
 
     def _speech(self, take: Take, results: list[Result]) -> Speech:
         chunks = [result.audio.numpy() for result in results if result.audio is not None]
@@ -116,12 +109,3 @@ def _checked(speech: Speech) -> Speech:
     if speech.error is not None:
         raise GenerationError(speech.error)
     return speech
-
-
-def _cache_shape(model: VoxCPM2, max_batch_size: int) -> CacheShape:
-    max_length = min(MAX_LENGTH, model.config.max_positions)
-    for_one = math.ceil(max_length / BLOCK_SIZE)
-    affordable = cache_budget(model.device) // (BLOCK_SIZE * bytes_per_position(model.config))
-    return CacheShape(
-        max(for_one, min(affordable, max_batch_size * for_one)), BLOCK_SIZE, max_length
-    )

@@ -1,7 +1,7 @@
 """Steps the talker on one background thread, so that callers on any thread share its batches."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from queue import SimpleQueue
@@ -31,7 +31,7 @@ class Loop:
 
     def __init__(self, talker: Talker, max_running: int) -> None:
         self._talker = talker
-        self._scheduler = Scheduler(talker.cache.shape, max_running)
+        self._scheduler = Scheduler(talker.cache.shape, max_running, talker.model.device.type)
         self._thread = ThreadPoolExecutor(1, "voxcpm2-talker")
         self._takes: dict[str, Take] = {}
         self._ids = map(str, itertools.count())
@@ -40,6 +40,14 @@ class Loop:
 
     def submit(self, takes: list[Take]) -> None:
         self._thread.submit(self._add, takes)
+
+    def stream(self, take: Take) -> Generator[Result, None, None]:
+        """Closing it ends the request."""
+        try:
+            self.submit([take])
+            yield from take.results()
+        finally:
+            take.abandoned = True
 
     def _add(self, takes: list[Take]) -> None:
         for take in takes:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from voxcpm2_talker.model.kv_cache import CacheShape
+from voxcpm2_talker.pacing import prefill_budget
 from voxcpm2_talker.step import Plan, Prompt, Result, Span
 
-PREFILL_BUDGET = 512  # positions a step; bounds how long a new prompt holds up playing streams
+PREFILL_BUDGET = 512  # positions a step, while no stream is playing
 
 
 @dataclass
@@ -15,10 +16,12 @@ class Progress:
     length: int
     blocks: list[int] = field(default_factory=list)
     computed: int = 0
+    is_playing: bool = False
 
 
 class Scheduler:
-    def __init__(self, cache: CacheShape, max_running: int) -> None:
+    def __init__(self, cache: CacheShape, max_running: int, device_type: str) -> None:
+        self._device_type = device_type
         self._block_size, self._max_running = cache.block_size, max_running
         self._free = list(range(cache.num_blocks))
         self._waiting: dict[str, Prompt] = {}
@@ -41,7 +44,9 @@ class Scheduler:
 
     def plan(self) -> Plan:
         finished, self._finished = self._finished, set()
-        new, spans, budget = self._admit(), {}, PREFILL_BUDGET
+        playing = sum(progress.is_playing for progress in self._running.values())
+        budget = prefill_budget(playing, self._device_type, PREFILL_BUDGET)
+        new, spans = self._admit(), {}
         for req_id, progress in self._running.items():
             # A sequence's last position is a decode row, which the budget does not count.
             prefill = progress.length - 1 - progress.computed
@@ -59,6 +64,7 @@ class Scheduler:
                 self.finish(req_id)
             elif result.audio is not None:
                 self._running[req_id].length += 1
+                self._running[req_id].is_playing = True
 
     def _admit(self) -> dict[str, Prompt]:
         new = {}

@@ -7,12 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxcpm2_talker.model.config import ModelConfig
-from voxcpm2_talker.model.transformer import Transformer
+from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.ops import Ops
+from voxcpm2_talker.model.transformer import LocalTransformer
 
 DEFAULT_TIMESTEPS = 10
 MIN_TIMESTEPS = 2  # the first step does not move, so a single one would return the noise
 MAX_TIMESTEPS = 100
 CONDITION_TOKENS = 2  # one from each LM
+BRANCHES = 2  # with the condition, and without it
 
 
 def evaluations(timesteps: int) -> int:
@@ -35,6 +38,11 @@ def time_grid(timesteps: int, dtype: torch.dtype) -> Tensor:
     return torch.stack(steps[-evaluations(timesteps) :])
 
 
+def first_grid_row(timesteps: int) -> int:
+    """Where a solve begins in the tables of all grids. Each evaluation takes the next row."""
+    return timesteps * MAX_TIMESTEPS
+
+
 class TimeEmbedding(nn.Module):
     frequencies: Tensor
 
@@ -55,60 +63,66 @@ class TimeEmbedding(nn.Module):
 
 
 class DiT(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    """Its tokens are the condition, the moment, the patch before, and the patch being made."""
+
+    def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
         width = config.dit.hidden
         self.mean_mode = config.mean_mode
-        self.in_proj = nn.Linear(config.feat_dim, width)
-        self.cond_proj = nn.Linear(config.feat_dim, width)
-        self.out_proj = nn.Linear(width, config.feat_dim)
+        self.in_proj = Linear(config.feat_dim, width)
+        self.cond_proj = Linear(config.feat_dim, width)
+        self.out_proj = Linear(width, config.feat_dim)
         self.time_mlp = TimeEmbedding(width, config.dtype)
         self.delta_time_mlp = TimeEmbedding(width, config.dtype)
         tokens = CONDITION_TOKENS + 1 + 2 * config.patch_size
-        self.decoder = Transformer(config.dit, tokens, config.dtype)
+        self.decoder = LocalTransformer(config.dit, tokens, config.dtype, ops)
+        self.wanted = range(tokens - config.patch_size, tokens)
 
-    def forward(
-        self, x: Tensor, previous: Tensor, condition: Tensor, time: Tensor, size: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The velocity at `x` with the condition, and without it."""
+    def moments(self, time: Tensor, size: Tensor) -> Tensor:
         size = size if self.mean_mode else torch.zeros_like(size)
-        moment = (self.time_mlp(time) + self.delta_time_mlp(size)).unsqueeze(1)
-        shared = torch.cat([moment, self.cond_proj(previous), self.in_proj(x)], 1)
-        branches = torch.cat([condition, torch.zeros_like(condition)])
-        hidden = self.decoder(torch.cat([branches, shared.repeat(2, 1, 1)], 1))
-        guided, unguided = self.out_proj(hidden.narrow(1, -x.shape[1], x.shape[1])).chunk(2)
-        return guided, unguided
+        pairs, index = torch.stack([time, size], 1).unique(dim=0, return_inverse=True)
+        distinct: Tensor = self.time_mlp(pairs[:, 0]) + self.delta_time_mlp(pairs[:, 1])
+        return distinct[index]
+
+    def context(self, condition: Tensor, previous: Tensor) -> Tensor:
+        """The tokens that hold for a whole solve: [rows, BRANCHES, tokens, width]"""
+        branches = torch.stack([condition, torch.zeros_like(condition)], 1)
+        return torch.cat([branches, _in_both(self.cond_proj(previous))], 2)
+
+    def forward(self, x: Tensor, context: Tensor, moment: Tensor) -> Tensor:
+        """The velocities at `x`: [rows, BRANCHES, patch_size, feat_dim]"""
+        condition, previous = context.split([CONDITION_TOKENS, x.shape[1]], 2)
+        parts = [condition, _in_both(moment.unsqueeze(1)), previous, _in_both(self.in_proj(x))]
+        out: Tensor = self.out_proj(self.decoder(torch.cat(parts, 2).flatten(0, 1), self.wanted))
+        return torch.unflatten(out, 0, (-1, BRANCHES))
 
 
-def guide(guided: Tensor, unguided: Tensor, cfg_value: Tensor) -> Tensor:
-    """Classifier-free guidance, with the unguided velocity scaled to fit the guided one."""
-    overlap = (guided * unguided).sum((1, 2), keepdim=True)
-    base = unguided * (overlap / (unguided.square().sum((1, 2), keepdim=True) + 1e-8))
-    return base + (cfg_value.view(-1, 1, 1) * (guided - base)).to(guided.dtype)
+def _in_both(tokens: Tensor) -> Tensor:
+    return tokens.unsqueeze(1).expand(-1, BRANCHES, -1, -1)
 
 
 class FlowMatching(nn.Module):
-    grids: Tensor  # [timesteps * MAX_TIMESTEPS + evaluation, 2], zero beyond a grid's end
+    # By grid row. Sizes are zero beyond a grid's end.
+    times: Tensor
+    sizes: Tensor
+    moments: Tensor
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
-        self.estimator = DiT(config)
-        grids = torch.zeros(MAX_TIMESTEPS + 1, MAX_TIMESTEPS, 2, dtype=config.dtype, device="cpu")
+        self.estimator, self.ops = DiT(config, ops), ops
+        grids = torch.zeros(first_grid_row(MAX_TIMESTEPS + 1), 2, dtype=config.dtype, device="cpu")
         for timesteps in range(MIN_TIMESTEPS, MAX_TIMESTEPS + 1):
-            grids[timesteps, : evaluations(timesteps)] = time_grid(timesteps, config.dtype)
-        self.register_buffer("grids", grids.flatten(0, 1), persistent=False)
+            grid = time_grid(timesteps, config.dtype)
+            grids.narrow(0, first_grid_row(timesteps), len(grid)).copy_(grid)
+        moments = torch.empty(len(grids), config.dit.hidden, dtype=config.dtype, device="cpu")
+        for name, table in zip(("times", "sizes", "moments"), (*grids.T, moments), strict=True):
+            self.register_buffer(name, table.contiguous(), persistent=False)
 
-    def step(
-        self,
-        x: Tensor,  # [rows, patch_size, feat_dim]
-        previous: Tensor,  # the patch before, the same shape
-        condition: Tensor,  # [rows, CONDITION_TOKENS, width]
-        cfg_value: Tensor,  # [rows], float32
-        timesteps: Tensor,  # [rows]
-        evaluation: Tensor,  # [rows], counted from 0
-    ) -> Tensor:
-        """One Euler step. A row that is past the end of its grid stays as it is."""
-        time, size = self.grids.index_select(0, timesteps * MAX_TIMESTEPS + evaluation).unbind(1)
-        guided, unguided = self.estimator(x, previous, condition, time, size)
-        size = size.view(-1, 1, 1)
-        return torch.where(size != 0, x - size * guide(guided, unguided, cfg_value), x)
+    def embed_moments(self) -> None:
+        """Once the weights are in place."""
+        self.moments.copy_(self.estimator.moments(self.times, self.sizes))
+
+    def step(self, x: Tensor, context: Tensor, cfg_value: Tensor, grid_row: Tensor) -> Tensor:
+        """One Euler step of [rows, patch_size, feat_dim]. A row past its grid's end stays put."""
+        velocities = self.estimator(x, context, self.moments.index_select(0, grid_row))
+        return self.ops.euler(x, velocities, cfg_value, self.sizes.index_select(0, grid_row))

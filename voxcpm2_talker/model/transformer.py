@@ -5,37 +5,22 @@ Attribute names follow the checkpoint's tensor names.
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from voxcpm2_talker.model.config import RopeConfig, TransformerConfig
+from voxcpm2_talker.model.linear import FusedLinear, LayerLinear
+from voxcpm2_talker.model.ops import Ops, norm
 
-# (layer, queries, keys, values) -> outputs, each [..., heads, head_dim]
-Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
-LayerAttend = Callable[[Tensor, Tensor, Tensor], Tensor]
-Rotation = tuple[Tensor, Tensor]
-
-
-class FusedLinear(nn.Linear):
-    """Several of the checkpoint's projections of one input, as one matrix product."""
-
-    def __init__(self, inputs: int, **parts: int) -> None:
-        super().__init__(inputs, sum(parts.values()), bias=False)
-        self.parts = parts
+Rotation = tuple[Tensor | None, Tensor | None]  # cosines and sines, where there is RoPE
+Attend = Callable[[int, Tensor, Rotation], Tensor]  # (layer, qkv, _) -> [..., heads, head_dim]
 
 
 class RMSNorm(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(config.hidden))
-        self.eps = config.eps
-
-    def forward(self, x: Tensor) -> Tensor:
-        # The authors round to the model's dtype before they apply the weight.
-        return F.rms_norm(x, x.shape[-1:], eps=self.eps) * self.weight
 
 
 class Rope(nn.Module):
@@ -59,80 +44,86 @@ class Rope(nn.Module):
         return self.cos.index_select(0, positions), self.sin.index_select(0, positions)
 
 
-def rotate(x: Tensor, rotation: Rotation) -> Tensor:
-    cos, sin = rotation
-    wide = x.float()
-    return (wide * cos + wide.roll(x.shape[-1] // 2, -1) * sin).to(x.dtype)
-
-
 class Attention(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        self.config = config
         q, kv = config.heads * config.head_dim, config.kv_heads * config.head_dim
         self.qkv_proj = FusedLinear(config.hidden, q_proj=q, k_proj=kv, v_proj=kv)
-        self.o_proj = nn.Linear(q, config.hidden, bias=False)
-
-    def forward(self, x: Tensor, rotation: Rotation | None, attend: LayerAttend) -> Tensor:
-        heads, kv_heads = self.config.heads, self.config.kv_heads
-        qkv = self.qkv_proj(x).unflatten(-1, (-1, self.config.head_dim))
-        qk, v = qkv.split([heads + kv_heads, kv_heads], -2)
-        if rotation is not None:
-            qk = rotate(qk, rotation)
-        q, k = qk.split([heads, kv_heads], -2)
-        out: Tensor = self.o_proj(attend(q, k, v).flatten(-2))
-        return out
+        self.o_proj = LayerLinear(q, config.hidden)
 
 
 class MLP(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.gate_up_proj = FusedLinear(config.hidden, gate_proj=config.ffn, up_proj=config.ffn)
-        self.down_proj = nn.Linear(config.ffn, config.hidden, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        gate, up = self.gate_up_proj(x).chunk(2, -1)
-        out: Tensor = self.down_proj(F.silu(gate) * up)
-        return out
+        self.down_proj = LayerLinear(config.ffn, config.hidden)
 
 
 class Layer(nn.Module):
-    def __init__(self, config: TransformerConfig) -> None:
+    """It hands on the next layer's norm with its output, so that one kernel can make both."""
+
+    def __init__(self, config: TransformerConfig, ops: Ops) -> None:
         super().__init__()
+        self.config, self.ops = config, ops
         self.input_layernorm = RMSNorm(config)
         self.self_attn = Attention(config)
         self.post_attention_layernorm = RMSNorm(config)
         self.mlp = MLP(config)
         depth = config.scale_depth
-        self.scale = None if depth is None else depth / math.sqrt(config.layers)
+        self.scale = 1.0 if depth is None else depth / math.sqrt(config.layers)
 
-    def forward(self, x: Tensor, rotation: Rotation | None, attend: LayerAttend) -> Tensor:
-        x = self._add(x, self.self_attn(self.input_layernorm(x), rotation, attend))
-        return self._add(x, self.mlp(self.post_attention_layernorm(x)))
+    def qkv(self, normed: Tensor) -> Tensor:
+        return torch.unflatten(self.self_attn.qkv_proj(normed), -1, (-1, self.config.head_dim))
 
-    def _add(self, x: Tensor, update: Tensor) -> Tensor:
-        return x + (update if self.scale is None else update * self.scale)
+    def forward(self, x: Tensor, attended: Tensor, next_norm: RMSNorm) -> tuple[Tensor, Tensor]:
+        update = self.self_attn.o_proj(attended.flatten(-2))
+        x, normed = self._add(x, update, self.post_attention_layernorm)
+        update = self.mlp.down_proj(self.ops.gate(self.mlp.gate_up_proj(normed)))
+        return self._add(x, update, next_norm)
 
-
-def attend_fully(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Every token of a short sequence sees every other. [rows, tokens, heads, head_dim]"""
-    q, k, v = (t.transpose(1, 2) for t in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, enable_gqa=True).transpose(1, 2)
+    def _add(self, x: Tensor, update: Tensor, then: RMSNorm) -> tuple[Tensor, Tensor]:
+        return self.ops.add_norm(x, update, self.scale, then.weight, self.config.eps)
 
 
 class Transformer(nn.Module):
-    def __init__(self, config: TransformerConfig, length: int, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: TransformerConfig, length: int, dtype: torch.dtype, ops: Ops
+    ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers))
+        self.config, self.length, self.ops = config, length, ops
+        layers = [Layer(config, ops) for _ in range(config.layers)]
+        self.layers = nn.ModuleList(layers)
         self.norm = RMSNorm(config)
         self.rope = Rope(config.rope, config.head_dim, length, dtype) if config.rope else None
+        norms = [layer.input_layernorm for layer in layers]
+        self._steps = list(zip(layers, [*norms[1:], self.norm], strict=True))
 
-    def forward(
-        self, x: Tensor, positions: Tensor | None = None, attend: Attend = attend_fully
-    ) -> Tensor:
-        """Takes [tokens, hidden] with positions, or whole sequences [rows, length, hidden]."""
-        rotation = None if self.rope is None else self.rope(positions)
-        for index, layer in enumerate(self.layers):
-            x = layer(x, rotation, partial(attend, index))
-        out: Tensor = self.norm(x)
-        return out
+    def rotation(self, positions: Tensor | None = None) -> Rotation:
+        return (None, None) if self.rope is None else self.rope(positions)
+
+    def _first_norm(self, x: Tensor) -> Tensor:
+        return norm(x, self._steps[0][0].input_layernorm.weight, self.config.eps)
+
+
+class LanguageModel(Transformer):
+    def forward(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """[tokens, hidden] -> the same"""
+        rotation, normed = self.rotation(positions), self._first_norm(x)
+        for index, (layer, next_norm) in enumerate(self._steps):
+            x, normed = layer(x, attend(index, layer.qkv(normed), rotation), next_norm)
+        return normed
+
+
+class LocalTransformer(Transformer):
+    """Short sequences in which every token sees every other."""
+
+    def forward(self, x: Tensor, wanted: range) -> Tensor:
+        """[rows, length, hidden] -> the outputs at `wanted`. The last layer makes no others."""
+        rotation, normed = self.rotation(), self._first_norm(x)
+        for layer, next_norm in self._steps:
+            asking = wanted if next_norm is self.norm else range(self.length)
+            window = asking.start, len(asking)
+            qkv = layer.qkv(normed)
+            attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, *window)
+            x, normed = layer(x.narrow(1, *window), attended, next_norm)
+        return normed

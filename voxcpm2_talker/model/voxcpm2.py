@@ -6,34 +6,37 @@ from torch.nn import functional as F
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.flow import FlowMatching
-from voxcpm2_talker.model.transformer import Attend, Transformer
+from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.ops import Ops
+from voxcpm2_talker.model.packing import Packer
+from voxcpm2_talker.model.transformer import Attend, LanguageModel, LocalTransformer, Rotation
 from voxcpm2_talker.model.vae import AudioVAE
 
 
-class BaseLM(Transformer):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__(config.base_lm, config.max_positions, config.dtype)
+class BaseLM(LanguageModel):
+    def __init__(self, config: ModelConfig, ops: Ops) -> None:
+        super().__init__(config.base_lm, config.max_positions, config.dtype, ops)
         self.embed_tokens = nn.Embedding(config.vocab_size, config.base_lm.hidden)
 
 
 class LocalEncoder(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
         self.special_token = nn.Parameter(torch.empty(1, 1, 1, config.encoder.hidden))
-        self.in_proj = nn.Linear(config.feat_dim, config.encoder.hidden)
-        self.encoder = Transformer(config.encoder, 1 + config.patch_size, config.dtype)
+        self.in_proj = Linear(config.feat_dim, config.encoder.hidden)
+        self.encoder = LocalTransformer(config.encoder, 1 + config.patch_size, config.dtype, ops)
 
     def forward(self, patches: Tensor) -> Tensor:
         summary = self.special_token.squeeze(0).expand(len(patches), 1, -1)
-        hidden: Tensor = self.encoder(torch.cat([summary, self.in_proj(patches)], 1))
-        return hidden.select(1, 0)
+        hidden: Tensor = self.encoder(torch.cat([summary, self.in_proj(patches)], 1), range(1))
+        return hidden.squeeze(1)
 
 
 class Quantiser(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.in_proj = nn.Linear(config.base_lm.hidden, config.quantiser_dim)
-        self.out_proj = nn.Linear(config.quantiser_dim, config.base_lm.hidden)
+        self.in_proj = Linear(config.base_lm.hidden, config.quantiser_dim)
+        self.out_proj = Linear(config.quantiser_dim, config.base_lm.hidden)
         self.scale = config.quantiser_scale
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -43,26 +46,31 @@ class Quantiser(nn.Module):
 
 
 class VoxCPM2(nn.Module):
+    packer: Packer  # what became of the matrix products, once the weights are in
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
+        self.ops = ops = Ops()
         hidden = config.base_lm.hidden
-        self.feat_encoder = LocalEncoder(config)
-        self.enc_to_lm_proj = nn.Linear(config.encoder.hidden, hidden)
-        self.base_lm = BaseLM(config)
+        self.feat_encoder = LocalEncoder(config, ops)
+        self.enc_to_lm_proj = Linear(config.encoder.hidden, hidden)
+        self.base_lm = BaseLM(config, ops)
         self.fsq_layer = Quantiser(config)
-        self.fusion_concat_proj = nn.Linear(2 * hidden, hidden)
-        self.residual_lm = Transformer(config.residual_lm, config.max_positions, config.dtype)
-        self.lm_to_dit_proj = nn.Linear(hidden, config.dit.hidden)
-        self.res_to_dit_proj = nn.Linear(hidden, config.dit.hidden)
-        self.feat_decoder = FlowMatching(config)
-        self.stop_proj = nn.Linear(hidden, hidden)
-        self.stop_head = nn.Linear(hidden, 2, bias=False)
-        self.audio_vae = AudioVAE(config.vae)
+        self.fusion_concat_proj = Linear(2 * hidden, hidden)
+        self.residual_lm = LanguageModel(
+            config.residual_lm, config.max_positions, config.dtype, ops
+        )
+        self.lm_to_dit_proj = Linear(hidden, config.dit.hidden)
+        self.res_to_dit_proj = Linear(hidden, config.dit.hidden)
+        self.feat_decoder = FlowMatching(config, ops)
+        self.stop_proj = Linear(hidden, hidden)
+        self.stop_head = Linear(hidden, 2, bias=False)
+        self.audio_vae = AudioVAE(config.vae, ops)
 
     @property
     def device(self) -> torch.device:
-        return self.stop_head.weight.device
+        return self.base_lm.norm.weight.device
 
     def embed_patches(self, patches: Tensor) -> Tensor:
         """[rows, patch_size, feat_dim] -> [rows, hidden]"""
@@ -79,27 +87,28 @@ class VoxCPM2(nn.Module):
         base = torch.where(is_audio, self.fsq_layer(base), base)
         fused = self.fusion_concat_proj(torch.cat([base, audio.masked_fill(~is_audio, 0)], -1))
 
-        def attend_residual(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return attend(self.config.base_lm.layers + layer, q, k, v)
+        def attend_residual(layer: int, qkv: Tensor, rotation: Rotation) -> Tensor:
+            return attend(self.config.base_lm.layers + layer, qkv, rotation)
 
         return base, self.residual_lm(fused, positions, attend_residual)
 
-    def condition(self, base: Tensor, residual: Tensor) -> Tensor:
-        return torch.stack([self.lm_to_dit_proj(base), self.res_to_dit_proj(residual)], 1)
+    def context(self, base: Tensor, residual: Tensor, previous: Tensor) -> Tensor:
+        """What the solver needs of both LMs' outputs and the patch before."""
+        condition = torch.stack([self.lm_to_dit_proj(base), self.res_to_dit_proj(residual)], 1)
+        return self.feat_decoder.estimator.context(condition, previous)
 
     def wants_to_stop(self, base: Tensor) -> Tensor:
         go_on, stop = self.stop_head(F.silu(self.stop_proj(base))).unbind(-1)
         return torch.gt(stop, go_on)
 
-    def encode_clip(self, samples: Tensor) -> Tensor:
-        """[samples], a whole number of patches -> [patches, patch_size, feat_dim]"""
-        frames = self.audio_vae.encoder.encode(samples.to(self.device))
-        return frames.reshape(-1, self.config.patch_size, self.config.feat_dim)
+    def encode_clip(self, samples: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Whole patches of samples -> [patches, patch_size, feat_dim], and the state to go on."""
+        frames, state = self.audio_vae.encoder.encode(samples.to(self.device), state)
+        return frames.reshape(-1, self.config.patch_size, self.config.feat_dim), state
 
     def decoder_state_after(self, patches: Tensor) -> Tensor:
-        """The VAE decoder's state once it has heard `patches`, which may be none."""
+        """The VAE decoder's state once it has heard `patches`."""
         decoder = self.audio_vae.decoder
-        state = torch.zeros(1, decoder.state_size, device=self.device)
-        if len(patches):
-            _, state = decoder.decode(patches.to(self.device).flatten(0, 1).unsqueeze(0), state)
+        silence = torch.zeros(1, decoder.state_size, device=self.device)
+        _, state = decoder.decode(patches.to(self.device).flatten(0, 1).unsqueeze(0), silence)
         return state.squeeze(0)

@@ -1,7 +1,7 @@
 """Reads the published checkpoint format, one tensor at a time."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,16 +10,14 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from voxcpm2_talker.errors import CheckpointError
-from voxcpm2_talker.model.config import ModelConfig
-from voxcpm2_talker.model.transformer import FusedLinear
-from voxcpm2_talker.model.vae import Conv, Upsample
+from voxcpm2_talker.model.assembly import VAE
+from voxcpm2_talker.model.convolutions import Convolution
+from voxcpm2_talker.model.linear import FusedLinear
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
-VAE = "audio_vae."
 # Speech needs no variance from the encoder, and the config repeats the boundaries.
 UNUSED = ("encoder.fc_logvar.", "decoder.sr_bin_boundaries")
 
-Progress = Callable[[list[str]], Iterable[str]]
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -82,24 +80,25 @@ def weight_files(folder: Path) -> tuple[Path, Path]:
     return folder / "model.safetensors", vae if vae.exists() else folder / "audiovae.pth"
 
 
-def load_model(
-    folder: Path, config: ModelConfig, device: torch.device, progress: Progress = iter
-) -> VoxCPM2:
-    with torch.device("meta"):
-        model = VoxCPM2(config)
-    main, vae = map(TensorFile, weight_files(folder))
-    sources = {name: _sources(model, name) for name, _ in model.named_parameters()}
-    files = {name: vae if name.startswith(VAE) else main for name in sources}
-    for file in (main, vae):
-        file.require({part for name in sources if files[name] is file for part in sources[name]})
+class StoredWeights:
+    """Fills a model's parameters from a folder, which must hold the right tensors and no others."""
 
-    weights = {}
-    for name in progress(sorted(sources)):
-        dtype = torch.float32 if files[name] is vae else config.dtype
-        weights[name] = torch.empty_like(model.get_parameter(name), dtype=dtype, device=device)
-        _fill(weights[name], files[name], sources[name])
-    model.load_state_dict(weights, assign=True)
-    return model.requires_grad_(False).to(device)
+    def __init__(self, folder: Path, model: VoxCPM2) -> None:
+        self._model = model
+        main, vae = map(TensorFile, weight_files(folder))
+        self._sources = {name: _sources(model, name) for name, _ in model.named_parameters()}
+        self._files = {name: vae if name.startswith(VAE) else main for name in self._sources}
+        for file in (main, vae):
+            names = (name for name, holder in self._files.items() if holder is file)
+            file.require({part for name in names for part in self._sources[name]})
+
+    def __call__(self, name: str, weight: Tensor) -> None:
+        parts = [self._files[name].take(*source) for source in self._sources[name].items()]
+        path, _, leaf = name.rpartition(".")
+        if isinstance(module := self._model.get_submodule(path), Convolution):
+            parts = [module.arrange(leaf, _fold(*parts) if leaf == "weight" else parts[0].float())]
+        for target, part in zip(weight.split([len(part) for part in parts]), parts, strict=True):
+            target.copy_(part)
 
 
 def _sources(model: nn.Module, name: str) -> Shapes:
@@ -110,15 +109,15 @@ def _sources(model: nn.Module, name: str) -> Shapes:
     if isinstance(module, FusedLinear):
         parent = path.rpartition(".")[0]
         return {f"{parent}.{part}.weight": (n, shape[1]) for part, n in module.parts.items()}
-    if isinstance(module, Conv | Upsample) and leaf == "weight":
-        return {f"{stored}_g": (shape[0], 1, 1), f"{stored}_v": shape}
+    if isinstance(module, Convolution):
+        shape = module.stored[leaf]
+        if leaf == "weight":
+            return {f"{stored}_g": (shape[0], 1, 1), f"{stored}_v": shape}
     return {stored: shape}
 
 
-def _fill(weight: Tensor, file: TensorFile, sources: Shapes) -> None:
-    parts = [file.take(name, shape) for name, shape in sources.items()]
-    if next(iter(sources)).endswith("weight_g"):  # weight norm: a length and a direction
-        length, direction = (part.float() for part in parts)
-        parts = [direction * (length / direction.norm(dim=(1, 2), keepdim=True))]
-    for target, part in zip(weight.split([len(part) for part in parts]), parts, strict=True):
-        target.copy_(part)
+def _fold(length: Tensor, direction: Tensor) -> Tensor:
+    """Weight norm stores the two apart."""
+    wide = direction.float()
+    folded: Tensor = wide * (length / wide.norm(dim=(1, 2), keepdim=True))
+    return folded

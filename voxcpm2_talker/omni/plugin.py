@@ -41,7 +41,7 @@ def register() -> None:
     from vllm.renderers.registry import RENDERER_REGISTRY
     from vllm.tokenizers import TokenizerRegistry
 
-    from voxcpm2_talker.omni import adapter, config_parser  # noqa: F401  (they register)
+    from voxcpm2_talker.omni import adapter, config_parser, quantization  # noqa: F401  (register)
 
     TokenizerRegistry.register(STAGE, "voxcpm2_talker.omni.text", "PlainTokenizer")
     RENDERER_REGISTRY.register(STAGE, "voxcpm2_talker.omni.text", "NoChatRenderer")

@@ -14,6 +14,7 @@ from vllm_omni.outputs import OmniModelRunnerOutput
 
 from voxcpm2_talker.omni.prefix_cache import ProvenBlocks
 from voxcpm2_talker.omni.settings import check_settings
+from voxcpm2_talker.pacing import prefill_budget
 from voxcpm2_talker.step import Result, Span
 
 FINISH_REASONS = {
@@ -41,9 +42,23 @@ class TalkerScheduler(OmniARScheduler):
         self.kv_cache_manager: Any = ProvenBlocks(self.kv_cache_manager)
 
     def schedule(self, throttle_prefills: bool = False) -> StepInput:
+        configured: int = self.max_num_scheduled_tokens
+        self.max_num_scheduled_tokens: int = self._paced(configured)
         step = super().schedule(throttle_prefills)
+        self.max_num_scheduled_tokens = configured
         spans = {req_id: self._span(req_id, n) for req_id, n in step.num_scheduled_tokens.items()}
         return StepInput(**vars(step), spans=spans, blocks_in_use=self.kv_cache_manager.in_use)
+
+    def _paced(self, budget: int) -> int:
+        """Playing streams are first in vLLM's order, so prefills get what they leave."""
+        if self.scheduler_config.long_prefill_token_threshold:  # the operator has set a pace
+            return budget
+        playing = sum(
+            request.num_output_tokens > 0 and request.num_computed_tokens == request.num_tokens - 1
+            for request in self.running
+        )
+        device_type = self.vllm_config.device_config.device_type
+        return playing + prefill_budget(playing, device_type, budget - playing)
 
     def _span(self, req_id: str, count: int) -> Span:
         request = self.requests[req_id]

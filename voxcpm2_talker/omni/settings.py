@@ -26,7 +26,7 @@ def check_settings(config: "VllmConfig") -> None:
             config.parallel_config.world_size > 1
         ),
         "remove model_runner: v2": getattr(config.model_config, "use_v2_model_runner", False),
-        "remove --quantization": config.model_config.quantization,
+        "--quantization can only be int8": config.model_config.quantization not in (None, "int8"),
         "remove --kv-cache-dtype": config.cache_config.cache_dtype != "auto",
         "remove --enable-lora": config.lora_config,
         "remove --speculative-config": config.speculative_config,

@@ -35,7 +35,7 @@ class TalkerWorker(WorkerBase):
         folder = find_checkpoint(self.model_config.model, self.model_config.revision)
         dtype = self.model_config.dtype
         assert isinstance(dtype, torch.dtype)  # vLLM has resolved its name by now
-        self.model = load_checkpoint(folder, self.device, dtype)
+        self.model = load_checkpoint(folder, self.device, dtype, self.model_config.quantization)
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
         """vLLM only counts blocks with this. The cache itself is the talker's."""
@@ -56,9 +56,9 @@ class TalkerWorker(WorkerBase):
             return self.cache_config.kv_cache_memory_bytes
         # A block more for each request covers rounding, and the block that vLLM keeps for itself.
         longest = self.model_config.max_model_len + 2 * self.cache_config.block_size
-        useful = self.scheduler_config.max_num_seqs * longest
-        budget = cache_budget(self.device, self.cache_config.gpu_memory_utilization)
-        return min(budget, useful * bytes_per_position(self.model.config))
+        rows = self.scheduler_config.max_num_seqs
+        budget = cache_budget(self.device, rows, self.cache_config.gpu_memory_utilization)
+        return min(budget, rows * longest * bytes_per_position(self.model.config))
 
     def initialize_from_config(self, config: KVCacheConfig) -> None:
         block_size, max_length = self.cache_config.block_size, self.model_config.max_model_len

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from voxcpm2_talker.rows import DecodeInputs, Generated, Inputs
-from voxcpm2_talker.step import FinishReason, Prompt, fingerprint
+from voxcpm2_talker.state.clip import PendingClip
+from voxcpm2_talker.step import FinishReason, Prompt
 
 MIN_PATCHES = 4  # the stop head is not heeded before this patch
 
@@ -16,22 +17,28 @@ class RequestState:
     """Keeps every position's input, so that the KV cache can be rebuilt after a preemption."""
 
     def __init__(
-        self, req_id: str, prompt: Prompt, clip_patches: Tensor, decoder_state: Tensor, shared: int
+        self,
+        req_id: str,
+        prompt: Prompt,
+        clips: list[PendingClip],
+        patch_shape: tuple[int, int],
+        decoder_state: Tensor,
+        shared: int,
     ) -> None:
         self.req_id = req_id
         self.prompt = prompt
         self.length = len(prompt)
         self.shared = shared  # leading positions, in whole blocks, that only the reference decides
         self.finish_reason: FinishReason | None = None
-        self._voice = fingerprint(prompt.reference)
+        self.clips = clips  # those not yet encoded to their end, in order
+        self._voice = clips[0].name if shared else None
         self._identity = object()  # the id would not do, since a later request may reuse it
 
         to_come = prompt.max_patches
         self._token_ids = torch.cat([prompt.token_ids, prompt.token_ids.new_zeros(to_come)])
         self._is_audio = torch.cat([prompt.is_audio, prompt.is_audio.new_ones(to_come)])
-        self._patches = torch.zeros(self.length + to_come, *clip_patches.shape[1:])
-        self._patches[: self.length][prompt.is_audio] = clip_patches
-        self._decoder_state = decoder_state
+        self.patches = torch.zeros(self.length + to_come, *patch_shape)
+        self.decoder_state = decoder_state
         self._generator = torch.Generator().manual_seed(prompt.seed)
         self._noise = self._draw_noise()
 
@@ -48,12 +55,21 @@ class RequestState:
             return "prefill"
         return "decode" if positions.start == self.length - 1 else "recompute"
 
+    def hear(self, patches: Tensor) -> None:
+        """Takes the next patches of the first pending clip."""
+        clip = self.clips[0]
+        self.patches[clip.positions[clip.heard :][: len(patches)]] = patches
+        clip.heard += len(patches)
+        if clip.heard == len(clip.positions):
+            self.clips.pop(0)
+
     def inputs(self, positions: range) -> Inputs | None:
         """As many of these positions as the request has. None once it has ended."""
         if self.finish_reason:
             return None
-        rows = slice(positions.start, min(positions.stop, self.length))
-        held = self._token_ids[rows], self._is_audio[rows], self._patches[rows]
+        known = self.clips[0].next_position if self.clips else self.length
+        rows = slice(positions.start, min(positions.stop, known))
+        held = self._token_ids[rows], self._is_audio[rows], self.patches[rows]
         return Inputs(self.req_id, positions.start, *held)
 
     def decode_inputs(self) -> DecodeInputs | None:
@@ -66,13 +82,13 @@ class RequestState:
             noise=self._noise,
             cfg_value=self.prompt.cfg_value,
             inference_timesteps=self.prompt.inference_timesteps,
-            decoder_state=self._decoder_state,
+            decoder_state=self.decoder_state,
         )
 
     def append(self, new: Generated) -> None:
-        self._patches[self.length] = new.patch
+        self.patches[self.length] = new.patch
         self.length += 1
-        self._decoder_state = new.decoder_state
+        self.decoder_state = new.decoder_state
         # Drawn here and nowhere else, so a refused or repeated pass cannot shift the noise.
         self._noise = self._draw_noise()
         if new.wants_to_stop and self.generated >= MIN_PATCHES:
@@ -82,5 +98,5 @@ class RequestState:
 
     def _draw_noise(self) -> Tensor:
         """In the authors' layout, so that a seed gives their take."""
-        _, frames, channels = self._patches.shape
+        _, frames, channels = self.patches.shape
         return torch.randn(channels, frames, generator=self._generator).T

@@ -1,0 +1,60 @@
+"""A model on fake CUDA tensors, which have shapes and a device but no values."""
+
+import weakref
+from collections import Counter
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tests.recorder import tensors_in
+from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, PrefillStaging
+from voxcpm2_talker.kernels.operators import OPERATORS
+from voxcpm2_talker.model.assembly import VAE, empty_model
+from voxcpm2_talker.model.kv_cache import KVCache
+
+ALLOCATIONS = ("empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view")
+
+
+class FakeGpu:
+    def __init__(self, config, shape, rows, kernels):
+        self.model, self.mode = empty_model(config), FakeTensorMode(allow_non_fake_inputs=True)
+        if kernels:
+            vars(self.model.ops).update(OPERATORS)
+        with self.mode:
+            for path, module in self.model.named_modules():
+                dtype = torch.float32 if path.startswith(VAE) else config.dtype
+                for name, weight in module.named_parameters(recurse=False):
+                    module._parameters[name] = torch.empty(weight.shape, dtype=dtype, device="cuda")
+                for name, table in module._buffers.items():
+                    module._buffers[name] = torch.empty_like(table, device="cuda")
+            self.cache = KVCache(config, shape, self.model.device)
+            self.decode = DecodeStaging(self.model, shape, rows).buffers
+            self.prefill = PrefillStaging(self.model, shape, 256).buffers
+
+
+class Watch(TorchDispatchMode):
+    """Counts what would launch a kernel, and the peak of the memory that is allocated meanwhile.
+
+    Fake tensors allow copies between devices, which a capture does not, so those are refused.
+    """
+
+    def __init__(self, stay_on_device=True):
+        super().__init__()
+        self.launches, self.live, self.peak, self._strict = Counter(), {}, 0, stay_on_device
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        inputs, outputs = tensors_in((args, kwargs)), tensors_in(result)
+        devices = {tensor.device.type for tensor in inputs + outputs}
+        assert not self._strict or devices <= {"cuda"}, f"{operator} touches {devices}"
+        old = {id(tensor.untyped_storage()) for tensor in inputs}
+        new = [s for tensor in outputs if id(s := tensor.untyped_storage()) not in old]
+        name = operator.overloadpacket.__name__
+        if (new or operator._schema.is_mutable) and name not in ALLOCATIONS:
+            self.launches[name] += 1
+        for storage in new:
+            self.live[id(storage)] = storage.nbytes()
+            weakref.finalize(storage, self.live.pop, id(storage), None)
+        self.peak = max(self.peak, sum(self.live.values()))
+        return result

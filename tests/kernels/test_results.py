@@ -1,0 +1,124 @@
+"""Each kernel against plain torch, and whole takes made with them.
+
+Without a GPU these run in Triton's interpreter, which has to be chosen before Triton is imported.
+So one test starts the others in a process of their own.
+"""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from tests.host import SHAPE, Host
+from tests.kernels.launches import noting_builds
+from tests.oracle import assert_same_audio
+from tests.recorder import Recorder
+from voxcpm2_talker import Request
+from voxcpm2_talker.checkpoint import DEMO_FOLDER, load_checkpoint
+from voxcpm2_talker.device import pick_device
+from voxcpm2_talker.kernels.install import install_kernels
+from voxcpm2_talker.kernels.operators import OPERATORS
+from voxcpm2_talker.model import ops
+from voxcpm2_talker.prompt import PromptBuilder
+
+DEVICE = pick_device()
+CAN_RUN = DEVICE.type == "cuda" or os.environ.get("TRITON_INTERPRET") == "1"
+runs_kernels = pytest.mark.skipif(not CAN_RUN, reason="run by test_in_the_interpreter")
+
+
+@pytest.mark.skipif(CAN_RUN, reason="the other tests run in this process")
+def test_in_the_interpreter():
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    env = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=1200)
+    assert done.returncode == 0 and " passed, 1 skipped" in done.stdout, done.stdout[-8000:]
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(DEVICE)
+
+
+def assert_matches(name, *args):
+    mine, theirs = args[0].clone(), args[0].clone()
+    got, want = OPERATORS[name](mine, *args[1:]), getattr(ops, name)(theirs, *args[1:])
+    torch.testing.assert_close((got, mine), (want, theirs), rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+@runs_kernels
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_all_pass_the_start_up_check(dtype):
+    model = load_checkpoint(DEMO_FOLDER, DEVICE, dtype)
+    assert install_kernels(model, 16) == dict.fromkeys(vars(model.ops))
+    assert vars(model.ops) == OPERATORS
+
+
+@runs_kernels
+@pytest.mark.parametrize("width", [96, 1024, 2500])
+def test_widths_that_do_not_fill_a_tile(width):
+    x = normal(2, 11, width)[:, 7:]  # as the DiT's last layer gives it
+    assert_matches("add_norm", x, normal(2, 4, width), 1.0, normal(width), 1e-5)
+    assert_matches("gate", 30 * normal(3, 2 * width))
+
+
+@runs_kernels
+@pytest.mark.parametrize(("tokens", "first", "count"), [(11, 0, 11), (11, 7, 4), (5, 0, 1)])
+@pytest.mark.parametrize("has_rope", [True, False])
+def test_short_attention_with_the_published_heads(tokens, first, count, has_rope):
+    rotation = normal(2, tokens, 1, 128) if has_rope else (None, None)
+    assert_matches("attend_short", normal(1, tokens, 20, 128), *rotation, 2, first, count)
+
+
+@runs_kernels
+@pytest.mark.parametrize("block_size", [4, 16, 24])
+def test_paged_attention_at_the_edges_of_blocks_and_tiles(block_size):
+    positions = torch.tensor([0, 15, 16, 63, 64, 128, 299], device=DEVICE)
+    width = 300 // block_size + 2
+    blocks = torch.arange(7 * width, device=DEVICE).flip(0).view(width, 7).T.contiguous()
+    cache = normal(2, blocks.numel() * block_size, 2, 128)
+    for own, position in zip(ops.slots_of(blocks, block_size), positions, strict=True):
+        cache[:, own[position + 1 :]] = torch.nan
+    table = blocks.int()[:, :-1]  # narrower than its buffer
+    assert_matches("attend_paged", cache, 3 * normal(7, 16, 128), positions, table, block_size)
+    slots = torch.tensor([9, 0, 400], device=DEVICE)
+    assert_matches("store", cache, slots, normal(3, 20, 128), *normal(2, 3, 1, 128))
+
+
+@runs_kernels
+@pytest.mark.parametrize(("frames", "dilation"), [(4, 1), (32, 9), (700, 3)])
+def test_the_vae_kernels_with_less_and_more_input_than_past(frames, dilation):
+    x, alpha = normal(2, frames, 6), normal(6).abs() + 0.1
+    past = normal(2, 500)[:, 3 : 3 + 36 * dilation].unflatten(1, (-1, 6))
+    assert_matches("depthwise", x, past, normal(7, 6), normal(1, 6)[0], alpha)
+    assert_matches("snake", x, alpha)
+
+
+@runs_kernels
+def test_takes_equal_plain_torch_and_need_no_new_build():
+    plain, fast = (load_checkpoint(DEMO_FOLDER, DEVICE, None) for _ in range(2))
+    clip = 0.3 * np.sin(np.arange(2_000) / 20), 16_000
+    options = {"max_new_tokens": 2, "inference_timesteps": 2, "seed": 0}
+    requests = Request("one", **options), Request("two", ref_audio=clip, ref_text="a ", **options)
+    builder = PromptBuilder(DEMO_FOLDER, SHAPE.max_length)
+    prompts = dict(zip("ab", map(builder.build, requests), strict=True))
+    with noting_builds(run=True) as at_start_up:
+        install_kernels(fast, SHAPE.block_size)
+    with noting_builds(run=True) as in_requests:
+        got = Host.eager(fast).add(**prompts).run()
+    want = Host.eager(plain).add(**prompts).run()
+    for req_id in prompts:
+        assert_same_audio(got.jobs[req_id].audio, want.jobs[req_id].audio)
+    assert len(in_requests) >= len(OPERATORS) and in_requests <= at_start_up
+
+
+@runs_kernels
+@torch.inference_mode()
+def test_a_recorded_kernel_reads_its_inputs_and_writes_the_cache_at_replay():
+    cache, slots, qkv = normal(2, 8, 2, 32), torch.tensor([1], device=DEVICE), normal(1, 8, 32)
+    replay = Recorder()(lambda: OPERATORS["store"](cache, slots, qkv, None, None))
+    assert torch.equal(cache, normal(2, 8, 2, 32))
+    slots.fill_(5)
+    replay()
+    assert torch.equal(cache[:, 5].flatten(0, 1), qkv[0, 4:])

@@ -1,0 +1,89 @@
+"""The doctor passes a healthy machine, and finds each fault that it is meant to find."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.recorder import Recorder
+from voxcpm2_talker.bench.benchmark import Benchmark
+from voxcpm2_talker.cli import main
+from voxcpm2_talker.cuda_graphs.staging import DecodeStaging
+from voxcpm2_talker.doctor import command
+from voxcpm2_talker.model import ops
+from voxcpm2_talker.talker import Talker
+
+
+@pytest.fixture
+def examine(capsys, monkeypatch):
+    """Gives the exit status, each check's result, and the whole report. It skips the benchmark."""
+
+    def run(*flags):
+        monkeypatch.setattr(Benchmark, "measure", lambda self, target: None)
+        status = main(["doctor", "demo", "--device=cpu", *flags])
+        report = capsys.readouterr().out
+        rows = [line.split("|") for line in report.splitlines() if line.startswith("|")]
+        return status, {row[1].strip(): row[2].strip() for row in rows[2:]}, report
+
+    return run
+
+
+def at_start_up(monkeypatch, action):
+    monkeypatch.setattr(Talker, "start", action)
+
+
+@pytest.mark.parametrize("flags", [["--dtype=bfloat16"], ["--quantization=int8"]])
+def test_a_healthy_machine(examine, flags):
+    status, results, report = examine(*flags)
+    assert (status, set(results.values())) == (0, {"ok"}), report
+    assert len(results) >= 5 and "torch 2." in report and flags[0].partition("=")[2] in report
+
+
+def test_graphs_are_reported_and_a_rejected_one_is_only_slow(examine, monkeypatch):
+    def start(talker):
+        talker.prefiller.capture(Recorder())
+        stage = next(iter(talker.prefiller.graphs.replays))
+        talker.prefiller.graphs.rejected[stage] = "it\nfailed"
+        talker.kernels = {"gate": None, "store": "no compiler"}
+
+    at_start_up(monkeypatch, start)
+    status, results, report = examine()
+    slow = [check.split("[")[0] for check, result in results.items() if result != "ok"]
+    assert (status, slow) == (0, ["Kernel store", "Graph prefill"]), report
+    assert results["Prefill graphs"] == results["Kernel gate"] == "ok"
+    assert "a fast path is off" in report
+
+
+@pytest.mark.parametrize("flag", ["--dtype=float32", "--dtype=bfloat16", "--quantization=int8"])
+def test_a_fast_path_that_is_wrong(examine, monkeypatch, flag):
+    def forgetful(cache, q, positions, *rest):
+        return ops.attend_paged(cache, q, positions // 2, *rest)
+
+    at_start_up(monkeypatch, lambda talker: setattr(talker.model.ops, "attend_paged", forgetful))
+    status, results, report = examine(flag)
+    assert (status, results["Staggered against solo: patches, step by step"]) == (1, "FAILED"), (
+        report
+    )
+    assert "Do not serve" in report
+
+
+def test_the_faintest_leak_between_requests(examine, monkeypatch):
+    load = DecodeStaging.load
+
+    def leaking(self, rows, size):
+        load(self, rows, size)
+        self.buffers.x[0] += 1e-6 * self.buffers.x[len(rows) - 1]
+
+    monkeypatch.setattr(DecodeStaging, "load", leaking)
+    status, results, _ = examine()
+    failed = [check for check, result in results.items() if result != "ok"]
+    assert (status, failed) == (1, ["Other neighbours, and NaN in the cache"])
+
+
+def test_a_crash_still_gives_a_report_without_the_users_name(examine, monkeypatch):
+    def crash(*args):
+        raise RuntimeError(f"CUDA error in {Path.home()}/kernel.so")
+
+    monkeypatch.setattr(command, "start_talker", crash)
+    status, results, report = examine()
+    assert (status, results) == (1, {"The run itself": "FAILED"})
+    assert "CUDA error in ~/kernel.so" in report and "software:" in report

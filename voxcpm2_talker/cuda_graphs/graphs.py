@@ -1,0 +1,52 @@
+"""The graphs of one set of buffers. A stage that has none runs eagerly."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+import torch
+
+from voxcpm2_talker.cuda_graphs.buffers import Positions
+from voxcpm2_talker.cuda_graphs.capture import Capture, Launch
+from voxcpm2_talker.cuda_graphs.stages import Stage, run_stage
+from voxcpm2_talker.cuda_graphs.verify import Probe
+from voxcpm2_talker.model.kv_cache import KVCache
+from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+
+logger = logging.getLogger(__name__)
+
+
+class Graphs:
+    def __init__(self, model: VoxCPM2, cache: KVCache, buffers: Positions) -> None:
+        self._model, self._cache, self._buffers = model, cache, buffers
+        self.replays: dict[Stage, Launch] = {}
+        self.rejected: dict[Stage, str] = {}
+
+    def launch(self, stage: Stage) -> None:
+        launch = self.replays.get(stage) or self._eager(stage)
+        launch()
+
+    def _eager(self, stage: Stage) -> Launch:
+        return partial(run_stage, stage, self._model, self._cache, self._buffers)
+
+    @torch.inference_mode()
+    def capture(self, stages: Iterable[Stage], capture: Capture) -> None:
+        """A stage that fails, or differs from eager torch, stays eager."""
+        if self._cache.in_use:
+            raise RuntimeError("graphs are captured at start-up only: it overwrites the KV cache")
+        self._capture = capture  # it owns the graphs' memory
+        probe = Probe(self._buffers, self._cache, self._model.config.vocab_size)
+        for stage in stages:
+            # After a device fault this raises too, outside the `try`, and start-up ends.
+            probe.fill(stage, seed=0)
+            try:
+                self.replays[stage] = self._verified(stage, capture, probe)
+            except RuntimeError as error:
+                self.rejected[stage] = str(error)
+                logger.warning("graph %s will run eagerly: %s", stage, error)
+
+    def _verified(self, stage: Stage, capture: Capture, probe: Probe) -> Launch:
+        replay = capture(self._eager(stage))
+        if not probe.matches(stage, replay, self._eager(stage)):
+            raise RuntimeError("its replay differs from eager torch")
+        return replay

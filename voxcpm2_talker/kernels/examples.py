@@ -1,0 +1,84 @@
+"""Made-up arguments for each kernel, in every form that one model will call it with."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from voxcpm2_talker.model.convolutions import TAPS
+from voxcpm2_talker.model.flow import BRANCHES
+from voxcpm2_talker.model.ops import slots_of
+from voxcpm2_talker.model.transformer import Transformer
+from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+
+Call = tuple[str, tuple[Any, ...]]  # an operator's name, and its arguments
+
+POSITIONS = (0, 37, 150)  # a first position, one inside a tile of keys, and one past several
+ROWS = len(POSITIONS)
+
+
+class Examples:
+    def __init__(self, model: VoxCPM2, block_size: int) -> None:
+        self._model, self._block_size = model, block_size
+        self._random = torch.Generator().manual_seed(0)
+
+    def __iter__(self) -> Iterator[Call]:
+        model = self._model
+        for lm in (model.base_lm, model.residual_lm):
+            yield from (*self._layer(lm), *self._paged(lm))
+        for local in (model.feat_encoder.encoder, model.feat_decoder.estimator.decoder):
+            yield from (*self._layer(local), *self._short(local))
+        yield from (self._solver(), *self._vae())
+
+    def _normal(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        values = torch.randn(shape, generator=self._random)
+        return values.to(self._model.device, dtype or self._model.config.dtype)
+
+    def _layer(self, network: Transformer) -> Iterator[Call]:
+        config = network.config
+        x, update = self._normal(ROWS, config.hidden), self._normal(ROWS, config.hidden)
+        yield "add_norm", (x, update, 0.3, self._normal(config.hidden), config.eps)
+        yield "gate", (self._normal(ROWS, 2 * config.ffn),)
+
+    def _qkv(self, network: Transformer, *shape: int) -> Tensor:
+        config = network.config
+        return self._normal(*shape, config.heads + 2 * config.kv_heads, config.head_dim)
+
+    def _short(self, network: Transformer) -> Iterator[Call]:
+        for window in ((0, network.length), (1, 2)):
+            qkv = self._qkv(network, 2, network.length)
+            yield "attend_short", (qkv, *network.rotation(), network.config.kv_heads, *window)
+
+    def _paged(self, network: Transformer) -> Iterator[Call]:
+        config, size, device = network.config, self._block_size, self._model.device
+        width = max(POSITIONS) // size + 1
+        blocks = torch.randperm(ROWS * width, generator=self._random).view(ROWS, width).to(device)
+        positions, slots = torch.tensor(POSITIONS, device=device), slots_of(blocks, size)
+        cache = self._normal(2, slots.numel(), config.kv_heads, config.head_dim)
+        newest = slots.gather(1, positions.unsqueeze(1)).squeeze(1)
+        rotation = network.rotation(positions % network.length)
+        yield "store", (cache.clone(), newest, self._qkv(network, ROWS), *rotation)
+        for own, position in zip(slots, POSITIONS, strict=True):
+            cache[:, own[position + 1 :]] = torch.nan
+        q = self._normal(ROWS, config.heads, config.head_dim)
+        yield "attend_paged", (cache, q, positions, blocks.int(), size)
+
+    def _solver(self) -> Call:
+        config = self._model.config
+        patch = config.patch_size, config.feat_dim
+        cfg_value, size = self._normal(ROWS, dtype=torch.float32), self._normal(ROWS)
+        velocities = self._normal(ROWS, 1, *patch) + self._normal(ROWS, BRANCHES, *patch)
+        velocities[0], size[0] = torch.nan, 0  # a row past the end of its grid
+        return "euler", (self._normal(ROWS, *patch), velocities, cfg_value, size)
+
+    def _vae(self) -> Iterator[Call]:
+        def normal(*shape: int) -> Tensor:
+            return self._normal(*shape, dtype=torch.float32)
+
+        channels = 24
+        alpha, weights = normal(channels).abs() + 0.5, (normal(TAPS, channels), normal(channels))
+        yield "snake", (normal(2, 50, channels), alpha)
+        for frames, dilation, then in ((50, 3, alpha), (4, 9, None)):
+            past = normal(2, (TAPS - 1) * dilation + 1, channels)[:, 1:]
+            yield "depthwise", (normal(2, frames, channels), past, *weights, then)

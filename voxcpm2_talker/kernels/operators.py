@@ -1,0 +1,28 @@
+"""The kernels as torch operators, so that profilers, fake tensors and recorders see them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from voxcpm2_talker.kernels import attention, pointwise, vae
+from voxcpm2_talker.model import ops
+
+
+def _operator(kernel: Callable[..., Any], *written: str) -> Callable[..., Any]:
+    name = f"voxcpm2_talker::{kernel.__name__}"
+    operator = torch.library.custom_op(name, kernel, mutates_args=written)
+    operator.register_fake(getattr(ops, kernel.__name__))
+    return operator
+
+
+OPERATORS = {
+    "add_norm": _operator(pointwise.add_norm),
+    "gate": _operator(pointwise.gate),
+    "euler": _operator(pointwise.euler),
+    "attend_short": _operator(attention.attend_short),
+    "store": _operator(attention.store, "cache"),
+    "attend_paged": _operator(attention.attend_paged),
+    "snake": _operator(vae.snake),
+    "depthwise": _operator(vae.depthwise),
+}

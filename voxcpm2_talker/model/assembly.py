@@ -1,0 +1,49 @@
+"""Puts weights into a model one layer at a time, so that memory never holds two copies."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from voxcpm2_talker.model.config import ModelConfig
+from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.packing import Packer
+from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+
+VAE = "audio_vae."
+
+Fill = Callable[[str, Tensor], None]  # writes the parameter of that name into the tensor
+Progress = Callable[[list[str]], Iterable[str]]
+
+
+def empty_model(config: ModelConfig) -> VoxCPM2:
+    with torch.device("meta"):
+        return VoxCPM2(config)
+
+
+def assemble(
+    model: VoxCPM2, fill: Fill, device: torch.device, int8: bool, progress: Progress
+) -> VoxCPM2:
+    packer = Packer(int8)
+    owners = {name.rpartition(".")[0] for name, _ in model.named_parameters()}
+    for path in progress(sorted(owners)):
+        module = model.get_submodule(path)
+        dtype = torch.float32 if path.startswith(VAE) else model.config.dtype
+        for name, empty in list(module.named_parameters(recurse=False)):
+            weight = torch.empty_like(empty, dtype=dtype, device=device)
+            fill(f"{path}.{name}", weight)
+            setattr(module, name, nn.Parameter(weight, requires_grad=False))
+        if isinstance(module, Linear) and device.type == "cpu":
+            packer.pack(module)
+    model.packer = packer
+    model.to(device).feat_decoder.embed_moments()
+    _return_freed_memory()
+    return model
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps the holes that conversions leave between the weights, half a gigabyte in all."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

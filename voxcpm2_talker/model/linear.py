@@ -1,0 +1,33 @@
+"""A matrix product whose weight a library may take over, in a layout of its own."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+Product = Callable[[Tensor], Tensor]
+
+
+class Linear(nn.Linear):
+    packed: Product | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if self.packed is None else self.packed(x)
+
+    def hand_over(self, packed: Product) -> None:
+        self.packed = packed
+        del self.weight
+
+
+class LayerLinear(Linear):
+    """Inside a transformer's layer, where nearly all weights are. Only these may be quantised."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, bias=False)
+
+
+class FusedLinear(LayerLinear):
+    """Several of the checkpoint's projections of one input, as one matrix product."""
+
+    def __init__(self, inputs: int, **parts: int) -> None:
+        super().__init__(inputs, sum(parts.values()))
+        self.parts = parts

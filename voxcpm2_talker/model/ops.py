@@ -1,0 +1,132 @@
+"""The arithmetic between the matrix products, in plain torch.
+
+These functions are the definition. On a GPU, `kernels/` replaces each one that it can match.
+`qkv` is [..., heads + 2 * kv_heads, head_dim]: the queries, then the keys, then the values.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    # The authors round to the model's dtype before they apply the weight.
+    return F.rms_norm(x, x.shape[-1:], eps=eps) * weight
+
+
+def add_norm(
+    x: Tensor, update: Tensor, scale: float, weight: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The residual stream after an update, and its norm for whatever comes next."""
+    x = x + (update if scale == 1 else update * scale)
+    return x, norm(x, weight, eps)
+
+
+def gate(gate_up: Tensor) -> Tensor:
+    opening, up = gate_up.chunk(2, -1)
+    return F.silu(opening) * up
+
+
+def _split(qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int) -> list[Tensor]:
+    """Queries, keys and values, the first two rotated."""
+    heads = qkv.shape[-2] - 2 * kv_heads
+    qk, v = qkv.split([heads + kv_heads, kv_heads], -2)
+    if cos is not None and sin is not None:
+        wide = qk.float()
+        qk = torch.addcmul(wide * cos, wide.roll(qk.shape[-1] // 2, -1), sin).to(qk.dtype)
+    return [*qk.split([heads, kv_heads], -2), v]
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+    """A CPU attends in float32, which is several times faster without bfloat16 instructions."""
+    wide = torch.float32 if q.is_cpu else q.dtype
+    return F.scaled_dot_product_attention(q.to(wide), k.to(wide), v.to(wide), mask).to(q.dtype)
+
+
+def attend_short(
+    qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int, first: int, count: int
+) -> Tensor:
+    """`count` tokens from `first` see their whole row. -> [rows, count, heads, head_dim]"""
+    q, k, v = _split(qkv, cos, sin, kv_heads)
+    # The heads that share a KV head act as its queries, so keys need no repeating.
+    grouped = q.narrow(1, first, count).unflatten(2, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
+    out = attend(grouped, k.transpose(1, 2), v.transpose(1, 2))
+    return torch.unflatten(out, 2, (count, -1)).transpose(1, 2).flatten(2, 3)
+
+
+def store(
+    cache: Tensor, slots: Tensor, qkv: Tensor, cos: Tensor | None, sin: Tensor | None
+) -> Tensor:
+    """Puts keys and values in one layer's [2, slots, kv_heads, head_dim], and gives the queries."""
+    q, k, v = _split(qkv, cos, sin, cache.shape[2])
+    cache.index_copy_(1, slots, torch.stack([k, v]))
+    return q.contiguous()
+
+
+def slots_of(blocks: Tensor, block_size: int) -> Tensor:
+    """[..., blocks] -> [..., blocks * block_size]"""
+    offsets = torch.arange(block_size, device=blocks.device)
+    return torch.add(offsets, blocks.unsqueeze(-1), alpha=block_size).flatten(-2)
+
+
+def gather(cache: Tensor, slots: Tensor) -> tuple[Tensor, ...]:
+    """[rows, length] slots -> keys and values, each [rows, kv_heads, length, head_dim]"""
+    found = (half.index_select(0, slots.flatten()) for half in cache.unbind())
+    return tuple(half.unflatten(0, slots.shape).transpose(1, 2) for half in found)
+
+
+def attend_paged(
+    cache: Tensor, q: Tensor, positions: Tensor, blocks: Tensor, block_size: int
+) -> Tensor:
+    """One query a row sees its blocks up to its position. This version pays for all of `blocks`."""
+    history = slots_of(blocks, block_size)
+    seen = torch.arange(history.shape[1], device=q.device) <= positions.unsqueeze(1)
+    # A mask does not stop NaN, which an unwritten slot may hold. Read the row's first instead.
+    keys, values = gather(cache, torch.where(seen, history, history.narrow(1, 0, 1)))
+    grouped = q.unflatten(1, (cache.shape[2], -1))
+    return attend(grouped, keys, values, seen.view(len(seen), 1, 1, -1)).flatten(1, 2)
+
+
+def euler(x: Tensor, velocities: Tensor, cfg_value: Tensor, size: Tensor) -> Tensor:
+    """One guided step, with the unguided velocity scaled to fit. A row of size 0 stays as it is."""
+    guided, unguided = velocities.unbind(1)
+    overlap = (guided * unguided).sum((1, 2), keepdim=True)
+    base = unguided * (overlap / (unguided.square().sum((1, 2), keepdim=True) + 1e-8))
+    velocity = base + (cfg_value.view(-1, 1, 1) * (guided - base)).to(x.dtype)
+    size = size.view(-1, 1, 1)
+    return torch.where(size != 0, x - size * velocity, x)
+
+
+def snake(x: Tensor, alpha: Tensor) -> Tensor:
+    return torch.addcdiv(x, (alpha * x).sin_().square_(), alpha + 1e-9)
+
+
+def depthwise(x: Tensor, past: Tensor, taps: Tensor, bias: Tensor, alpha: Tensor | None) -> Tensor:
+    """A causal convolution of each channel, dilated to span `past`, and then perhaps a snake.
+
+    Signals are [rows, time, channels], and `taps` is [kernel, channels].
+    """
+    dilation = past.shape[1] // (len(taps) - 1)
+    image = torch.cat([past, x], 1).unsqueeze(1).permute(0, 3, 1, 2)  # channels stay last in memory
+    weight = taps.T.reshape(len(bias), 1, 1, -1)
+    out = F.conv2d(image, weight, bias, dilation=(1, dilation), groups=len(bias))
+    out = out.squeeze(2).transpose(1, 2).contiguous()
+    return out if alpha is None else snake(out, alpha)
+
+
+class Ops:
+    """The version of each that one model uses."""
+
+    def __init__(self) -> None:
+        self.add_norm = add_norm
+        self.gate = gate
+        self.attend_short = attend_short
+        self.store = store
+        self.attend_paged = attend_paged
+        self.euler = euler
+        self.snake = snake
+        self.depthwise = depthwise
+
+    @property
+    def pays_for_unused_blocks(self) -> bool:
+        return self.attend_paged is attend_paged

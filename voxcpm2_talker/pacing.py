@@ -1,0 +1,12 @@
+"""How much prefill a step may carry while streams are playing. Both schedulers ask here."""
+
+# A position of a new clip is a tenth of a stream's arithmetic, so this at most doubles a step's.
+POSITIONS_PER_STREAM = 8
+# A GPU's step is mostly waiting for memory, and this many positions are one prefill graph.
+LEAST_POSITIONS = {"cpu": 8, "cuda": 256}
+
+
+def prefill_budget(playing: int, device_type: str, most: int) -> int:
+    if not playing:
+        return most
+    return min(most, max(LEAST_POSITIONS[device_type], POSITIONS_PER_STREAM * playing))
