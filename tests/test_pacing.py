@@ -11,6 +11,7 @@ from tests.sounds import speech
 from voxcpm2_talker.admission import ENCODER_PATCHES
 from voxcpm2_talker.engine.scheduler import Scheduler
 from voxcpm2_talker.pacing import LEAST_POSITIONS, prefill_budget
+from voxcpm2_talker.step import Result
 from voxcpm2_talker.talker import Talker
 
 CLIP = speech(16_000, 8), 16_000  # 50 patches
@@ -31,11 +32,29 @@ def encoded(model, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("playing", "device", "want"),
-    [(0, "cpu", 1024), (1, "cpu", PACE), (8, "cpu", 64), (8, "cuda", 256), (200, "cuda", 1024)],
+    ("playing", "seated", "device", "want"),
+    [
+        (0, 1, "cpu", 1024),
+        (1, 2, "cpu", PACE),
+        (8, 9, "cpu", 64),
+        (1, 9, "cpu", 64),
+        (8, 9, "cuda", 256),
+        (200, 201, "cuda", 1024),
+    ],
 )
-def test_the_budget(playing, device, want):
-    assert prefill_budget(playing, device, 1024) == want
+def test_the_budget(playing, seated, device, want):
+    assert prefill_budget(playing, seated, device, 1024) == want
+
+
+@pytest.mark.parametrize(("places", "starting"), [(4, 3), (2, 1)])
+def test_a_burst_of_short_prompts_starts_at_once(prompt, places, starting):
+    scheduler = Scheduler(SHAPE, places, "cpu")
+    scheduler.add("playing", prompt(patches=4))
+    scheduler.plan()
+    scheduler.update({"playing": Result(torch.zeros(1))})
+    for name in "abc":
+        scheduler.add(name, prompt("x" * (PACE - 1), patches=4))
+    assert [span.generates for span in scheduler.plan().spans.values()] == [True] * (1 + starting)
 
 
 @pytest.mark.parametrize("options", [{}, {"ref_text": "a "}], ids=["reference", "continuation"])
@@ -107,3 +126,6 @@ def test_vllms_scheduler_keeps_the_pace_unless_the_operator_sets_one(
     assert sizes == {"playing": 22}, "with nobody playing, a prompt goes in whole"
     host.add(new=prompt("x" * 40)).step(limit=threshold)
     assert sizes == {"playing": 23, "new": want}
+    if threshold is None:
+        host.add(**{name: prompt("x" * 40) for name in "abc"}).step()
+        assert sizes["new"] + sizes["a"] == (1 + 3) * PACE, "the fifth has no seat, and adds none"

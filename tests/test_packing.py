@@ -58,20 +58,21 @@ def test_int8_sums_do_not_saturate(method):
 
 
 @pytest.mark.parametrize(
-    ("native", "dtype", "int8", "want"),
+    ("native", "dtype", "int8", "few_rows", "want"),
     [
-        (True, torch.bfloat16, False, packing.onednn),
-        (False, torch.bfloat16, False, packing.fbgemm),
-        (False, torch.float32, False, packing.onednn),
-        (True, torch.bfloat16, True, packing.onednn_int8),
-        (False, torch.bfloat16, True, packing.fbgemm_int8),
+        (True, torch.bfloat16, False, True, packing.onednn),
+        (False, torch.bfloat16, False, False, packing.fbgemm),
+        (False, torch.float32, False, False, packing.onednn),
+        (True, torch.bfloat16, True, False, packing.onednn_int8),
+        (True, torch.bfloat16, True, True, packing.fbgemm_int8),
+        (False, torch.bfloat16, True, False, packing.fbgemm_int8),
     ],
 )
-def test_each_cpu_gets_the_method_that_suits_it(monkeypatch, native, dtype, int8, want):
+def test_each_cpu_gets_the_method_that_suits_it(monkeypatch, native, dtype, int8, few_rows, want):
     monkeypatch.setattr(packing.platform, "machine", lambda: "x86_64")
     for probe in ("_is_avx512_bf16_supported", "_is_vnni_supported"):
         monkeypatch.setattr(torch.cpu, probe, lambda: native)
-    assert packing.methods_for(torch.empty(1024, 1024, dtype=dtype), int8)[0] is want
+    assert packing.methods_for(torch.empty(1024, 1024, dtype=dtype), int8, few_rows)[0] is want
 
 
 def test_a_weight_beyond_float16_stays_with_plain_torch(monkeypatch, caplog):

@@ -44,9 +44,9 @@ class Scheduler:
 
     def plan(self) -> Plan:
         finished, self._finished = self._finished, set()
-        playing = sum(progress.is_playing for progress in self._running.values())
-        budget = prefill_budget(playing, self._device_type, PREFILL_BUDGET)
         new, spans = self._admit(), {}
+        playing = sum(progress.is_playing for progress in self._running.values())
+        budget = prefill_budget(playing, len(self._running), self._device_type, PREFILL_BUDGET)
         for req_id, progress in self._running.items():
             # A sequence's last position is a decode row, which the budget does not count.
             prefill = progress.length - 1 - progress.computed

@@ -13,6 +13,7 @@ from voxcpm2_talker.model.packing import Packer
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 VAE = "audio_vae."
+LMS = "base_lm.", "residual_lm."  # a stream is one row to them
 
 Fill = Callable[[str, Tensor], None]  # writes the parameter of that name into the tensor
 Progress = Callable[[list[str]], Iterable[str]]
@@ -36,7 +37,7 @@ def assemble(
             fill(f"{path}.{name}", weight)
             setattr(module, name, nn.Parameter(weight, requires_grad=False))
         if isinstance(module, Linear) and device.type == "cpu":
-            packer.pack(module)
+            packer.pack(module, few_rows=path.startswith(LMS))
     model.packer = packer
     model.to(device).feat_decoder.embed_moments()
     _return_freed_memory()

@@ -33,25 +33,26 @@ def _split(qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int) -
     qk, v = qkv.split([heads + kv_heads, kv_heads], -2)
     if cos is not None and sin is not None:
         wide = qk.float()
-        qk = torch.addcmul(wide * cos, wide.roll(qk.shape[-1] // 2, -1), sin).to(qk.dtype)
+        qk = wide.roll(qk.shape[-1] // 2, -1).mul_(sin).addcmul_(wide, cos).to(qk.dtype)
     return [*qk.split([heads, kv_heads], -2), v]
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+def _widen(x: Tensor) -> Tensor:
     """A CPU attends in float32, which is several times faster without bfloat16 instructions."""
-    wide = torch.float32 if q.is_cpu else q.dtype
-    return F.scaled_dot_product_attention(q.to(wide), k.to(wide), v.to(wide), mask).to(q.dtype)
+    return x.float() if x.is_cpu else x
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
+    return F.scaled_dot_product_attention(_widen(q), _widen(k), _widen(v), mask).to(q.dtype)
 
 
 def attend_short(
     qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int, first: int, count: int
 ) -> Tensor:
     """`count` tokens from `first` see their whole row. -> [rows, count, heads, head_dim]"""
-    q, k, v = _split(qkv, cos, sin, kv_heads)
-    # The heads that share a KV head act as its queries, so keys need no repeating.
-    grouped = q.narrow(1, first, count).unflatten(2, (kv_heads, -1)).transpose(1, 2).flatten(2, 3)
-    out = attend(grouped, k.transpose(1, 2), v.transpose(1, 2))
-    return torch.unflatten(out, 2, (count, -1)).transpose(1, 2).flatten(2, 3)
+    q, k, v = (part.transpose(1, 2) for part in _split(_widen(qkv), cos, sin, kv_heads))
+    out = F.scaled_dot_product_attention(q.narrow(2, first, count), k, v, enable_gqa=True)
+    return out.transpose(1, 2).to(qkv.dtype).contiguous()
 
 
 def store(
@@ -83,6 +84,7 @@ def attend_paged(
     seen = torch.arange(history.shape[1], device=q.device) <= positions.unsqueeze(1)
     # A mask does not stop NaN, which an unwritten slot may hold. Read the row's first instead.
     keys, values = gather(cache, torch.where(seen, history, history.narrow(1, 0, 1)))
+    # The heads that share a KV head act as its queries, so keys need no repeating.
     grouped = q.unflatten(1, (cache.shape[2], -1))
     return attend(grouped, keys, values, seen.view(len(seen), 1, 1, -1)).flatten(1, 2)
 
@@ -98,7 +100,7 @@ def euler(x: Tensor, velocities: Tensor, cfg_value: Tensor, size: Tensor) -> Ten
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
-    return torch.addcdiv(x, (alpha * x).sin_().square_(), alpha + 1e-9)
+    return (alpha * x).sin_().square_().div_(alpha + 1e-9).add_(x)
 
 
 def depthwise(x: Tensor, past: Tensor, taps: Tensor, bias: Tensor, alpha: Tensor | None) -> Tensor:

@@ -19,7 +19,7 @@ Method = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
 
 USUAL_ROWS = 22  # the DiT's, for one stream; oneDNN takes it as a hint
 SMALL_WEIGHT = 1 << 18  # in float32, below this the call costs more than the layout saves
-ZERO_POINT = 128
+ZERO_POINT, STEP = 128, 1 / 127  # inputs from -1 to 1, as bytes
 # Relative errors, far above rounding and far below a wrong result.
 TOLERANCE, INT8_TOLERANCE = 0.02, 0.25
 
@@ -40,12 +40,14 @@ def onednn_int8(weight: Tensor, bias: Tensor | None) -> Product:
     levels, scales = _quantise(weight)
     packed = torch.ops.onednn.qlinear_prepack(levels, [USUAL_ROWS, weight.shape[1]])
     weights = packed, scales, torch.zeros_like(scales, dtype=torch.int64)
-    output: tuple[object, ...] = None, 1.0, 0, torch.float32, "none", [], ""
+    dtype = weight.dtype if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    output: tuple[object, ...] = None, 1.0, 0, dtype, "none", [], ""
+    middle = torch.tensor(ZERO_POINT + 0.5)  # the half turns truncation into rounding
 
     def multiply(x: Tensor) -> Tensor:
-        rounded = x.add_(ZERO_POINT + 0.5).to(torch.uint8)
+        rounded = torch.add(middle, x, alpha=1 / STEP, out=x).to(torch.uint8)
         out: Tensor = torch.ops.onednn.qlinear_pointwise(
-            rounded, 1.0, ZERO_POINT, *weights, *output
+            rounded, STEP, ZERO_POINT, *weights, *output
         )
         return out
 
@@ -59,7 +61,7 @@ def fbgemm_int8(weight: Tensor, bias: Tensor | None) -> Product:
         quantised = torch._make_per_channel_quantized_tensor(levels, scales.double(), zeros, 0)
     packed = torch.ops.quantized.linear_prepack(quantised, None)
     multiply = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
-    return _row_by_row(lambda x: multiply(x, 1.0, ZERO_POINT, packed))
+    return _row_by_row(lambda x: multiply(x, STEP, ZERO_POINT, packed))
 
 
 def _quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,18 +75,17 @@ def _row_by_row(multiply: Product) -> Product:
     """The libraries would scale a batch as a whole, and one request would disturb the others."""
 
     def product(x: Tensor) -> Tensor:
-        wide = x.float()
-        scales = wide.abs().amax(-1, keepdim=True).clamp_(min=1e-30).div_(ZERO_POINT - 1)
-        return multiply(wide / scales).mul_(scales).to(x.dtype)
+        peaks = x.abs().amax(-1, keepdim=True).clamp_(min=1e-30)
+        return multiply(x.to(torch.float32, copy=True).div_(peaks)).mul_(peaks).to(x.dtype)
 
     return product
 
 
-def methods_for(weight: Tensor, int8: bool) -> list[Method]:
-    """The best first."""
+def methods_for(weight: Tensor, int8: bool, few_rows: bool) -> list[Method]:
+    """The best first. In int8, fbgemm has the cheaper call and oneDNN the faster arithmetic."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     if int8:
-        prefers_fbgemm = is_x86 and not torch.cpu._is_vnni_supported()
+        prefers_fbgemm = is_x86 and (few_rows or not torch.cpu._is_vnni_supported())
         return [fbgemm_int8, onednn_int8] if prefers_fbgemm else [onednn_int8, fbgemm_int8]
     if weight.dtype == torch.float32:
         return [onednn] if weight.numel() >= SMALL_WEIGHT else []
@@ -100,9 +101,9 @@ class Packer:
         self.used: Counter[str] = Counter()
         self.rejected: dict[str, str] = {}
 
-    def pack(self, linear: Linear) -> None:
+    def pack(self, linear: Linear, few_rows: bool = False) -> None:
         int8 = self._int8 and isinstance(linear, LayerLinear)
-        for method in methods_for(linear.weight, int8):
+        for method in methods_for(linear.weight, int8, few_rows):
             try:
                 linear.hand_over(_verified(method, linear, INT8_TOLERANCE if int8 else TOLERANCE))
             except (RuntimeError, AttributeError) as error:  # or this torch lacks the operator

@@ -57,8 +57,9 @@ class TalkerScheduler(OmniARScheduler):
             request.num_output_tokens > 0 and request.num_computed_tokens == request.num_tokens - 1
             for request in self.running
         )
+        seated = min(len(self.running) + len(self.waiting), self.max_num_running_reqs)
         device_type = self.vllm_config.device_config.device_type
-        return playing + prefill_budget(playing, device_type, budget - playing)
+        return playing + prefill_budget(playing, seated, device_type, budget - playing)
 
     def _span(self, req_id: str, count: int) -> Span:
         request = self.requests[req_id]
