@@ -29,7 +29,8 @@ def test_short_requests_arrive_while_a_long_one_decodes(server):
             if len(heard) % 2 and len(calls) < len(SHORTS):
                 calls.append(pool.submit(server.speak, **SHORTS[len(calls)]))
     takes = [from_pcm(b"".join(heard)), *(call.result() for call in calls)]
-    assert sum(step["prefill"] for step in mixed(steps)) == len(SHORTS), "each joined mid-decode"
+    joined = sum(step["prefill"] for step in mixed(steps))  # a paced prompt counts more than once
+    assert joined == sum(step["prefill"] for step in steps[1:]) >= len(SHORTS), "each in mid-decode"
     assert_each_equals_its_solo_run(server, [LONG, *SHORTS], takes)
 
 

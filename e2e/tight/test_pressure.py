@@ -66,7 +66,9 @@ def test_a_voice_is_reused_and_unharmed_after_a_failed_prefill(tight, solo, seed
         takes = [tight.speak(**request) for request in requests]
     assert gained[f"failures_total.{cause}"] == 1
     assert gained["reused_positions_total"] == 2 * 16, "the first heir computes, the others reuse"
-    assert (gained["voice_cache_misses_total"], gained["voice_cache_hits_total"]) == (1, 3)
+    # An exception ends the victim in mid-clip, and half a clip is not kept.
+    hits = 2 if cause == "exception" else 3
+    assert (gained["voice_cache_misses_total"], gained["voice_cache_hits_total"]) == (1, hits)
     for request, take in zip(requests, takes, strict=True):
         assert_same_audio(take, solo(request))
 
