@@ -181,3 +181,23 @@ print(next(stream).seconds)
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=300)
     assert (done.returncode, done.stdout) == (0, b"0.16\n"), done.stderr
     assert b"Traceback" not in done.stderr
+
+
+def test_a_caller_keeps_no_idle_helper_threads():
+    """They would make OpenMP put the engine's own to sleep after every operator."""
+    program = """
+import os, torch
+from voxcpm2_talker import Engine
+engine = Engine("demo", device="cpu")
+torch.set_num_threads(2)
+engine.speak("one", max_new_tokens=1)
+def threads():
+    return len(os.listdir("/proc/self/task"))
+before = threads()
+torch.ones(1 << 20).sum()
+computing = threads()
+engine.speak("one", max_new_tokens=1)
+print(computing - before, threads() - before, torch.get_num_threads())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=300)
+    assert done.stdout == b"1 0 2\n", done.stderr

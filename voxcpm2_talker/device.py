@@ -1,6 +1,8 @@
-"""Choices that depend on the machine: device, dtype, and room for the KV cache."""
+"""Choices that depend on the machine: device, dtype, threads, and room for the KV cache."""
 
+import ctypes
 import logging
+from contextlib import suppress
 
 import torch
 
@@ -8,6 +10,7 @@ from voxcpm2_talker.errors import TalkerError
 
 logger = logging.getLogger(__name__)
 
+OMP_PAUSE_SOFT = 1
 CPU_CACHE_BYTES = 512 << 20
 FIXED_WORKSPACE_BYTES = 896 << 20  # for prefills, clips, libraries and the graphs themselves
 ROW_WORKSPACE_BYTES = 18 << 20  # twice a row's peak: the warm-up and the graphs each keep theirs
@@ -39,6 +42,16 @@ def check_quantization(name: str | None, device: torch.device) -> None:
         raise TalkerError(f"quantization must be int8, not {name!r}")
     if name and device.type != "cpu":
         raise TalkerError(f"int8 is for CPUs: on {device}, leave quantization out")
+
+
+def release_helper_threads() -> None:
+    """For a thread that has computed, and now leaves the work to another.
+
+    OpenMP keeps idle helpers for each. Once they outnumber the cores, the busy ones sleep between
+    operators, and waking them costs up to a third of a step.
+    """
+    with suppress(AttributeError, OSError, TypeError):  # this torch has no OpenMP 5
+        ctypes.CDLL(None).omp_pause_resource_all(OMP_PAUSE_SOFT)
 
 
 def workspace_bytes(max_rows: int) -> int:

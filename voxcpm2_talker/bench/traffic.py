@@ -8,6 +8,7 @@ from typing import Protocol
 
 from voxcpm2_talker.bench.jobs import Job
 from voxcpm2_talker.bench.scenarios import Client
+from voxcpm2_talker.device import release_helper_threads
 from voxcpm2_talker.model.config import ModelConfig
 
 MEMORY_SECONDS = 2  # between readings, since a server works for each
@@ -55,6 +56,7 @@ def play(target: Target, clients: list[Client], heard: Callable[[float], object]
     threads = [
         threading.Thread(target=run, args=a, daemon=True) for a in zip(clients, events, strict=True)
     ]
+    release_helper_threads()
     for thread in threads:
         thread.start()
     _watch(threads, target, result)

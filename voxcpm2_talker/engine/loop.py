@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
+from voxcpm2_talker.device import release_helper_threads
 from voxcpm2_talker.engine.scheduler import Scheduler
 from voxcpm2_talker.step import Prompt, Result
 from voxcpm2_talker.talker import Talker
@@ -39,6 +40,7 @@ class Loop:
         self._fault: str | None = None
 
     def submit(self, takes: list[Take]) -> None:
+        release_helper_threads()
         self._thread.submit(self._add, takes)
 
     def stream(self, take: Take) -> Generator[Result, None, None]:
