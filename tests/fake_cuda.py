@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.recorder import tensors_in
 from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, PrefillStaging
-from voxcpm2_talker.kernels.operators import OPERATORS
+from voxcpm2_talker.kernels.cuda.operators import OPERATORS
 from voxcpm2_talker.model.assembly import VAE, empty_model
 from voxcpm2_talker.model.kv_cache import KVCache
 

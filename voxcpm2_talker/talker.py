@@ -40,10 +40,11 @@ class Talker:
         self.stats = Stats(max_rows)
 
     def start(self, graphs: bool = True) -> None:
-        """Readies kernels and graphs, where the device has them, and says what will serve."""
+        """Readies kernels, and graphs where the device has them, and says what will serve."""
         model = self.model
-        if graphs and model.device.type == "cuda":
+        if graphs:
             self.kernels = install_kernels(model, self.cache.shape.block_size)
+        if graphs and model.device.type == "cuda":
             self.capture(CudaCapture(model.device))
         kernels = [name for name, fault in self.kernels.items() if not fault]
         logger.info(

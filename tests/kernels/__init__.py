@@ -1,1 +1,1 @@
-"""The Triton kernels: in the interpreter or on a GPU, and compiled ahead of time."""
+"""The kernels of both devices. Without a GPU, Triton interprets them and compiles them."""

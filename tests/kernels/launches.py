@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import torch
 
-from voxcpm2_talker.kernels import attention, common, pointwise, vae
+from voxcpm2_talker.kernels.cuda import attention, common, pointwise, vae
 
 TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int64: "i64", torch.int32: "i32"}
 

@@ -10,8 +10,8 @@ from triton.compiler import ASTSource
 
 from tests.kernels.launches import noting_builds
 from voxcpm2_talker.bench.source import FULL_SIZE
+from voxcpm2_talker.kernels.cuda.operators import OPERATORS
 from voxcpm2_talker.kernels.examples import Examples
-from voxcpm2_talker.kernels.operators import OPERATORS
 from voxcpm2_talker.model.assembly import empty_model
 from voxcpm2_talker.model.config import read_config
 

@@ -1,5 +1,7 @@
 """A kernel that is wrong, or cannot be built, never serves."""
 
+import sys
+
 import pytest
 import torch
 
@@ -59,7 +61,10 @@ def test_it_is_named_and_the_others_serve(endless, caplog, dtype, name, broken):
     assert model.ops.pays_for_unused_blocks == (name == "attend_paged")
 
 
-def test_without_triton_plain_torch_serves(model, monkeypatch):
-    monkeypatch.setattr(installer, "find_spec", lambda name: None)
-    assert installer.install_kernels(model, 16) == dict.fromkeys(NAMES, "Triton is not installed")
+def test_without_a_compiler_plain_torch_serves(model, monkeypatch, caplog):
+    for name in [name for name in sys.modules if name.startswith("voxcpm2_talker.kernels.cpu")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "numba", None)
+    assert "numba" in installer.install_kernels(model, 16)["compiler"]
+    assert "plain torch is used" in caplog.text
     assert vars(model.ops) == vars(ops.Ops())

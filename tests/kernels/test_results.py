@@ -1,4 +1,4 @@
-"""Each kernel against plain torch, and whole takes made with them.
+"""Each Triton kernel against plain torch, and whole takes made with them.
 
 Without a GPU these run in Triton's interpreter, which has to be chosen before Triton is imported.
 So one test starts the others in a process of their own.
@@ -19,8 +19,8 @@ from tests.recorder import Recorder
 from voxcpm2_talker import Request
 from voxcpm2_talker.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.device import pick_device
-from voxcpm2_talker.kernels.install import install_kernels
-from voxcpm2_talker.kernels.operators import OPERATORS
+from voxcpm2_talker.kernels.cuda.operators import OPERATORS
+from voxcpm2_talker.kernels.install import install
 from voxcpm2_talker.model import ops
 from voxcpm2_talker.prompt import PromptBuilder
 
@@ -51,7 +51,7 @@ def assert_matches(name, *args):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_all_pass_the_start_up_check(dtype):
     model = load_checkpoint(DEMO_FOLDER, DEVICE, dtype)
-    assert install_kernels(model, 16) == dict.fromkeys(vars(model.ops))
+    assert install(model, 16, OPERATORS) == dict.fromkeys(vars(model.ops))
     assert vars(model.ops) == OPERATORS
 
 
@@ -104,7 +104,7 @@ def test_takes_equal_plain_torch_and_need_no_new_build():
     builder = PromptBuilder(DEMO_FOLDER, SHAPE.max_length)
     prompts = dict(zip("ab", map(builder.build, requests), strict=True))
     with noting_builds(run=True) as at_start_up:
-        install_kernels(fast, SHAPE.block_size)
+        install(fast, SHAPE.block_size, OPERATORS)
     with noting_builds(run=True) as in_requests:
         got = Host.eager(fast).add(**prompts).run()
     want = Host.eager(plain).add(**prompts).run()

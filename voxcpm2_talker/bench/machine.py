@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-PACKAGES = ("voxcpm2-talker", "torch", "triton", "transformers", "vllm", "vllm-omni", "voxcpm")
+PACKAGES = ("voxcpm2-talker", "torch", "triton", "numba", "vllm", "vllm-omni", "voxcpm")
 
 
 def describe(device: torch.device) -> dict[str, str]:

@@ -1,1 +1,1 @@
-"""Triton versions of `model/ops.py`, for a GPU. Only `install` may be imported without Triton."""
+"""Faster versions of `model/ops.py`. `install` may be imported without their compilers."""

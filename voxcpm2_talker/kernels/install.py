@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from importlib.util import find_spec
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -21,19 +21,20 @@ TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 0.03}  # of each row's norm
 
 
 def install_kernels(model: VoxCPM2, block_size: int) -> Verdicts:
-    if find_spec("triton") is None:
-        logger.warning("Triton is not installed, so plain torch is used")
-        return dict.fromkeys(vars(model.ops), "Triton is not installed")
-    from voxcpm2_talker.kernels.operators import OPERATORS
-
-    return install(model, block_size, OPERATORS)
+    try:
+        operators = import_module(f"voxcpm2_talker.kernels.{model.device.type}.operators").OPERATORS
+    except ImportError as error:  # Triton or Numba is missing, or does not suit this NumPy
+        logger.warning("plain torch is used in place of all kernels: %s", error)
+        return {"compiler": str(error)}
+    return install(model, block_size, operators)
 
 
 @torch.inference_mode()
 def install(model: VoxCPM2, block_size: int, operators: Mapping[str, Operator]) -> Verdicts:
     verdicts: Verdicts = dict.fromkeys(operators)
     for name, args in Examples(model, block_size):
-        verdicts[name] = verdicts[name] or _fault(operators[name], getattr(ops, name), args)
+        if name in operators:
+            verdicts[name] = verdicts[name] or _fault(operators[name], getattr(ops, name), args)
     for name, fault in verdicts.items():
         setattr(model.ops, name, getattr(ops, name) if fault else operators[name])
         if fault:
@@ -45,7 +46,7 @@ def _fault(kernel: Operator, plain: Operator, args: tuple[Any, ...]) -> str | No
     want = _outcome(plain, args)  # outside the `try`: after a device fault, start-up ends here
     try:
         matches = all(map(_is_close, _outcome(kernel, args), want))
-    except Exception as error:  # Triton's compiler, its launcher and CUDA share no base class
+    except Exception as error:  # the compilers, their launchers and CUDA share no base class
         return f"{type(error).__name__}: {error}"
     return None if matches else "it differs from plain torch"
 

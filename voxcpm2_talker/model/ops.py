@@ -1,6 +1,6 @@
 """The arithmetic between the matrix products, in plain torch.
 
-These functions are the definition. On a GPU, `kernels/` replaces each one that it can match.
+These functions are the definition. `kernels/` replaces each one that it can match.
 `qkv` is [..., heads + 2 * kv_heads, head_dim]: the queries, then the keys, then the values.
 """
 

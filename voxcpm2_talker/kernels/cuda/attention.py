@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from voxcpm2_talker.kernels.common import launch, load, rounded
+from voxcpm2_talker.kernels.cuda.common import launch, load, rounded
 
 KEY_TILE = 64
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from voxcpm2_talker.kernels import attention, pointwise, vae
+from voxcpm2_talker.kernels.cuda import attention, pointwise, vae
 from voxcpm2_talker.model import ops
 
 

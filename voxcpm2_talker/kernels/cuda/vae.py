@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from voxcpm2_talker.kernels.common import launch, load
+from voxcpm2_talker.kernels.cuda.common import launch, load
 
 TILE = 1024
 

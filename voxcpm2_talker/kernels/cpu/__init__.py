@@ -1,0 +1,1 @@
+"""Numba kernels. Each makes one pass over memory where torch makes several, on one thread."""
