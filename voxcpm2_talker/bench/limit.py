@@ -14,6 +14,7 @@ from voxcpm2_talker.model.packing import Packer
 Work = tuple[float, float]  # bytes of weights read in a step, and operations for each stream
 
 READ_BYTES = 512 << 20  # beyond the largest caches
+LEAST_SECONDS = 1  # of each measure, or a busy moment passes for the machine's limit
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ def _flops(device: torch.device, dtype: torch.dtype) -> float:
 
 
 def _fastest(work: Callable[[], object], device: torch.device) -> float:
-    times = []
-    for _ in range(10):
+    times: list[float] = []
+    while len(times) < 10 or sum(times) < LEAST_SECONDS:
         began = time.perf_counter()
         work()
         if device.type == "cuda":
