@@ -35,6 +35,6 @@ $(BIN)/uv:
 
 # The authors' package is the tests' reference. Its declared dependencies are a web demo's.
 .venv/dev.done: .venv/serve.done
-	$(INSTALL) --editable '.[serve]' --group dev
+	$(INSTALL) --editable '.[serve,normalize]' --group dev
 	$(INSTALL) --no-deps voxcpm==2.0.3
 	touch $@

@@ -11,6 +11,7 @@ from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, MAX_TIMESTEPS, MIN_TIME
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
 MAX_CFG_VALUE = 10
+MAX_TEXT_CHARACTERS = 2_000_000  # about 35 hours of English
 # Letters and a symbol, by their category, that are drawn as nothing.
 FILLERS = frozenset("\u115f\u1160\u2800\u3164\uffa0")
 SPOKEN_PUNCTUATION = frozenset("#%&*/@\\§‰")
@@ -27,6 +28,10 @@ class Options(TypedDict, total=False):
     max_new_tokens: int | None
     cfg_value: float
     inference_timesteps: int
+    voice: str | None
+    lora: str | None
+    segment_chars: int | None
+    normalize: bool
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,17 @@ class Request:
     max_new_tokens: int | None = None
     cfg_value: float = 2.0
     inference_timesteps: int = DEFAULT_TIMESTEPS
+    voice: str | None = None
+    lora: str | None = None
+    segment_chars: int | None = None
+    normalize: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("text", "ref_text", "instructions"):
+        for name in ("text", "ref_text", "instructions", "voice", "lora"):
             _check_text(name, getattr(self, name))
         if is_blank(self.text):
             raise RequestError("the input text is empty")
-        if not any(map(_is_spoken, set(self.text))):
+        if not has_speech(self.text):
             raise RequestError("the input text has nothing to speak, only punctuation")
         _check_number("cfg_value", self.cfg_value, Real, 0, MAX_CFG_VALUE)
         steps = self.inference_timesteps
@@ -58,12 +67,20 @@ class Request:
             _check_number("seed", self.seed, Integral, -(2**63), 2**63 - 1)
         if self.max_new_tokens is not None:
             _check_number("max_new_tokens", self.max_new_tokens, Integral, 1, 2**63 - 1)
+        if self.segment_chars is not None:
+            _check_number("segment_chars", self.segment_chars, Integral, 0, MAX_TEXT_CHARACTERS)
+        if not isinstance(self.normalize, bool):
+            raise RequestError(f"normalize must be true or false, not {self.normalize!r:.40}")
         _check_mode(self)
 
 
 def is_blank(text: str | None) -> bool:
     """Nothing but white space, control characters and invisible ones."""
     return all(map(_is_invisible, set(text or "")))
+
+
+def has_speech(text: str) -> bool:
+    return any(map(_is_spoken, set(text)))
 
 
 def _is_invisible(character: str) -> bool:
@@ -106,6 +123,8 @@ def _check_mode(request: Request) -> None:
     mode = request.mode
     if mode is not None and mode not in get_args(Mode):
         raise RequestError(f"mode must be one of {', '.join(get_args(Mode))}, not {mode!r:.40}")
+    if request.ref_audio is None and request.voice is not None:
+        return  # checked once the voice has given its clip and transcript
     if request.ref_audio is None and mode:
         raise RequestError(f"mode {mode} needs ref_audio")
     if request.ref_audio is None and not is_blank(request.ref_text):
