@@ -7,7 +7,10 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import Path
+from types import MappingProxyType
 
 import torch
 
@@ -23,9 +26,19 @@ ENVIRONMENT = {
     "VLLM_OMNI_EVENT_DRIVEN_ORCH": "1",  # or it polls every millisecond, on the model's cores
 }
 WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+NONE: Mapping[str, Path] = MappingProxyType({})
 
 
-def serve(model: str | None, host: str, port: int, flags: list[str]) -> None:
+def serve(
+    model: str | None,
+    host: str,
+    port: int,
+    flags: list[str],
+    *,
+    replicas: int | None = None,
+    loras: Mapping[str, Path] = NONE,
+    voices: Mapping[str, Path] = NONE,
+) -> None:
     if find_spec("vllm_omni") is None:
         raise TalkerError("serving needs vllm-omni: install this package with its [serve] extra")
     model, given = model or DEFAULT_MODEL, _peek(flags)
@@ -70,13 +83,14 @@ def _greet(address: tuple[str, int], model: str, given: argparse.Namespace) -> N
         time.sleep(0.5)
     host, port = address
     host = f"[{host}]" if ":" in host else host
-    url = f"{'https' if given.ssl_certfile else 'http'}://{host}:{port}/v1/audio/speech"
+    url = f"{'https' if given.ssl_certfile else 'http'}://{host}:{port}"
     needs_key = given.api_key or os.environ.get("VLLM_API_KEY")
     key = " -H 'Authorization: Bearer YOUR_KEY'" if needs_key else ""
     body = json.dumps({"input": "Hello, the next train leaves platform four at ten fifteen."})
     print(
-        f"\nvoxcpm2-talker is ready. Try:\n\n"
-        f"  curl {url} -H 'Content-Type: application/json'{key} -d '{body}' -o hello.wav\n\n"
+        f"\nvoxcpm2-talker is ready. Open {url}/ in a browser, or try:\n\n"
+        f"  curl {url}/v1/audio/speech -H 'Content-Type: application/json'{key} "
+        f"-d '{body}' -o hello.wav\n\n"
         f"{DEMO_NOTE if model == 'demo' else ''}",
         flush=True,
     )
