@@ -1,0 +1,99 @@
+// The server's routes. Every URL is relative, so that the page works under a root path.
+
+const VOICES = "v1/audio/voices";
+const MAX_CLIP_MEGABYTES = 100; // in base64, that nearly fills the largest body that is taken
+
+export class KeyError extends Error {}
+
+let credentials = {};
+
+export function useKey(key) {
+  try {
+    credentials = Object.fromEntries(new Headers({ Authorization: `Bearer ${key}` }));
+  } catch {
+    throw new KeyError("That key has a character that a browser cannot send.");
+  }
+}
+
+export async function modelName() {
+  const { data } = await (await call("v1/models")).json();
+  return data[0]?.id ?? "";
+}
+
+export async function listVoices() {
+  const { voices } = await (await call(VOICES)).json();
+  return voices.map((voice) => ({ id: voice.id ?? voice, name: voice.name ?? voice.id ?? voice }));
+}
+
+export async function saveVoice(name, clip, transcript) {
+  const body = new FormData();
+  body.set("name", name);
+  body.set("consent", "page");
+  body.set("audio_sample", clip);
+  if (transcript) body.set("ref_text", transcript);
+  await call(VOICES, { method: "POST", body });
+}
+
+/** Passes each chunk of samples to `hear` as it arrives, and gives the reason that the take ended. */
+export async function speak(fields, hear, signal) {
+  const response = await call("v1/audio/speech", {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify({ ...fields, response_format: "pcm", stream_format: "sse" }),
+    signal,
+  });
+  for await (const event of events(response.body)) {
+    signal.throwIfAborted();
+    if (event.type === "speech.audio.delta") hear(samplesOf(event.audio));
+    if (event.type === "speech.audio.done") return event.finish_reason;
+    if (event.error) throw new Error(event.error.message);
+  }
+  throw new Error("The connection was lost before the take ended.");
+}
+
+export async function dataUrl(clip) {
+  if (clip.size > MAX_CLIP_MEGABYTES * 1e6) {
+    throw new Error(`The clip is larger than ${MAX_CLIP_MEGABYTES} MB.`);
+  }
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(new Error("The clip could not be read. Choose it again."));
+    reader.readAsDataURL(new Blob([clip])); // without its type, which may hold a comma
+  });
+}
+
+async function call(path, options = {}) {
+  const headers = { ...credentials, ...options.headers };
+  const response = await fetch(path, { ...options, headers }).catch(() => {
+    throw new Error("The server cannot be reached.");
+  });
+  if (response.status === 401) {
+    const wasSent = "authorization" in headers;
+    throw new KeyError(wasSent ? "The server refused that key." : "This server needs a key.");
+  }
+  if (!response.ok) throw new Error(await complaint(response));
+  return response;
+}
+
+async function complaint(response) {
+  const body = await response.json().catch(() => null); // a proxy may answer in HTML
+  const said = [body?.error?.message, body?.error, body?.detail];
+  return said.find((text) => typeof text === "string") ?? `The server answered ${response.status}.`;
+}
+
+/** The JSON of each `data:` line, until the stream ends or breaks. EventSource cannot POST. */
+async function* events(body) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ""; ; ) {
+    const { value, done } = await reader.read().catch(() => ({ done: true }));
+    if (done) return;
+    const lines = (rest + value).split("\n");
+    rest = lines.pop();
+    yield* lines.filter((line) => line.startsWith("data:")).map((line) => JSON.parse(line.slice(5)));
+  }
+}
+
+function samplesOf(base64) {
+  return new Int16Array(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)).buffer);
+}

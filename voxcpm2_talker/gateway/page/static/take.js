@@ -1,0 +1,40 @@
+// The audio of one request, and how long it took to arrive.
+
+export const RATE = 48000;
+const PEAK_SAMPLES = RATE / 50;
+
+export class Take {
+  #chunks = [];
+  #began = performance.now();
+  #samples = 0;
+  peaks = []; // from 0 to 1, for the waveform
+  firstAudioSeconds = null;
+  realTimeFactor = null;
+
+  get seconds() {
+    return this.#samples / RATE;
+  }
+
+  add(chunk) {
+    const elapsed = (performance.now() - this.#began) / 1000;
+    this.#chunks.push(chunk);
+    for (const sample of chunk) {
+      const index = Math.floor(this.#samples++ / PEAK_SAMPLES);
+      this.peaks[index] = Math.max(this.peaks[index] ?? 0, Math.abs(sample) / 32768);
+    }
+    this.firstAudioSeconds ??= elapsed;
+    this.realTimeFactor = elapsed / this.seconds;
+  }
+
+  wav() {
+    const bytes = 2 * this.#samples;
+    const format = [
+      Uint16Array.of(1, 1), // PCM, in one channel
+      Uint32Array.of(RATE, 2 * RATE), // samples and bytes a second
+      Uint16Array.of(2, 16), // bytes and bits a sample
+    ];
+    const header = ["RIFF", Uint32Array.of(36 + bytes), "WAVEfmt ", Uint32Array.of(16), ...format];
+    const data = ["data", Uint32Array.of(bytes), ...this.#chunks];
+    return new Blob([...header, ...data], { type: "audio/wav" });
+  }
+}
