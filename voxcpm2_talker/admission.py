@@ -37,7 +37,8 @@ class Admission:
         prefix = split + REFERENCE_MARKERS if split else 0
         shared = prefix - prefix % self._shape.block_size
         patch_shape = config.patch_size, config.feat_dim
-        return RequestState(req_id, prompt, clips, patch_shape, self._silence, shared)
+        lora = self._model.adapters.number_of(prompt.lora)
+        return RequestState(req_id, prompt, clips, patch_shape, self._silence, shared, lora)
 
     def _check(self, prompt: Prompt) -> None:
         """These values become indices on the device, where a bad one ends every request."""

@@ -1,6 +1,6 @@
 """From a model's name to its folder, and from the folder to a loaded network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +13,7 @@ from voxcpm2_talker.device import check_quantization, pick_dtype
 from voxcpm2_talker.errors import CheckpointError
 from voxcpm2_talker.model.assembly import Fill, assemble, empty_model
 from voxcpm2_talker.model.config import read_config
+from voxcpm2_talker.model.lora_files import read_adapters
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.model.weights import StoredWeights, weight_files
 
@@ -70,9 +71,11 @@ def load_checkpoint(
     dtype: torch.dtype | None,
     quantization: str | None = None,
     weights: Callable[[Path, VoxCPM2], Fill] = StoredWeights,
+    loras: Mapping[str, Path] | None = None,
 ) -> VoxCPM2:
     check_quantization(quantization, device)
     config = read_config(folder)
     model = empty_model(replace(config, dtype=pick_dtype(dtype or config.dtype, device)))
+    adapters = read_adapters(loras or {}, model)
     progress = partial(tqdm, desc="Loading weights", unit=" layers", delay=0.5)
-    return assemble(model, weights(folder, model), device, bool(quantization), progress)
+    return assemble(model, weights(folder, model), device, bool(quantization), progress, adapters)

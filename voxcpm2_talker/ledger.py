@@ -1,7 +1,7 @@
 """What each KV block holds, as the talker wrote it.
 
 The scheduler says where a request's past is. This is the second account: it stops a request from
-reading a block that was given away, never written, or cached for another voice.
+reading a block that was given away, never written, or cached for another voice or adapter.
 """
 
 from collections.abc import Hashable, Mapping

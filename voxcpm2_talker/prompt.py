@@ -4,6 +4,7 @@
 """
 
 import secrets
+from collections.abc import Collection
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from voxcpm2_talker.audio.clips import read_clip
-from voxcpm2_talker.errors import TooLongError
+from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.request import Request, is_blank, mode_of
 from voxcpm2_talker.step import Prompt
@@ -27,12 +28,14 @@ def max_characters(max_length: int) -> int:
 
 
 class PromptBuilder:
-    def __init__(self, folder: Path, max_length: int) -> None:
+    def __init__(self, folder: Path, max_length: int, loras: Collection[str] = ()) -> None:
         self._config = read_config(folder)
         self._max_length = max_length
+        self._loras = sorted(loras)
         self.tokenizer = Tokenizer(folder)
 
     def build(self, request: Request) -> Prompt:
+        self.check_lora(request.lora)
         self.check_lengths(request.text, request.ref_text, request.instructions)
         text = _with_instructions(request)
         text_ids = self.tokenizer.encode(text)
@@ -53,7 +56,13 @@ class PromptBuilder:
             cfg_value=float(request.cfg_value),
             inference_timesteps=int(request.inference_timesteps),
             max_patches=self._max_patches(len(ids), len(text_ids), request.max_new_tokens),
+            lora=request.lora or "",
         )
+
+    def check_lora(self, name: str | None) -> None:
+        if name is not None and name not in self._loras:
+            loaded = f"choose from {', '.join(self._loras)}" if self._loras else "none is loaded"
+            raise RequestError(f"unknown lora {name!r:.80}: {loaded}")
 
     def check_lengths(self, *texts: str | None) -> None:
         limit = max_characters(self._max_length)

@@ -16,6 +16,7 @@ class Inputs:
     token_ids: Tensor  # [rows]
     is_audio: Tensor  # [rows]
     patches: Tensor  # [rows, patch_size, feat_dim], zero at text positions
+    lora: int  # the model's number for the request's adapter, or 0
 
 
 @dataclass(frozen=True)

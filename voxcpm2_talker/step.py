@@ -23,6 +23,7 @@ class Prompt:
     cfg_value: float
     inference_timesteps: int
     max_patches: int
+    lora: str = ""  # an adapter's name, or empty: vllm-omni's messages would drop a None
 
     def __len__(self) -> int:
         return len(self.token_ids)
@@ -31,6 +32,14 @@ class Prompt:
 def fingerprint(samples: Tensor) -> str:
     """A clip's name in every cache. It comes from the sound, never from a voice's name or URL."""
     return hashlib.sha256(samples.contiguous().numpy().data).hexdigest()
+
+
+def cache_salt(prompt: Prompt) -> str:
+    """Equal for two prompts only if their reference clips leave the same keys and values."""
+    clip = fingerprint(prompt.reference)
+    if not prompt.lora:
+        return clip
+    return hashlib.sha256(f"{clip} {prompt.lora}".encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -56,7 +65,7 @@ class Result:
     audio: Tensor | None = None  # one patch of float32 samples, on the host
     finish_reason: FinishReason | None = None
     error: str | None = None
-    # Leading positions that any request with this reference clip may reuse. They are offered only
+    # Leading positions that any request with this `cache_salt` may reuse. They are offered only
     # with a good patch, which has attended to them all.
     shareable: int = 0
 

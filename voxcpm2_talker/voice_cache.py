@@ -1,4 +1,7 @@
-"""Encoded clips, keyed by their fingerprints and bounded in bytes."""
+"""Encoded clips, keyed by their fingerprints and bounded in bytes.
+
+They come from the VAE alone, which no LoRA adapter changes, so all adapters share them.
+"""
 
 from collections import OrderedDict
 

@@ -3,13 +3,13 @@
 from collections import Counter
 
 from tests.host import Host
-from voxcpm2_talker.step import fingerprint
+from voxcpm2_talker.step import cache_salt
 
 
 class SharingHost(Host):
     def __init__(self, talker):
         super().__init__(talker)
-        self.published = {}  # (clip, index of the block) -> block
+        self.published = {}  # (salt, index of the block) -> block
 
     @property
     def holders(self):
@@ -21,8 +21,8 @@ class SharingHost(Host):
 
     def allocate(self, job, limit):
         if not job.computed:
-            clip = fingerprint(job.prompt.reference)
-            while (block := self.published.get((clip, len(job.blocks)))) is not None:
+            salt = cache_salt(job.prompt)
+            while (block := self.published.get((salt, len(job.blocks)))) is not None:
                 job.blocks.append(block)
                 job.computed += self.shape.block_size
         return super().allocate(job, limit)
@@ -35,7 +35,7 @@ class SharingHost(Host):
 
     def publish(self, job, positions):
         for index, block in enumerate(job.blocks[: positions // self.shape.block_size]):
-            self.published.setdefault((fingerprint(job.prompt.reference), index), block)
+            self.published.setdefault((cache_salt(job.prompt), index), block)
 
     def give_back(self, blocks):
         kept = {*self.holders, *self.published.values()}

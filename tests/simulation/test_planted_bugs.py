@@ -80,7 +80,7 @@ def voices_are_keyed_by_length(monkeypatch):
 
 
 def prefixes_are_keyed_by_token_ids(monkeypatch):
-    monkeypatch.setattr("tests.simulation.sharing_host.fingerprint", len)
+    monkeypatch.setattr("voxcpm2_talker.step.fingerprint", len)
 
 
 def prefixes_are_keyed_by_token_ids_and_nothing_checks(monkeypatch):

@@ -17,9 +17,12 @@ class Positions:
     slot_mapping: Tensor
     block_table: Tensor
 
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+
     def first(self, rows: int) -> Self:
         """Views of the leading rows: every bucket shares the same memory."""
-        return type(self)(**{name: t.narrow(0, 0, rows) for name, t in vars(self).items()})
+        return type(self)(**{name: t.narrow(0, 0, rows) for name, t in self.tensors().items()})
 
 
 @dataclass(frozen=True)

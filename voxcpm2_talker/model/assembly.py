@@ -2,13 +2,14 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.lora import Adapter, Adapters
 from voxcpm2_talker.model.packing import Packer
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
@@ -25,7 +26,12 @@ def empty_model(config: ModelConfig) -> VoxCPM2:
 
 
 def assemble(
-    model: VoxCPM2, fill: Fill, device: torch.device, int8: bool, progress: Progress
+    model: VoxCPM2,
+    fill: Fill,
+    device: torch.device,
+    int8: bool,
+    progress: Progress,
+    adapters: Mapping[str, Adapter],
 ) -> VoxCPM2:
     packer = Packer(int8)
     owners = {name.rpartition(".")[0] for name, _ in model.named_parameters()}
@@ -39,7 +45,8 @@ def assemble(
         if isinstance(module, Linear) and device.type == "cpu":
             packer.pack(module, few_rows=path.startswith(LMS))
     model.packer = packer
-    model.to(device).feat_decoder.embed_moments()
+    model.adapters = Adapters(adapters, device, model.config.dtype)
+    model.to(device).feat_decoder.embed_moments(model.adapters)
     _return_freed_memory()
     return model
 

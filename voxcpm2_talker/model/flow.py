@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.lora import PLAIN, Adapters, Choice
 from voxcpm2_talker.model.ops import Ops
 from voxcpm2_talker.model.transformer import LocalTransformer
 
@@ -54,12 +55,10 @@ class TimeEmbedding(nn.Module):
         exponents = torch.arange(half, dtype=dtype, device="cpu") * -(math.log(1e4) / (half - 1))
         self.register_buffer("frequencies", exponents.exp(), persistent=False)
 
-    def forward(self, time: Tensor) -> Tensor:
+    def forward(self, time: Tensor, lora: Choice = PLAIN) -> Tensor:
         angles = 1000 * time.unsqueeze(1) * self.frequencies
-        out: Tensor = self.linear_2(
-            F.silu(self.linear_1(torch.cat([angles.sin(), angles.cos()], -1)))
-        )
-        return out
+        waves = torch.cat([angles.sin(), angles.cos()], -1)
+        return lora(self.linear_2, F.silu(lora(self.linear_1, waves)))
 
 
 class DiT(nn.Module):
@@ -78,23 +77,24 @@ class DiT(nn.Module):
         self.decoder = LocalTransformer(config.dit, tokens, config.dtype, ops)
         self.wanted = range(tokens - config.patch_size, tokens)
 
-    def moments(self, time: Tensor, size: Tensor) -> Tensor:
+    def moments(self, time: Tensor, size: Tensor, lora: Choice) -> Tensor:
         size = size if self.mean_mode else torch.zeros_like(size)
         pairs, index = torch.stack([time, size], 1).unique(dim=0, return_inverse=True)
-        distinct: Tensor = self.time_mlp(pairs[:, 0]) + self.delta_time_mlp(pairs[:, 1])
+        distinct: Tensor = self.time_mlp(pairs[:, 0], lora) + self.delta_time_mlp(pairs[:, 1], lora)
         return distinct[index]
 
-    def context(self, condition: Tensor, previous: Tensor) -> Tensor:
+    def context(self, condition: Tensor, previous: Tensor, lora: Choice) -> Tensor:
         """The tokens that hold for a whole solve: [rows, BRANCHES, tokens, width]"""
         branches = torch.stack([condition, torch.zeros_like(condition)], 1)
-        return torch.cat([branches, _in_both(self.cond_proj(previous))], 2)
+        return torch.cat([branches, _in_both(lora(self.cond_proj, previous))], 2)
 
-    def forward(self, x: Tensor, context: Tensor, moment: Tensor) -> Tensor:
+    def forward(self, x: Tensor, context: Tensor, moment: Tensor, lora: Choice) -> Tensor:
         """The velocities at `x`: [rows, BRANCHES, patch_size, feat_dim]"""
         condition, previous = context.split([CONDITION_TOKENS, x.shape[1]], 2)
-        parts = [condition, _in_both(moment.unsqueeze(1)), previous, _in_both(self.in_proj(x))]
-        out: Tensor = self.out_proj(self.decoder(torch.cat(parts, 2).flatten(0, 1), self.wanted))
-        return torch.unflatten(out, 0, (-1, BRANCHES))
+        patch = lora(self.in_proj, x)
+        parts = [condition, _in_both(moment.unsqueeze(1)), previous, _in_both(patch)]
+        hidden = self.decoder(torch.cat(parts, 2).flatten(0, 1), self.wanted, lora)
+        return torch.unflatten(lora(self.out_proj, hidden), 0, (-1, BRANCHES))
 
 
 def _in_both(tokens: Tensor) -> Tensor:
@@ -106,6 +106,8 @@ class FlowMatching(nn.Module):
     times: Tensor
     sizes: Tensor
     moments: Tensor
+    # An adapter that changes the time embedding has its own table, further down in `moments`.
+    first_moment: Tensor | None = None  # by adapter, if there is such a one
 
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
@@ -118,11 +120,24 @@ class FlowMatching(nn.Module):
         for name, table in zip(("times", "sizes", "moments"), (*grids.T, moments), strict=True):
             self.register_buffer(name, table.contiguous(), persistent=False)
 
-    def embed_moments(self) -> None:
+    def embed_moments(self, adapters: Adapters) -> None:
         """Once the weights are in place."""
-        self.moments.copy_(self.estimator.moments(self.times, self.sizes))
+        dit, device = self.estimator, self.times.device
+        numbers = adapters.changing(dit.time_mlp, dit.delta_time_mlp)
+        choices = [PLAIN, *(adapters.choose(torch.tensor([n], device=device)) for n in numbers)]
+        self.moments = torch.cat([dit.moments(self.times, self.sizes, lora) for lora in choices])
+        if numbers:
+            tables = [numbers.index(n) + 1 if n in numbers else 0 for n in range(len(adapters) + 1)]
+            self.first_moment = torch.tensor(tables, device=device) * len(self.times)
 
-    def step(self, x: Tensor, context: Tensor, cfg_value: Tensor, grid_row: Tensor) -> Tensor:
+    def _moment(self, grid_row: Tensor, lora: Choice) -> Tensor:
+        if self.first_moment is not None and lora.numbers is not None:
+            grid_row = grid_row + self.first_moment.index_select(0, lora.numbers)
+        return self.moments.index_select(0, grid_row)
+
+    def step(
+        self, x: Tensor, context: Tensor, cfg_value: Tensor, grid_row: Tensor, lora: Choice = PLAIN
+    ) -> Tensor:
         """One Euler step of [rows, patch_size, feat_dim]. A row past its grid's end stays put."""
-        velocities = self.estimator(x, context, self.moments.index_select(0, grid_row))
+        velocities = self.estimator(x, context, self._moment(grid_row, lora), lora)
         return self.ops.euler(x, velocities, cfg_value, self.sizes.index_select(0, grid_row))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from voxcpm2_talker.model.config import RopeConfig, TransformerConfig
 from voxcpm2_talker.model.linear import FusedLinear, LayerLinear
+from voxcpm2_talker.model.lora import PLAIN, Choice
 from voxcpm2_talker.model.ops import Ops, norm
 
 Rotation = tuple[Tensor | None, Tensor | None]  # cosines and sines, where there is RoPE
@@ -72,13 +73,16 @@ class Layer(nn.Module):
         depth = config.scale_depth
         self.scale = 1.0 if depth is None else depth / math.sqrt(config.layers)
 
-    def qkv(self, normed: Tensor) -> Tensor:
-        return torch.unflatten(self.self_attn.qkv_proj(normed), -1, (-1, self.config.head_dim))
+    def qkv(self, normed: Tensor, lora: Choice) -> Tensor:
+        qkv = lora(self.self_attn.qkv_proj, normed)
+        return torch.unflatten(qkv, -1, (-1, self.config.head_dim))
 
-    def forward(self, x: Tensor, attended: Tensor, next_norm: RMSNorm) -> tuple[Tensor, Tensor]:
-        update = self.self_attn.o_proj(attended.flatten(-2))
+    def forward(
+        self, x: Tensor, attended: Tensor, next_norm: RMSNorm, lora: Choice
+    ) -> tuple[Tensor, Tensor]:
+        update = lora(self.self_attn.o_proj, attended.flatten(-2))
         x, normed = self._add(x, update, self.post_attention_layernorm)
-        update = self.mlp.down_proj(self.ops.gate(self.mlp.gate_up_proj(normed)))
+        update = lora(self.mlp.down_proj, self.ops.gate(lora(self.mlp.gate_up_proj, normed)))
         return self._add(x, update, next_norm)
 
     def _add(self, x: Tensor, update: Tensor, then: RMSNorm) -> tuple[Tensor, Tensor]:
@@ -106,24 +110,24 @@ class Transformer(nn.Module):
 
 
 class LanguageModel(Transformer):
-    def forward(self, x: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+    def forward(self, x: Tensor, positions: Tensor, attend: Attend, lora: Choice) -> Tensor:
         """[tokens, hidden] -> the same"""
         rotation, normed = self.rotation(positions), self._first_norm(x)
         for index, (layer, next_norm) in enumerate(self._steps):
-            x, normed = layer(x, attend(index, layer.qkv(normed), rotation), next_norm)
+            x, normed = layer(x, attend(index, layer.qkv(normed, lora), rotation), next_norm, lora)
         return normed
 
 
 class LocalTransformer(Transformer):
     """Short sequences in which every token sees every other."""
 
-    def forward(self, x: Tensor, wanted: range) -> Tensor:
+    def forward(self, x: Tensor, wanted: range, lora: Choice = PLAIN) -> Tensor:
         """[rows, length, hidden] -> the outputs at `wanted`. The last layer makes no others."""
         rotation, normed = self.rotation(), self._first_norm(x)
         for layer, next_norm in self._steps:
             asking = wanted if next_norm is self.norm else range(self.length)
             window = asking.start, len(asking)
-            qkv = layer.qkv(normed)
+            qkv = layer.qkv(normed, lora)
             attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, *window)
-            x, normed = layer(x.narrow(1, *window), attended, next_norm)
+            x, normed = layer(x.narrow(1, *window), attended, next_norm, lora)
         return normed

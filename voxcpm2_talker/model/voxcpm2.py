@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.flow import FlowMatching
 from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.lora import PLAIN, Adapters, Choice
 from voxcpm2_talker.model.ops import Ops
 from voxcpm2_talker.model.packing import Packer
 from voxcpm2_talker.model.transformer import Attend, LanguageModel, LocalTransformer, Rotation
@@ -67,38 +68,48 @@ class VoxCPM2(nn.Module):
         self.stop_proj = Linear(hidden, hidden)
         self.stop_head = Linear(hidden, 2, bias=False)
         self.audio_vae = AudioVAE(config.vae, ops)
+        self.adapters = Adapters({}, torch.device("cpu"), config.dtype)
 
     @property
     def device(self) -> torch.device:
         return self.base_lm.norm.weight.device
 
-    def embed_patches(self, patches: Tensor) -> Tensor:
+    def embed_patches(self, patches: Tensor, lora: Choice = PLAIN) -> Tensor:
         """[rows, patch_size, feat_dim] -> [rows, hidden]"""
-        embedded: Tensor = self.enc_to_lm_proj(self.feat_encoder(patches))
-        return embedded
+        return lora(self.enc_to_lm_proj, self.feat_encoder(patches))
 
     def run_lms(
-        self, token_ids: Tensor, is_audio: Tensor, audio: Tensor, positions: Tensor, attend: Attend
+        self,
+        token_ids: Tensor,
+        is_audio: Tensor,
+        audio: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        lora: Choice = PLAIN,
     ) -> tuple[Tensor, Tensor]:
         """Both LMs' outputs. `audio` holds embedded patches, and counts only where `is_audio`."""
         is_audio = is_audio.unsqueeze(1)
         text = self.base_lm.embed_tokens(token_ids) * self.config.embedding_scale
-        base = self.base_lm(torch.where(is_audio, audio, text), positions, attend)
+        base = self.base_lm(torch.where(is_audio, audio, text), positions, attend, lora)
         base = torch.where(is_audio, self.fsq_layer(base), base)
-        fused = self.fusion_concat_proj(torch.cat([base, audio.masked_fill(~is_audio, 0)], -1))
+        fused = lora(
+            self.fusion_concat_proj, torch.cat([base, audio.masked_fill(~is_audio, 0)], -1)
+        )
 
         def attend_residual(layer: int, qkv: Tensor, rotation: Rotation) -> Tensor:
             return attend(self.config.base_lm.layers + layer, qkv, rotation)
 
-        return base, self.residual_lm(fused, positions, attend_residual)
+        return base, self.residual_lm(fused, positions, attend_residual, lora)
 
-    def context(self, base: Tensor, residual: Tensor, previous: Tensor) -> Tensor:
+    def context(
+        self, base: Tensor, residual: Tensor, previous: Tensor, lora: Choice = PLAIN
+    ) -> Tensor:
         """What the solver needs of both LMs' outputs and the patch before."""
-        condition = torch.stack([self.lm_to_dit_proj(base), self.res_to_dit_proj(residual)], 1)
-        return self.feat_decoder.estimator.context(condition, previous)
+        tokens = [lora(self.lm_to_dit_proj, base), lora(self.res_to_dit_proj, residual)]
+        return self.feat_decoder.estimator.context(torch.stack(tokens, 1), previous, lora)
 
-    def wants_to_stop(self, base: Tensor) -> Tensor:
-        go_on, stop = self.stop_head(F.silu(self.stop_proj(base))).unbind(-1)
+    def wants_to_stop(self, base: Tensor, lora: Choice = PLAIN) -> Tensor:
+        go_on, stop = lora(self.stop_head, F.silu(lora(self.stop_proj, base))).unbind(-1)
         return torch.gt(stop, go_on)
 
     def encode_clip(self, samples: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:

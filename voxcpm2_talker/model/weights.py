@@ -1,6 +1,7 @@
 """Reads the published checkpoint format, one tensor at a time."""
 
 import pickle
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,16 +39,14 @@ class TensorFile:
         unexpected = {name for name in self.names - expected if not name.startswith(UNUSED)}
         for problem, names in (("lacks", expected - self.names), ("has unexpected", unexpected)):
             if names:
-                listed = ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "")
-                raise CheckpointError(f"{self.path} {problem} tensors: {listed}")
+                raise CheckpointError(f"{self.path} {problem} tensors: {some_of(names)}")
 
-    def take(self, name: str, shape: tuple[int, ...]) -> Tensor:
+    def take(self, name: str, shape: tuple[int, ...], source: str = "config.json") -> Tensor:
         with self._reading():
             tensor = self._read(name)
         if tensor.shape != shape:
             raise CheckpointError(
-                f"{self.path}: {name} has shape {tuple(tensor.shape)}, "
-                f"but config.json implies {shape}"
+                f"{self.path}: {name} has shape {tuple(tensor.shape)}, but {source} implies {shape}"
             )
         return tensor
 
@@ -69,9 +68,19 @@ class TensorFile:
             raise CheckpointError(f"cannot read {self.path}: {error}") from error
 
 
+def some_of(names: set[str]) -> str:
+    return ", ".join(sorted(names)[:5]) + (", ..." if len(names) > 5 else "")
+
+
 def _unpickle(path: Path) -> dict[str, Tensor]:
-    content = torch.load(path, map_location="cpu", weights_only=True)
-    return dict(content.get("state_dict", content))
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+        tensors = dict(content.get("state_dict", content))
+    except (LookupError, ValueError, TypeError, AttributeError, struct.error) as error:
+        raise pickle.UnpicklingError from error  # damage shows as any of these
+    if not all(isinstance(name, str) and isinstance(t, Tensor) for name, t in tensors.items()):
+        raise pickle.UnpicklingError
+    return tensors
 
 
 def weight_files(folder: Path) -> tuple[Path, Path]:

@@ -2,7 +2,8 @@
 
 vLLM offers a block to others as soon as it is scheduled, and knows it by token ids. Here a clip's
 patches all have one id, and a scheduled prefill may yet fail. So a prompt's `cache_salt` names its
-reference clip, and only blocks inside that clip are published, once they have given a good patch.
+reference clip and its LoRA adapter, and only blocks inside that clip are published, once they have
+given a good patch.
 """
 
 from typing import Any

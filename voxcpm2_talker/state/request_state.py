@@ -24,14 +24,16 @@ class RequestState:
         patch_shape: tuple[int, int],
         decoder_state: Tensor,
         shared: int,
+        lora: int,
     ) -> None:
         self.req_id = req_id
         self.prompt = prompt
         self.length = len(prompt)
-        self.shared = shared  # leading positions, in whole blocks, that only the reference decides
+        self.shared = shared  # leading positions, in whole blocks, decided by reference and adapter
         self.finish_reason: FinishReason | None = None
         self.clips = clips  # those not yet encoded to their end, in order
-        self._voice = clips[0].name if shared else None
+        self._lora = lora
+        self._voice = (clips[0].name, lora) if shared else None
         self._identity = object()  # the id would not do, since a later request may reuse it
 
         to_come = prompt.max_patches
@@ -70,7 +72,7 @@ class RequestState:
         known = self.clips[0].next_position if self.clips else self.length
         rows = slice(positions.start, min(positions.stop, known))
         held = self._token_ids[rows], self._is_audio[rows], self.patches[rows]
-        return Inputs(self.req_id, positions.start, *held)
+        return Inputs(self.req_id, positions.start, *held, self._lora)
 
     def decode_inputs(self) -> DecodeInputs | None:
         """The newest position by the request's own count, whatever the scheduler believes."""
