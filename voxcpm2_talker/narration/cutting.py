@@ -1,0 +1,92 @@
+"""Cuts a text into pieces, at the largest boundary that lets them fit."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
+
+import regex
+
+from voxcpm2_talker.request import has_speech
+
+Splitter = Callable[[str], list[str]]  # its parts join to the text again
+
+DEFAULT_CHARACTERS = 300  # about 20 s, after which the model is known to drift
+SYLLABLE = re.compile("[\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")  # Han, kana, Hangul
+SYLLABLE_WEIGHT = 3  # it takes as long to say as this many letters
+ENCLOSING = regex.compile(r"[\p{Ps}\p{Pe}]|(?<!\w)[\"'\p{Pi}\p{Pf}]|[\"'\p{Pi}\p{Pf}](?!\w)")
+CLOSING = regex.compile(r"[\"'\p{Pe}\p{Pf}]*")
+# sentencex knows each language's abbreviations, and every script's full stops in all of them.
+LANGUAGES = {"ru": regex.compile(r"\p{Cyrillic}"), "el": regex.compile(r"\p{Greek}{3}")}
+
+
+@dataclass(frozen=True)
+class Limit:
+    characters: int
+    weighs_syllables: bool = False
+
+    def size(self, text: str) -> int:
+        syllables = SYLLABLE.subn("", text)[1] if self.weighs_syllables else 0
+        return len(text) + (SYLLABLE_WEIGHT - 1) * syllables
+
+    def holds(self, text: str) -> bool:
+        return len(text := text.strip()) <= self.characters and self.size(text) <= self.characters
+
+
+def cut(text: str, segment_chars: int | None = None) -> list[str]:
+    """A text that fits comes back untouched. Pieces with nothing to speak are left out."""
+    limit = Limit(DEFAULT_CHARACTERS, True) if segment_chars is None else Limit(segment_chars)
+    if segment_chars == 0 or limit.holds(" ".join(text.split())):
+        return [text]
+    pieces = (piece for part in _paragraphs(text) for piece in _pack(part, limit, SPLITTERS))
+    return [piece.strip() for piece in pieces if has_speech(piece)]
+
+
+def _paragraphs(text: str) -> Iterator[str]:
+    """A single line break is taken for wrapping."""
+    for _, lines in groupby(text.splitlines(), lambda line: not line.strip()):
+        yield " ".join(" ".join(lines).split())
+
+
+def _pack(text: str, limit: Limit, splitters: Sequence[Splitter]) -> Iterator[str]:
+    """Fills each piece with whole parts. A part too large for one is split more finely."""
+    if limit.holds(text) or not splitters:
+        yield text
+        return
+    parts: list[str] = []
+    size = 0
+    for part in splitters[0](text):
+        if parts and size + limit.size(part.rstrip()) > limit.characters:
+            yield from _pack("".join(parts), limit, splitters[1:])
+            parts, size = [], 0
+        parts.append(part)
+        size += limit.size(part)
+    yield from _pack("".join(parts), limit, splitters[1:])
+
+
+def _sentences(text: str) -> list[str]:
+    import sentencex  # a short text is spoken without it
+
+    language = next((name for name, script in LANGUAGES.items() if script.search(text)), "en")
+    sentences: list[str] = sentencex.segment(language, text)
+    return sentences if "".join(sentences) == text else [text]
+
+
+def _quoted_sentences(text: str) -> list[str]:
+    """sentencex keeps a quotation whole, so it is shown the text without the marks."""
+    sentences = _sentences(ENCLOSING.sub(" ", text))
+    starts = accumulate(map(len, sentences), initial=0)
+    stops = (start + len(part.rstrip()) for start, part in zip(starts, sentences, strict=False))
+    ends = {closing.end() for stop in stops if (closing := CLOSING.match(text, stop))}
+    return [text[start:end] for start, end in pairwise(sorted({0, *ends, len(text)}))]
+
+
+SPLITTERS: tuple[Splitter, ...] = (
+    _sentences,
+    _quoted_sentences,
+    re.compile("(?<=[,;:\u2013\u060c\u061b] )|(?<=[\u2014\u3001\uff0c\uff1a\uff1b])").split,
+    re.compile("(?<=[^.] )").split,  # words, but "Dr." stays with its name
+    re.compile("(?<= )").split,
+    regex.compile(r"[!-~]+|\X").findall,  # a script without spaces, in which "3.5" stays whole
+    regex.compile(r"\X").findall,
+)
