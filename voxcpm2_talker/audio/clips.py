@@ -3,6 +3,7 @@
 import io
 import math
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,18 @@ from voxcpm2_talker.audio.limits import MAX_SECONDS, check_format
 from voxcpm2_talker.errors import RequestError
 
 Samples = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedClip:
+    """A clip that has been through the model's encoder, as [patches, patch_size, feat_dim]."""
+
+    reference: NDArray[np.float32]
+    continuation: NDArray[np.float32]
+
+
 # A file, a file's bytes, or samples ([frames] or [frames, channels]) with their rate.
-Clip = str | os.PathLike[str] | bytes | tuple[NDArray[Any], int]
+Clip = str | os.PathLike[str] | bytes | tuple[NDArray[Any], int] | EncodedClip
 
 
 def read_clip(clip: Clip, rate: int) -> Samples:
@@ -24,6 +35,8 @@ def read_clip(clip: Clip, rate: int) -> Samples:
 
 
 def read_at_own_rate(clip: Clip) -> tuple[Samples, int]:
+    if isinstance(clip, EncodedClip):
+        raise RequestError("a precomputed voice has no samples")
     array, rate = clip if isinstance(clip, tuple) else _read_file(clip)
     samples = _mono(np.asarray(array), rate)
     if not len(samples):

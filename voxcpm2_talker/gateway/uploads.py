@@ -9,6 +9,7 @@ import io
 import re
 import secrets
 import unicodedata
+from collections.abc import Awaitable, Callable
 
 import soundfile
 from fastapi import HTTPException
@@ -28,8 +29,13 @@ MAX_LABEL_CHARACTERS = 231  # with them, the name of the voice's file takes 255
 KNOWN_TYPES = re.compile("audio/(mpeg|wav|x-wav|ogg|aac|flac|webm|mp4)")
 
 
-def checked(scope: Scope, receive: Receive) -> tuple[Scope, Receive]:
-    """The same request, with a body that is rewritten when the route first reads it."""
+def checked(
+    scope: Scope, receive: Receive, prepare: Callable[[str], Awaitable[None]] | None = None
+) -> tuple[Scope, Receive]:
+    """The same request, with a body that is rewritten when the route first reads it.
+
+    `prepare` is given the voice's name, once the upload has passed and before the route has it.
+    """
     original, boundary, is_read = Request(scope, receive), secrets.token_hex(16), False
     rewritten = {**scope, "headers": list(scope["headers"])}
     headers = MutableHeaders(scope=rewritten)
@@ -43,6 +49,8 @@ def checked(scope: Scope, receive: Receive) -> tuple[Scope, Receive]:
         is_read = True
         async with original.form() as form:
             body = await asyncio.to_thread(_rewrite, form, boundary)
+        if prepare and isinstance(name := form.get("name"), str):
+            await prepare(name.strip())
         return {"type": "http.request", "body": body}
 
     return rewritten, receive_checked

@@ -2,26 +2,31 @@
 
 import asyncio
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from prometheus_client import REGISTRY
 from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechRequest as HttpRequest
 from vllm_omni.entrypoints.openai.tts_adapters import base, register_tts_adapter
 
-from voxcpm2_talker.audio.clips import Clip
 from voxcpm2_talker.checkpoint import find_checkpoint
-from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.errors import TooLongError
+from voxcpm2_talker.omni.loras import served_loras
 from voxcpm2_talker.omni.metrics import REFUSALS, EngineCollector
 from voxcpm2_talker.omni.outcomes import begin_outcome
 from voxcpm2_talker.omni.plugin import STAGE
 from voxcpm2_talker.omni.queue import Queue, QueueFull
 from voxcpm2_talker.omni.ref_audio import ClipFetcher
+from voxcpm2_talker.omni.voices import ServedVoices, Speakers
 from voxcpm2_talker.omni.watchdog import exit_with_the_engine
 from voxcpm2_talker.omni.wire import engine_prompt
 from voxcpm2_talker.prompt import PromptBuilder
 from voxcpm2_talker.request import Request
+from voxcpm2_talker.voices.catalogue import unknown_voice
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
-EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps")
+EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora")
+GATEWAY_PARAMS = {"segment_chars": 0, "normalize": False}  # with the values that ask for nothing
 OTHER_MODELS_FIELDS = (
     "task_type",
     "ref_audio_2",
@@ -32,7 +37,6 @@ OTHER_MODELS_FIELDS = (
     "initial_codec_chunk_frames",
     "non_streaming_mode",
 )
-DEFAULT_VOICE = "default"
 CAUSES: dict[type, str] = {QueueFull: "queue_full", TooLongError: "text_too_long"}
 
 
@@ -48,7 +52,8 @@ class TalkerAdapter(base.ARTTSAdapter):
         super().__init__(ctx)
         self._config = ctx.engine_client.model_config
         folder = find_checkpoint(self._config.model, self._config.revision)
-        self._prompts = PromptBuilder(folder, self._config.max_model_len)
+        self._prompts = PromptBuilder(folder, self._config.max_model_len, served_loras())
+        self._voices = ServedVoices(ctx.server, folder)
         self._clips = ClipFetcher(self._config)
         self._queue = Queue(ctx.engine_client)
 
@@ -66,14 +71,12 @@ class TalkerAdapter(base.ARTTSAdapter):
         for name in OTHER_MODELS_FIELDS:
             if getattr(request, name):
                 return f"{name} is not supported by VoxCPM2"
-        for key in request.extra_params or {}:
-            if key not in EXTRA_PARAMS:
-                return f"unknown extra_params key {key!r:.60}; known: {', '.join(EXTRA_PARAMS)}"
+        if fault := _extra_params_fault(request.extra_params or {}):
+            return fault
         if isinstance(request.ref_audio, list) and len(request.ref_audio) > 1:
             return "ref_audio takes one clip"
-        voices = {DEFAULT_VOICE, *self.ctx.server.uploaded_speakers}
-        if _voice(request) not in voices:
-            return f"unknown voice {request.voice!r:.60}; known: {', '.join(sorted(voices))}"
+        if key_of(request.voice) not in (names := self._voices.names()):
+            return unknown_voice(request.voice, names)
         return None
 
     async def build(
@@ -84,8 +87,7 @@ class TalkerAdapter(base.ARTTSAdapter):
         self.ctx.server._tts_tokenizer = self._tokenise_for_usage
         outcome = begin_outcome()
         try:
-            with self._queue.place():
-                prompt = await self._prompt(request)
+            prompt = await self._prompt(request)
         except ValueError as error:
             REFUSALS.labels(CAUSES.get(type(error), "bad_request")).inc()
             outcome.is_too_long = isinstance(error, TooLongError)
@@ -93,19 +95,18 @@ class TalkerAdapter(base.ARTTSAdapter):
         return base.PreparedRequest(prompt, {"outcome": outcome}, model_type=self.name)
 
     async def _prompt(self, request: HttpRequest) -> dict[str, Any]:
+        """A clip in the request comes before a voice's."""
         self._prompts.check_lengths(request.input, request.ref_text, request.instructions)
-        clip, transcript = await self._clip(request)
-        extra = {k: v for k, v in (request.extra_params or {}).items() if v is not None}
-        speech = Request(
-            request.input,
-            ref_audio=clip,
-            ref_text=transcript,
-            instructions=request.instructions,
-            seed=request.seed,
-            max_new_tokens=request.max_new_tokens,
-            **extra,
-        )
-        return await asyncio.to_thread(lambda: engine_prompt(self._prompts.build(speech)))
+        url = request.ref_audio[0] if isinstance(request.ref_audio, list) else request.ref_audio
+        name = key_of(request.voice) if url is None else DEFAULT_VOICE
+        await self._voices.wait_for_design(name)  # a burst that held places would leave it none
+        with self._queue.place():
+            if url is None:
+                speech = _speech(request, voice=name)
+                speech = (await self._voices.find(name)).lend_to(speech)
+            else:
+                speech = _speech(request, ref_audio=await self._clips.fetch(url))
+            return await asyncio.to_thread(lambda: engine_prompt(self._prompts.build(speech)))
 
     def validate_generation(
         self, tts_params: dict[str, Any], *, stage0_finish_reason: str | None, output_tokens: int
@@ -125,21 +126,13 @@ class TalkerAdapter(base.ARTTSAdapter):
         params.max_tokens = prompt["additional_information"]["max_patches"]
         return [params]
 
-    async def _clip(self, request: HttpRequest) -> tuple[Clip | None, str | None]:
-        """A clip in the request comes before a saved voice's."""
-        if request.ref_audio is not None:
-            url = request.ref_audio[0] if isinstance(request.ref_audio, list) else request.ref_audio
-            return await self._clips.fetch(url), request.ref_text
-        if (voice := _voice(request)) == DEFAULT_VOICE:
-            return None, request.ref_text
-        server = self.ctx.server
-        saved_text = server.uploaded_speakers[voice].get("ref_text")
-        if (clip := await asyncio.to_thread(server._load_uploaded_audio, voice)) is None:
-            raise RequestError(f"voice {voice!r} has no clip; upload it again as audio")
-        return clip, saved_text if request.ref_text is None else request.ref_text
-
     def _tokenise_for_usage(self, text: str, **_: Any) -> dict[str, list[int]]:
         return {"input_ids": self._prompts.tokenizer.encode(text)}
+
+    def load_capabilities(self) -> base.TTSCapabilities:
+        speakers = Speakers(self._voices)
+        self.capabilities = replace(super().load_capabilities(), supported_speakers=speakers)
+        return self.capabilities
 
     def _load_supported_speakers(self) -> list[str]:
         return [DEFAULT_VOICE]
@@ -148,5 +141,26 @@ class TalkerAdapter(base.ARTTSAdapter):
         """The default looks for another model's file, on the hub too, and warns."""
 
 
-def _voice(request: HttpRequest) -> str:
-    return (request.voice or DEFAULT_VOICE).lower()
+def _extra_params_fault(extra: dict[str, Any]) -> str | None:
+    for key, value in extra.items():
+        if key not in (known := (*EXTRA_PARAMS, *GATEWAY_PARAMS)):
+            return f"unknown extra_params key {key!r:.60}; known: {', '.join(known)}"
+        if key in GATEWAY_PARAMS and value not in (None, GATEWAY_PARAMS[key]):
+            return (
+                f"extra_params.{key} needs `voxcpm2-talker serve` and its speech route, "
+                "POST /v1/audio/speech"
+            )
+    return None
+
+
+def _speech(request: HttpRequest, **voice: Any) -> Request:
+    extra = {k: v for k, v in (request.extra_params or {}).items() if v is not None}
+    return Request(
+        request.input,
+        ref_text=request.ref_text,
+        instructions=request.instructions,
+        seed=request.seed,
+        max_new_tokens=request.max_new_tokens,
+        **voice,
+        **extra,
+    )

@@ -1,0 +1,6 @@
+"""Voices by name, for HTTP, the command line and Python."""
+
+from voxcpm2_talker.voices.catalogue import Voices
+from voxcpm2_talker.voices.mapped import announce_voices
+
+__all__ = ["Voices", "announce_voices"]

@@ -1,0 +1,99 @@
+"""Designed voices, kept on disk for each model."""
+
+import hashlib
+import io
+import logging
+import os
+from functools import cached_property
+from pathlib import Path
+
+import soundfile
+from filelock import FileLock
+
+from voxcpm2_talker.audio.clips import read_at_own_rate
+from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.model.weights import weight_files
+from voxcpm2_talker.voices.design import SCRIPT, Design
+from voxcpm2_talker.voices.voice import Voice
+
+logger = logging.getLogger(__name__)
+
+PROBES, PROBE_BYTES = 256, 1024
+LOCK_SECONDS = 30
+
+
+class DesignedVoices:
+    def __init__(self, model_folder: Path, store: Path) -> None:
+        self._model_folder, self._store = model_folder, store
+        self._known: dict[str, Voice] = {}
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self._store / "designed" / model_id(self._model_folder)
+
+    def find(self, name: str) -> Voice | None:
+        if name not in self._known and (wav := _read(self._folder / f"{name}.wav")):
+            self._known.setdefault(name, _voice(wav))
+        return self._known.get(name)
+
+    def keep(self, design: Design) -> Voice:
+        """If another process was first, its voice is the one, here too."""
+        samples, rate = design.clip()
+        soundfile.write(wav := io.BytesIO(), samples.clip(-1, 1), rate, "PCM_16", format="WAV")
+        if design.is_good:
+            voice = _voice(self._publish(design.name, wav.getvalue()))
+        elif (voice_of_another := self.find(design.name)) is not None:
+            voice = voice_of_another
+        else:
+            logger.warning("Voice %s had no good take. A makeshift serves, unsaved", design.name)
+            voice = Voice(wav.getvalue())
+        return self._known.setdefault(design.name, voice)
+
+    def _publish(self, name: str, wav: bytes) -> bytes:
+        path = self._folder / f"{name}.wav"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._folder / ".lock", timeout=LOCK_SECONDS):
+                if earlier := _read(path):
+                    return earlier
+                _write_whole(path, wav)
+        except OSError as error:
+            logger.warning("Voice %s cannot be saved, and lasts for this process: %s", name, error)
+        return _read(path) or wav
+
+
+def model_id(folder: Path) -> str:
+    """From the weights, so that it survives a move. Reading all of them would take seconds."""
+    digest = hashlib.sha256()
+    for path in weight_files(folder):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for probe in range(PROBES):
+                file.seek(probe * size // PROBES)
+                digest.update(file.read(PROBE_BYTES))
+    return digest.hexdigest()[:16]
+
+
+def _voice(wav: bytes) -> Voice:
+    """As a reference, a clip's KV blocks are shared between requests."""
+    return Voice(wav, SCRIPT, "reference")
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        read_at_own_rate(wav := path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, RequestError) as error:
+        logger.warning("%s is unreadable, so the voice is designed again: %s", path, error)
+        return None
+    return wav
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)

@@ -1,0 +1,39 @@
+"""What a voice's name stands for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from voxcpm2_talker.audio.clips import Clip
+    from voxcpm2_talker.request import Mode, Request
+
+DEFAULT_VOICE = "default"  # no clip: the model picks a voice, or designs one from `instructions`
+
+
+@dataclass(frozen=True)
+class Voice:
+    clip: Clip | None = None
+    transcript: str | None = None
+    mode: Mode | None = None  # for a request that says nothing of how the clip is to be used
+
+    def lend_to(self, request: Request) -> Request:
+        """The request with this clip in place of a name. What it says itself comes first."""
+        from voxcpm2_talker.request import is_blank
+
+        if request.ref_audio is not None:
+            return replace(request, voice=None)
+        has_no_wish = request.ref_text is None and is_blank(request.instructions)
+        return replace(
+            request,
+            voice=None,
+            ref_audio=self.clip,
+            ref_text=self.transcript if request.ref_text is None else request.ref_text,
+            mode=request.mode or (self.mode if has_no_wish else None),
+        )
+
+
+def key_of(name: str | None) -> str:
+    """Names have no case, as in vllm-omni's store."""
+    return (name or DEFAULT_VOICE).lower()
