@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,9 +33,16 @@ class Authors:
     def __init__(self, source: Source, device: torch.device, dtype: str | None) -> None:
         self.config: ModelConfig | None = read_config(source.folder)
         self._device, self._rate = device, self.config.vae.out_sample_rate
-        self._model = _build(source, device, dtype)
+        # The CUDA graphs of `torch.compile` belong to one thread, and each client is a new one.
+        self._thread = ThreadPoolExecutor(1, "voxcpm")
+        self._model = self._thread.submit(_build, source, device, dtype).result()
 
     def stream(self, job: Job) -> Iterator[float]:
+        pieces = self._pieces(job)
+        while (seconds := self._thread.submit(next, pieces, None).result()) is not None:
+            yield seconds
+
+    def _pieces(self, job: Job) -> Iterator[float]:
         options: dict[str, object] = {"min_len": job.patches, "max_len": job.patches}
         with TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):  # its own progress bar
             if job.clip is not None:
@@ -57,6 +65,8 @@ def _build(source: Source, device: torch.device, dtype: str | None) -> Any:
     config = VoxCPMConfig.model_validate(raw | ({"dtype": dtype} if dtype else {}))
     tokenizer = LlamaTokenizer.from_pretrained(source.tokenizer_folder)
     vae = AudioVAEV2(config.audio_vae_config)
-    model = VoxCPM2Model(config, tokenizer, vae, device=str(device)).to(get_dtype(config.dtype))
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # they compile only for a device that is named plain "cuda"
+    model = VoxCPM2Model(config, tokenizer, vae, device=device.type).to(get_dtype(config.dtype))
     model.audio_vae.float()
     return model.to(device).eval().optimize(disable=device.type != "cuda")
