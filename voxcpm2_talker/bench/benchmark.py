@@ -43,6 +43,7 @@ class Benchmark:
             self._calibrate(target, warm_up)
         if target.config and self.results.limit is None:
             self.results.limit = Limit.measure(self.device, self._as_run(target.config).dtype)
+        torch.cuda.empty_cache()  # or an earlier target's memory would count as this one's
         self.results.lines += [self._line(target, scenario) for scenario in scenarios]
 
     def _warm_up(self, target: Target, scenarios: list[Scenario]) -> Figures:
