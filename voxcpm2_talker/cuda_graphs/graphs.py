@@ -35,7 +35,8 @@ class Graphs:
         if self._cache.in_use:
             raise RuntimeError("graphs are captured at start-up only: it overwrites the KV cache")
         self._capture = capture  # it owns the graphs' memory
-        probe = Probe(self._buffers, self._cache, self._model.config.vocab_size)
+        model = self._model
+        probe = Probe(self._buffers, self._cache, model.config.vocab_size, len(model.adapters))
         for stage in stages:
             # After a device fault this raises too, outside the `try`, and start-up ends.
             probe.fill(stage, seed=0)

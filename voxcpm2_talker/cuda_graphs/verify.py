@@ -16,8 +16,11 @@ TOLERANCE = 1e-3
 class Probe:
     """Made-up rows. It overwrites the KV cache, so it is for use before the first request."""
 
-    def __init__(self, buffers: Positions, cache: KVCache, vocab_size: int) -> None:
+    def __init__(
+        self, buffers: Positions, cache: KVCache, vocab_size: int, adapters: int = 0
+    ) -> None:
         self._buffers, self._cache, self._vocab_size = buffers, cache, vocab_size
+        self._adapters = adapters
         self._random = torch.Generator(cache.data.device)
         cache.data.normal_(generator=self._random)
 
@@ -31,9 +34,11 @@ class Probe:
             "block_table": (0, shape.num_blocks),
             "grid_row": (first_grid_row(DEFAULT_TIMESTEPS), first_grid_row(DEFAULT_TIMESTEPS) + 3),
         }
-        for name, tensor in vars(b).items():
+        for name, tensor in b.tensors().items():
             if tensor.is_floating_point():
                 tensor.normal_(generator=random)
+            elif name == "lora":  # in turn, from the seed's adapter on
+                torch.arange(seed, seed + len(tensor), out=tensor).remainder_(self._adapters + 1)
             elif name in ranges:
                 tensor.random_(*ranges[name], generator=random)
         # Rows that shared a slot would race. No cache is given more rows than it has slots.
@@ -42,13 +47,17 @@ class Probe:
 
     def matches(self, stage: Stage, replay: Launch, eager: Launch) -> bool:
         """On other rows than the capture saw, so that a value frozen into the graph shows."""
-        pairs = zip(self._outcome(stage, replay), self._outcome(stage, eager), strict=True)
+        seeds = range(1, max(self._adapters, 1) + 1, stage.rows)  # until each adapter has had a row
+        return all(self._agree(stage, replay, eager, seed) for seed in seeds)
+
+    def _agree(self, stage: Stage, replay: Launch, eager: Launch, seed: int) -> bool:
+        pairs = zip(*(self._outcome(stage, run, seed) for run in (replay, eager)), strict=True)
         return all(torch.allclose(got, want, TOLERANCE, TOLERANCE) for got, want in pairs)
 
-    def _outcome(self, stage: Stage, launch: Launch) -> list[Tensor]:
-        self.fill(stage, seed=1)
+    def _outcome(self, stage: Stage, launch: Launch, seed: int) -> list[Tensor]:
+        self.fill(stage, seed)
         launch()
-        tensors = (*vars(self._buffers).values(), self._written())
+        tensors = (*self._buffers.tensors().values(), self._written())
         return [tensor.to(torch.float32, copy=True) for tensor in tensors]
 
     def _written(self) -> Tensor:
