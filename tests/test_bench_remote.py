@@ -82,6 +82,12 @@ def test_the_warm_up_is_sent_but_not_counted(bench, path):
     assert line["figures"]["requests"] == 2
 
 
+def test_only_a_text_that_our_server_would_cut_asks_to_stay_whole(bench):
+    _, _, asked = bench(lambda body: (200, wav(8_000, 1, 16, 0.1)), "--scenarios=short,deep")
+    extras = [body.get("extra_params") for _, _, body in asked]
+    assert extras == [None] * 3 + [{"segment_chars": 0}] * 2
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [

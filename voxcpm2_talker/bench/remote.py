@@ -15,6 +15,7 @@ from voxcpm2_talker.bench.jobs import Job, as_wav
 from voxcpm2_talker.checkpoint import find_downloaded
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.model.config import ModelConfig, read_config
+from voxcpm2_talker.narration.cutting import DEFAULT_CHARACTERS
 
 TIMEOUT = 1800  # a long prompt on a slow machine is silent for minutes
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -59,6 +60,8 @@ class Remote:
     def stream(self, job: Job) -> Iterator[float]:
         body = {"input": job.text, "seed": job.seed, "max_new_tokens": job.patches, **self._model}
         body |= {"response_format": "wav", "stream_format": "audio"}
+        if len(job.text) > DEFAULT_CHARACTERS:  # or our server would speak only its first piece
+            body["extra_params"] = {"segment_chars": 0}
         if job.clip is not None:
             encoded = base64.b64encode(as_wav(job.clip)).decode()
             body["ref_audio"] = f"data:audio/wav;base64,{encoded}"
