@@ -4,8 +4,10 @@ import json
 import random
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,11 +16,12 @@ import torch
 from tests.checkpoint import FULL, make_config
 from tests.fake_cuda import FakeGpu
 from voxcpm2_talker.bench import source
+from voxcpm2_talker.bench.authors import Authors
 from voxcpm2_talker.bench.figures import Spread, stalls, summarise
 from voxcpm2_talker.bench.jobs import KINDS, make_job
 from voxcpm2_talker.bench.limit import Limit, step_work
 from voxcpm2_talker.bench.scenarios import Scenario, plan
-from voxcpm2_talker.bench.traffic import Round, Timing
+from voxcpm2_talker.bench.traffic import Round, Timing, play
 from voxcpm2_talker.checkpoint import DEMO_FOLDER, find_downloaded
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cuda_graphs.stages import Stage, run_stage
@@ -157,6 +160,7 @@ def test_bench_and_doctor_need_only_what_a_bare_gpu_machine_has():
     absent = "vllm", "vllm_omni", "soundfile", "soxr", "av", "matplotlib", "psutil", "librosa"
     script = f"""
 import sys
+import threading
 sys.modules.update(dict.fromkeys({absent}))
 from voxcpm2_talker.cli import main
 bench = ["bench", "--model=demo", "--scenarios=cloned", "--concurrency=1", *{QUICK}]
@@ -165,3 +169,22 @@ sys.exit(main(bench) or main(["doctor", "demo", "--device=cpu"]))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.endswith("Verdict: Every check passed.\n")
+
+
+def test_the_authors_model_can_compile_for_a_numbered_gpu(monkeypatch):
+    """It must be told plain "cuda", and be used only on the thread that made it."""
+    seen = []
+
+    def note(*args, **options):
+        seen.append((threading.current_thread(), options.get("device")))
+        return model
+
+    model = Mock(generate_streaming=lambda **options: (torch.ones(1) for _ in map(note, "ab")))
+    model.to.return_value = model.eval.return_value = model.optimize.return_value = model
+    monkeypatch.setattr("voxcpm.model.voxcpm2.VoxCPM2Model", note)
+    monkeypatch.setattr(torch.cuda, "set_device", chosen := Mock())
+    theirs = Authors(source.Source.find("demo"), torch.device("cuda", 1), None)
+    clients = Scenario("short", 2).clients(0, 2, 0)
+    assert not any(play(theirs, [client], Mock()).timings[0].error for client in clients)
+    chosen.assert_called_once_with(torch.device("cuda", 1))
+    assert seen == [(seen[0][0], "cuda"), *[(seen[0][0], None)] * 4]
