@@ -12,12 +12,15 @@ from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, PrefillStaging
 from voxcpm2_talker.kernels.cuda.operators import OPERATORS
 from voxcpm2_talker.model.assembly import VAE, empty_model
 from voxcpm2_talker.model.kv_cache import KVCache
+from voxcpm2_talker.model.lora import Adapters, Factors
+from voxcpm2_talker.model.lora_files import DEFAULTS, targets_of
 
 ALLOCATIONS = ("empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view")
 
 
 class FakeGpu:
-    def __init__(self, config, shape, rows, kernels):
+    def __init__(self, config, shape, rows, kernels, ranks=()):
+        """It has a LoRA adapter of each of `ranks`, on the attention of both LMs and the DiT."""
         self.model, self.mode = empty_model(config), FakeTensorMode(allow_non_fake_inputs=True)
         if kernels:
             vars(self.model.ops).update(OPERATORS)
@@ -28,9 +31,24 @@ class FakeGpu:
                     module._parameters[name] = torch.empty(weight.shape, dtype=dtype, device="cuda")
                 for name, table in module._buffers.items():
                     module._buffers[name] = torch.empty_like(table, device="cuda")
+            loras = {f"lora{i}": fake_adapter(self.model, rank) for i, rank in enumerate(ranks)}
+            self.model.adapters = Adapters(loras, self.model.device, config.dtype)
             self.cache = KVCache(config, shape, self.model.device)
             self.decode = DecodeStaging(self.model, shape, rows).buffers
             self.prefill = PrefillStaging(self.model, shape, 256).buffers
+
+
+def fake_adapter(model, rank):
+    settings = DEFAULTS | {"enable_lm": True, "enable_dit": True}
+    return [
+        Factors(
+            to.linear,
+            to.first_output,
+            torch.empty(rank, to.linear.in_features),
+            torch.empty(to.outputs, rank),
+        )
+        for to in targets_of(model, settings).values()
+    ]
 
 
 class Watch(TorchDispatchMode):

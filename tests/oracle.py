@@ -1,5 +1,6 @@
 """The authors' package as the reference, and the cases that every host must match it on."""
 
+import json
 from contextlib import contextmanager
 
 import numpy as np
@@ -38,10 +39,20 @@ CASES = list(cases(None))
 
 
 class Oracle:
-    def __init__(self, folder):
-        from voxcpm.model.voxcpm2 import VoxCPM2Model
+    def __init__(self, folder, lora_settings=None):
+        from voxcpm.model.voxcpm2 import LoRAConfig, VoxCPM2Model
 
-        self.model = VoxCPM2Model.from_local(str(folder), optimize=False, device="cpu")
+        lora = lora_settings and LoRAConfig(**lora_settings)
+        self.model = VoxCPM2Model.from_local(
+            str(folder), optimize=False, device="cpu", lora_config=lora
+        )
+
+    @classmethod
+    def with_lora(cls, folder, lora):
+        oracle = cls(folder, json.loads((lora / "lora_config.json").read_text())["lora_config"])
+        loaded, skipped = oracle.model.load_lora_weights(str(lora))
+        assert loaded and not skipped
+        return oracle
 
     def speak(self, seed, target_text=TEXT, **arguments):
         torch.manual_seed(seed)

@@ -141,7 +141,7 @@ def test_a_prefill_that_skips_positions_would_read_a_strangers_cache(host, recor
 def test_a_refused_batch_touches_nothing(host, recorded):
     talker, recorder = recorded
     rows = batch.decode_batch(host.plan(["a", "victim"]).spans, talker.registry, SHAPE.block_size)
-    memory = [talker.cache.data, *vars(talker.runner._staging.buffers).values()]
+    memory = [talker.cache.data, *talker.runner._staging.buffers.tensors().values()]
     before, replays = [tensor.clone() for tensor in memory], recorder.replays
     with pytest.raises(RowMismatch) as refusal:
         talker.runner.run(replace(rows, residual_inputs=rows.residual_inputs[1:]))

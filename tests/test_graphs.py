@@ -69,15 +69,15 @@ def test_decode_rows_replay_while_a_prefill_shares_the_step(recorded, prompt):
 
 def test_buffers_stay_put_and_carry_nothing_between_steps(recorded, prompt):
     talker, _ = recorded
-    addresses = [tensor.data_ptr() for tensor in vars(talker.runner._staging.buffers).values()]
+    addresses = [tensor.data_ptr() for tensor in talker.runner._staging.buffers.tensors().values()]
     host = Host(talker).add(**{f"r{i}": prompt(patches=1 + i, seed=i) for i in range(7)})
     while host.live:
         host.step()
-        for tensor in vars(talker.runner._staging.buffers).values():
+        for tensor in talker.runner._staging.buffers.tensors().values():
             tensor.fill_(math.nan if tensor.is_floating_point() else 10**9)
     host.run().assert_equal_to_solo()
     assert [
-        tensor.data_ptr() for tensor in vars(talker.runner._staging.buffers).values()
+        tensor.data_ptr() for tensor in talker.runner._staging.buffers.tensors().values()
     ] == addresses
 
 

@@ -8,8 +8,8 @@ from voxcpm2_talker.cuda_graphs.buckets import PREFILL_ROWS, Buckets
 from voxcpm2_talker.cuda_graphs.capture import Capture
 from voxcpm2_talker.cuda_graphs.check import check_rows
 from voxcpm2_talker.cuda_graphs.graphs import Graphs
-from voxcpm2_talker.cuda_graphs.stages import Stage
-from voxcpm2_talker.cuda_graphs.staging import PrefillStaging
+from voxcpm2_talker.cuda_graphs.stages import Stage, with_adapted
+from voxcpm2_talker.cuda_graphs.staging import PrefillStaging, lora_numbers
 from voxcpm2_talker.model.kv_cache import KVCache, RunAttention
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.rows import Batch, Inputs
@@ -48,13 +48,14 @@ class PrefillRunner:
             return None
         has_audio = any(run.is_audio.any() for run in batch.residual_inputs)
         shape = self._buckets.rows_for(rows), self._buckets.blocks_for(blocks)
-        return Stage("prefill" if has_audio else "text", *shape)
+        return Stage("prefill" if has_audio else "text", *shape, batch.is_adapted)
 
     def capture(self, capture: Capture) -> None:
         buckets = Buckets.for_prefill(self._cache.shape, self._model.ops.pays_for_unused_blocks)
         shapes = [(rows, blocks) for rows in reversed(buckets.rows) for blocks in buckets.blocks]
         pairs = ((Stage("prefill", *shape), Stage("text", *shape)) for shape in shapes)
-        self.graphs.capture((stage for pair in pairs for stage in pair), capture)
+        stages = (stage for pair in pairs for stage in pair)
+        self.graphs.capture(with_adapted(stages, self._model), capture)
         self._buckets = buckets
 
 
@@ -62,21 +63,27 @@ def prefill_eagerly(model: VoxCPM2, cache: KVCache, batch: Batch[Inputs]) -> Non
     rows, entries, device = batch.residual_inputs, batch.slot_mapping, model.device
     token_ids = torch.cat([row.token_ids for row in rows])
     is_audio = torch.cat([row.is_audio for row in rows])
-    audio = _embed_audio(model, torch.cat([row.patches for row in rows]), is_audio)
+    numbers = lora_numbers(rows).to(device) if batch.is_adapted else None
+    audio = _embed_audio(model, torch.cat([row.patches for row in rows]), is_audio, numbers)
 
     positions = torch.tensor([p for entry in entries for p in entry.positions], device=device)
     slots = torch.tensor([slot for entry in entries for slot in entry.slots], device=device)
     attend = RunAttention(model.ops, cache, slots, [(e.positions, e.blocks) for e in entries])
+    lora = model.adapters.choose(numbers)
     with sdpa_kernel(PREBUILT):
-        model.run_lms(token_ids.to(device), is_audio.to(device), audio, positions, attend)
+        model.run_lms(token_ids.to(device), is_audio.to(device), audio, positions, attend, lora)
 
 
-def _embed_audio(model: VoxCPM2, patches: Tensor, is_audio: Tensor) -> Tensor:
+def _embed_audio(
+    model: VoxCPM2, patches: Tensor, is_audio: Tensor, numbers: Tensor | None
+) -> Tensor:
     """The local encoder costs over half as much as both LMs, so text positions skip it."""
     config, device = model.config, model.device
     audio = torch.zeros(len(patches), config.base_lm.hidden, dtype=config.dtype, device=device)
     index = is_audio.nonzero().squeeze(1)
     if len(index):
-        embedded = model.embed_patches(patches[index].to(device, config.dtype))
-        audio.index_copy_(0, index.to(device), embedded)
+        there = index.to(device)
+        lora = model.adapters.choose(None if numbers is None else numbers.index_select(0, there))
+        embedded = model.embed_patches(patches[index].to(device, config.dtype), lora)
+        audio.index_copy_(0, there, embedded)
     return audio

@@ -53,6 +53,10 @@ class Batch(Generic[AnyInputs]):
     residual_inputs: Sequence[AnyInputs]  # from the registry
     slot_mapping: Sequence[Slots]  # from the scheduler
 
+    @property
+    def is_adapted(self) -> bool:
+        return any(run.lora for run in self.residual_inputs)
+
 
 @dataclass(frozen=True)
 class Generated:

@@ -54,6 +54,8 @@ class Talker:
             len(self.runner.graphs.replays) + len(self.prefiller.graphs.replays) or "none (eager)",
             ",".join([*kernels, *sorted(model.packer.used)]) or "none",
         )
+        if model.adapters.names:
+            logger.info("LoRA adapters: %s", ", ".join(model.adapters.names))
 
     def capture(self, capture: Capture) -> None:
         self.runner.capture(capture)

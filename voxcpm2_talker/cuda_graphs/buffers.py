@@ -1,6 +1,6 @@
 """The tensors that every graph reads and writes. They are allocated once and never move."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from torch import Tensor
@@ -16,6 +16,8 @@ class Positions:
     positions: Tensor
     slot_mapping: Tensor
     block_table: Tensor
+    # The number of the row's adapter. A model without adapters has no such buffer.
+    lora: Tensor | None = field(default=None, kw_only=True)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: tensor for name, tensor in vars(self).items() if tensor is not None}

@@ -8,7 +8,7 @@ from voxcpm2_talker.cuda_graphs.buckets import Buckets
 from voxcpm2_talker.cuda_graphs.capture import Capture
 from voxcpm2_talker.cuda_graphs.check import check_rows
 from voxcpm2_talker.cuda_graphs.graphs import Graphs
-from voxcpm2_talker.cuda_graphs.stages import DEFAULT_EVALUATIONS, Stage
+from voxcpm2_talker.cuda_graphs.stages import DEFAULT_EVALUATIONS, Stage, with_adapted
 from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, Row
 from voxcpm2_talker.model.flow import evaluations
 from voxcpm2_talker.model.kv_cache import KVCache
@@ -32,7 +32,7 @@ class DecodeRunner:
         rows = list(zip(batch.residual_inputs, batch.slot_mapping, strict=True))
         rows.sort(key=lambda row: row[0].inference_timesteps, reverse=True)
         self._staging.load(rows, self._buckets.rows_for(len(rows)))
-        self._launch(list(self._stages_for(rows)))
+        self._launch(list(self._stages_for(rows, batch.is_adapted)))
         outputs = self._staging.read(len(rows))
         return {inputs.req_id: output for (inputs, _), output in zip(rows, outputs, strict=True)}
 
@@ -44,24 +44,25 @@ class DecodeRunner:
         for stage in stages:
             self.graphs.launch(stage)
 
-    def _stages_for(self, rows: list[Row]) -> Iterator[Stage]:
+    def _stages_for(self, rows: list[Row], adapted: bool) -> Iterator[Stage]:
         size = self._buckets.rows_for(len(rows))
         newest = max(slots.start for _, slots in rows)
         blocks = self._buckets.blocks_for(newest // self._shape.block_size + 1)
         counts = [evaluations(inputs.inference_timesteps) for inputs, _ in rows]
         if set(counts) == {DEFAULT_EVALUATIONS}:
-            yield Stage("whole", size, blocks)
+            yield Stage("whole", size, blocks, adapted)
             return
-        yield Stage("lms", size, blocks)
+        yield Stage("lms", size, blocks, adapted)
         # The longest solves come first, so the batch shrinks from its end as rows finish.
         for done in range(max(counts)):
-            yield Stage("solver", self._buckets.rows_for(sum(count > done for count in counts)))
+            solving = sum(count > done for count in counts)
+            yield Stage("solver", self._buckets.rows_for(solving), adapted=adapted)
         yield Stage("vae", size)
 
     def capture(self, capture: Capture) -> None:
         by_context = self._model.ops.pays_for_unused_blocks
         buckets = Buckets.for_decode(self._buckets.rows[-1], self._shape, by_context)
-        self.graphs.capture(_all_stages(buckets), capture)
+        self.graphs.capture(with_adapted(_all_stages(buckets), self._model), capture)
         self._buckets = buckets
 
 

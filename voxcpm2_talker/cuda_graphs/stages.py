@@ -3,7 +3,8 @@
 It must never read a tensor's value on the host, or build a tensor from host data.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from voxcpm2_talker.cuda_graphs.buffers import Buffers, Positions
 from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, evaluations
 from voxcpm2_talker.model.kv_cache import KVCache, PagedAttention
+from voxcpm2_talker.model.lora import Choice
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 DEFAULT_EVALUATIONS = evaluations(DEFAULT_TIMESTEPS)
@@ -22,28 +24,40 @@ class Stage:
 
     `whole` is the decode step; `lms`, `solver` and `vae` compose it for any other `timesteps`.
     `prefill` only fills the cache, and `text` does so without the local encoder.
+    An `adapted` graph serves any mix of LoRA adapters. A batch without any is spared its work.
     """
 
     name: Literal["whole", "lms", "solver", "vae", "prefill", "text"]
     rows: int
     blocks: int = 0  # the block table's width, where the stage attends
+    adapted: bool = False
 
     def __str__(self) -> str:
-        return f"{self.name}[rows={self.rows}, blocks={self.blocks}]"
+        lora = ", lora" if self.adapted else ""
+        return f"{self.name}[rows={self.rows}, blocks={self.blocks}{lora}]"
+
+
+def with_adapted(stages: Iterable[Stage], model: VoxCPM2) -> Iterator[Stage]:
+    """Each stage, after its adapted twin if the model has a use for one."""
+    for stage in stages:
+        if len(model.adapters) and stage.name != "vae":
+            yield replace(stage, adapted=True)
+        yield stage
 
 
 def run_stage(stage: Stage, model: VoxCPM2, cache: KVCache, buffers: Positions) -> None:
     b = buffers.first(stage.rows)
+    lora = model.adapters.choose(b.lora if stage.adapted else None)
     if not isinstance(b, Buffers):
-        _lms(stage, model, cache, b)
+        _lms(stage, model, cache, b, lora)
         return
     if stage.name in ("whole", "lms"):
-        base, residual = _lms(stage, model, cache, b)
-        b.context.copy_(model.context(base, residual, b.previous))
-        b.wants_to_stop.copy_(model.wants_to_stop(base))
+        base, residual = _lms(stage, model, cache, b, lora)
+        b.context.copy_(model.context(base, residual, b.previous, lora))
+        b.wants_to_stop.copy_(model.wants_to_stop(base, lora))
     if stage.name in ("whole", "solver"):
         for _ in range(DEFAULT_EVALUATIONS if stage.name == "whole" else 1):
-            b.x.copy_(model.feat_decoder.step(b.x, b.context, b.cfg_value, b.grid_row))
+            b.x.copy_(model.feat_decoder.step(b.x, b.context, b.cfg_value, b.grid_row, lora))
             b.grid_row.add_(1)
     if stage.name in ("whole", "vae"):
         audio, state = model.audio_vae.decoder.decode(b.patch.copy_(b.x), b.decoder_state)
@@ -51,11 +65,13 @@ def run_stage(stage: Stage, model: VoxCPM2, cache: KVCache, buffers: Positions) 
         b.decoder_state.copy_(state)
 
 
-def _lms(stage: Stage, model: VoxCPM2, cache: KVCache, b: Positions) -> tuple[Tensor, Tensor]:
+def _lms(
+    stage: Stage, model: VoxCPM2, cache: KVCache, b: Positions, lora: Choice
+) -> tuple[Tensor, Tensor]:
     blocks = b.block_table.narrow(1, 0, stage.blocks)
     attend = PagedAttention(model.ops, cache, b.slot_mapping, b.positions, blocks)
     if stage.name == "text":
         audio = b.previous.new_zeros(stage.rows, model.config.base_lm.hidden)
     else:
-        audio = model.embed_patches(b.previous)
-    return model.run_lms(b.token_ids, b.is_audio, audio, b.positions, attend)
+        audio = model.embed_patches(b.previous, lora)
+    return model.run_lms(b.token_ids, b.is_audio, audio, b.positions, attend, lora)

@@ -10,6 +10,7 @@ from voxcpm2_talker.cuda_graphs.bundle import Bundle, Layout
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.flow import BRANCHES, CONDITION_TOKENS, first_grid_row
 from voxcpm2_talker.model.kv_cache import CacheShape
+from voxcpm2_talker.model.lora import NO_ADAPTER
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.rows import DecodeInputs, Generated, Inputs, Slots
 
@@ -19,7 +20,7 @@ Row = tuple[DecodeInputs, Slots]
 class PrefillStaging:
     def __init__(self, model: VoxCPM2, cache: CacheShape, rows: int) -> None:
         self._cache = cache
-        self._inbound = Bundle(_position_layout(model.config, cache), rows, model.device)
+        self._inbound = Bundle(_position_layout(model, cache), rows, model.device)
         self.buffers = Positions(**self._inbound.on_device)
 
     def load(self, runs: Sequence[tuple[Inputs, Slots]], size: int) -> None:
@@ -31,7 +32,7 @@ class DecodeStaging:
     def __init__(self, model: VoxCPM2, cache: CacheShape, rows: int) -> None:
         config, device, self._cache = model.config, model.device, cache
         self._inbound = Bundle(
-            _solver_layout(config) | _position_layout(config, cache), rows, device
+            _solver_layout(config) | _position_layout(model, cache), rows, device
         )
         self._outbound = Bundle(_output_layout(config), rows, device)
         context = rows, BRANCHES, CONDITION_TOKENS + config.patch_size, config.dit.hidden
@@ -68,8 +69,10 @@ class DecodeStaging:
         ]
 
 
-def _position_layout(config: ModelConfig, cache: CacheShape) -> Layout:
-    return {
+def _position_layout(model: VoxCPM2, cache: CacheShape) -> Layout:
+    config = model.config
+    lora: Layout = {"lora": (torch.int64, ())} if len(model.adapters) else {}
+    return lora | {
         "token_ids": (torch.int64, ()),
         "is_audio": (torch.bool, ()),
         "previous": (config.dtype, (config.patch_size, config.feat_dim)),
@@ -102,6 +105,8 @@ def _write_positions(
     _write(host.token_ids, torch.cat([run.token_ids for run in inputs]))
     _write(host.is_audio, torch.cat([run.is_audio for run in inputs]))
     _write(host.previous, torch.cat([run.patches for run in inputs]))
+    if host.lora is not None:
+        _write(host.lora, lora_numbers(inputs), padding=NO_ADAPTER)
     _write(host.positions, torch.tensor([p for entry in entries for p in entry.positions]))
     slots = torch.tensor([slot for entry in entries for slot in entry.slots])
     _write(host.slot_mapping, slots, padding=cache.scratch_block * cache.block_size)
@@ -110,6 +115,11 @@ def _write_positions(
         blocks = entry.blocks[: cache.max_blocks]
         table[row : row + len(entry.slots), : len(blocks)] = blocks
         row += len(entry.slots)
+
+
+def lora_numbers(runs: Sequence[Inputs]) -> Tensor:
+    """One for each position."""
+    return torch.tensor([run.lora for run in runs for _ in range(len(run.token_ids))])
 
 
 def _write(buffer: Tensor, values: Tensor, padding: int = 0) -> None:

@@ -63,7 +63,7 @@ def read_adapters(folders: Mapping[str, Path], model: nn.Module) -> dict[str, Ad
 
 def _read_adapter(folder: Path, model: nn.Module) -> Adapter:
     weights, settings = _find_weights(folder), _read_settings(folder / CONFIG)
-    targets = {path: to for path, to in _projections(model).items() if _is_target(path, settings)}
+    targets = targets_of(model, settings)
     if not targets:
         raise CheckpointError(f"{folder / CONFIG} enables no layer that this model has")
     file = TensorFile(weights)
@@ -121,6 +121,10 @@ def _check_setting(key: str, value: Any) -> None:
         wanted, fits = "a finite number", type(value) in (int, float) and math.isfinite(value)
     if not fits:
         raise ValueError(f"{key} must be {wanted}, not {value!r:.40}")
+
+
+def targets_of(model: nn.Module, settings: dict[str, Any]) -> dict[str, Target]:
+    return {path: to for path, to in _projections(model).items() if _is_target(path, settings)}
 
 
 def _projections(model: nn.Module) -> dict[str, Target]:
