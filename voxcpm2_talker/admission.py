@@ -8,7 +8,7 @@ from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.state.clip import PendingClip
 from voxcpm2_talker.state.request_state import RequestState
-from voxcpm2_talker.step import Prompt, fingerprint
+from voxcpm2_talker.step import Prompt, fingerprint, is_encoded, patches_in
 from voxcpm2_talker.voice_cache import VoiceCache
 
 PRIMING_PATCHES = 3  # of a continued clip, heard by the VAE decoder and never emitted
@@ -27,7 +27,7 @@ class Admission:
         self._check(prompt)
         config = self._model.config
         positions = prompt.is_audio.nonzero().flatten().tolist()
-        split = len(prompt.reference) // config.samples_in
+        split = patches_in(prompt.reference, config.samples_in)
         parts = (prompt.reference, positions[:split]), (prompt.continuation, positions[split:])
         clips = [
             PendingClip(fingerprint(samples), samples, held, is_continued=bool(index))
@@ -49,9 +49,16 @@ class Admission:
             raise ValueError("inference_timesteps is out of range")
         if not 1 <= prompt.max_patches <= self._shape.max_length - len(prompt):
             raise ValueError("the prompt and max_patches do not fit the context")
-        samples = len(prompt.reference) + len(prompt.continuation)
-        if len(prompt.reference) % size or samples != size * prompt.is_audio.sum():
+        clips = prompt.reference, prompt.continuation
+        patches = sum(patches_in(clip, size) for clip in clips)
+        if not all(map(self._is_whole, clips)) or patches != prompt.is_audio.sum():
             raise ValueError("the clips do not fill the prompt's audio positions")
+
+    def _is_whole(self, clip: Tensor) -> bool:
+        config = self._model.config
+        if is_encoded(clip):
+            return clip.shape[1:] == (config.patch_size, config.feat_dim)
+        return len(clip) % config.samples_in == 0
 
     def listen(self, state: RequestState, stop: int) -> None:
         """Encodes the positions before `stop`. A whole clip at once would stall every stream."""
@@ -63,6 +70,8 @@ class Admission:
 
     def _encode_more(self, clip: PendingClip) -> Tensor:
         model, size = self._model, self._model.config.samples_in
+        if is_encoded(clip.samples):
+            return clip.samples[clip.heard :].to(model.config.dtype).float()
         samples = clip.samples[clip.heard * size :][: ENCODER_PATCHES * size]
         patches, clip.encoder_state = model.encode_clip(samples, clip.encoder_state)
         return patches.to(model.config.dtype).float().cpu()

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxcpm2_talker.audio.clips import read_clip
+from voxcpm2_talker.audio.clips import EncodedClip, read_clip
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.request import Request, is_blank, mode_of
-from voxcpm2_talker.step import Prompt
+from voxcpm2_talker.step import Prompt, patches_in
 from voxcpm2_talker.tokenizer import AUDIO_START, REFERENCE_END, REFERENCE_START, Tokenizer
 
 PATCH = -1  # marks a clip's patch while the ids are laid out
@@ -35,14 +35,17 @@ class PromptBuilder:
         self.tokenizer = Tokenizer(folder)
 
     def build(self, request: Request) -> Prompt:
-        self.check_lora(request.lora)
         self.check_lengths(request.text, request.ref_text, request.instructions)
         text = _with_instructions(request)
         text_ids = self.tokenizer.encode(text)
-        reference, continuation = self._clips(request)
-        joined = f"{request.ref_text}{text}"
-        spoken = self.tokenizer.encode(joined) if len(continuation) else text_ids
+        continues = mode_of(request) in ("continuation", "ref_continuation")
+        spoken = self.tokenizer.encode(f"{request.ref_text}{text}") if continues else text_ids
+        return self.lay_out(request, spoken, len(text_ids))
 
+    def lay_out(self, request: Request, spoken: list[int], text_length: int) -> Prompt:
+        """`spoken` is any transcript and the text, as tokens. The text alone has `text_length`."""
+        self.check_lora(request.lora)
+        reference, continuation = self._clips(request)
         layout = [*spoken, AUDIO_START, *self._patches(continuation)]
         if len(reference):
             layout = [REFERENCE_START, *self._patches(reference), REFERENCE_END, *layout]
@@ -55,7 +58,7 @@ class PromptBuilder:
             seed=secrets.randbits(32) if request.seed is None else int(request.seed),
             cfg_value=float(request.cfg_value),
             inference_timesteps=int(request.inference_timesteps),
-            max_patches=self._max_patches(len(ids), len(text_ids), request.max_new_tokens),
+            max_patches=self._max_patches(len(ids), text_length, request.max_new_tokens),
             lora=request.lora or "",
         )
 
@@ -74,15 +77,19 @@ class PromptBuilder:
         none, mode = torch.empty(0), mode_of(request)
         if request.ref_audio is None:
             return none, none
-        samples = torch.from_numpy(read_clip(request.ref_audio, self._config.vae.sample_rate))
-        padding = -len(samples) % self._config.samples_in
+        if isinstance(clip := request.ref_audio, EncodedClip):
+            reference, continuation = torch.tensor(clip.reference), torch.tensor(clip.continuation)
+        else:
+            samples = torch.from_numpy(read_clip(clip, self._config.vae.sample_rate))
+            padding = -len(samples) % self._config.samples_in
+            reference, continuation = F.pad(samples, (0, padding)), F.pad(samples, (padding, 0))
         return (
-            none if mode == "continuation" else F.pad(samples, (0, padding)),
-            none if mode == "reference" else F.pad(samples, (padding, 0)),
+            none if mode == "continuation" else reference,
+            none if mode == "reference" else continuation,
         )
 
     def _patches(self, samples: Tensor) -> list[int]:
-        return [PATCH] * (len(samples) // self._config.samples_in)
+        return [PATCH] * patches_in(samples, self._config.samples_in)
 
     def _max_patches(self, prompt: int, text: int, max_new_tokens: int | None) -> int:
         """The authors' cap, 6 patches a token plus 10, bounds a take that never stops."""

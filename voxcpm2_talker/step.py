@@ -17,7 +17,8 @@ class Prompt:
 
     token_ids: Tensor  # [positions]
     is_audio: Tensor  # [positions]: true where a clip's patch stands in place of a token
-    reference: Tensor  # samples, a whole number of patches; empty without such a clip
+    # Samples, a whole number of patches, or a precomputed voice's [patches, patch_size, feat_dim].
+    reference: Tensor  # empty without such a clip
     continuation: Tensor  # the same
     seed: int
     cfg_value: float
@@ -31,7 +32,17 @@ class Prompt:
 
 def fingerprint(samples: Tensor) -> str:
     """A clip's name in every cache. It comes from the sound, never from a voice's name or URL."""
-    return hashlib.sha256(samples.contiguous().numpy().data).hexdigest()
+    digest = hashlib.sha256(bytes([samples.ndim]))  # no clip can pass for a precomputed voice
+    digest.update(samples.contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def is_encoded(clip: Tensor) -> bool:
+    return clip.ndim > 1
+
+
+def patches_in(clip: Tensor, samples_a_patch: int) -> int:
+    return len(clip) if is_encoded(clip) else len(clip) // samples_a_patch
 
 
 def cache_salt(prompt: Prompt) -> str:
