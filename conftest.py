@@ -24,6 +24,14 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_voices(tmp_path_factory):
+    """A developer's saved voices are neither read nor written."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPEAKER_SAMPLES_DIR", str(tmp_path_factory.mktemp("voices")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     from tests.checkpoint import write_checkpoint

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 import soundfile
@@ -37,6 +38,9 @@ def test_say(tiny, oracle, clip, tmp_path, capsys, case):
         (["Hi", "-o", "nowhere/out.wav"], "there is no folder nowhere"),
         (["Hi", "-o", "out.wav", "--ref-audio", "none.wav"], "there is no file none.wav"),
         (["Hi", "-o", "out.wav", "--cfg-value", "99"], "cfg_value must be"),
+        (["Hi", "-o", "out.wav", "--segment-chars", "-1"], "segment_chars must be"),
+        (["Hi", "-o", "out.wav", "--subtitles", "out.txt"], "must end in one of .srt, .vtt"),
+        (["Hi " * 700_000, "-o", "out.wav"], "the limit is 2000000"),
     ],
 )
 def test_say_finds_mistakes_before_it_loads_a_model(capsys, arguments, cause):
@@ -78,9 +82,23 @@ def test_a_refused_download_is_a_short_message(tmp_path, command):
 )
 def test_serve_tells_its_model_from_vllms_flags(monkeypatch, arguments, want):
     calls = []
-    monkeypatch.setattr(launch, "serve", lambda *call: calls.append(call))
+    monkeypatch.setattr(launch, "serve", lambda *call, **named: calls.append(call))
     assert main(["serve", *arguments]) == 0
     assert calls == [want]
+
+
+def test_serve_takes_named_adapters_and_voices(monkeypatch, capsys):
+    calls = []
+    monkeypatch.setattr(launch, "serve", lambda *call, **named: calls.append(named))
+    flags = ["--lora", "a=x=1", "--lora=b=~/y", "--voice", "alloy=z.wav", "--replicas", "2"]
+    assert main(["serve", "demo", *flags]) == 0
+    loras = {"a": Path("x=1"), "b": Path.home() / "y"}
+    assert calls == [{"replicas": 2, "loras": loras, "voices": {"alloy": Path("z.wav")}}]
+    assert main(["serve", "--lora", "a=x", "--lora", "a=y"]) == 1
+    with pytest.raises(SystemExit):
+        main(["serve", "--voice", "z.wav"])
+    errors = capsys.readouterr().err
+    assert "'a' is given twice" in errors and "'z.wav' is not a name, then =" in errors
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])

@@ -65,8 +65,9 @@ def test_a_stream_refuses_a_bad_request_before_it_is_read(small):
 
 def test_more_texts_than_fit_a_batch_keep_their_order(small):
     texts = ["One", "Two two", "word " * 150, "Four", "Five"]
-    for text, take in zip(texts, small.speak_many(texts, seed=1, max_new_tokens=3), strict=True):
-        assert_same_audio(take.audio, small.speak(text, seed=1, max_new_tokens=3).audio)
+    options = {"seed": 1, "max_new_tokens": 3, "segment_chars": 0}
+    for text, take in zip(texts, small.speak_many(texts, **options), strict=True):
+        assert_same_audio(take.audio, small.speak(text, **options).audio)
 
 
 def test_speak_many_names_a_bad_text(small):
@@ -171,7 +172,7 @@ def test_bad_settings(options, cause):
 def test_it_speaks_with_only_torch_and_transformers_and_exits_with_a_stream_open():
     program = """
 import sys
-for name in ("vllm", "vllm_omni", "voxcpm", "librosa", "soundfile", "soxr"):
+for name in ("vllm", "vllm_omni", "voxcpm", "librosa", "soundfile", "soxr", "av", "sentencex"):
     sys.modules[name] = None
 import numpy as np
 from voxcpm2_talker import Engine

@@ -10,6 +10,7 @@ MODEL_HELP = f"{MODELS} (default: openbmb/VoxCPM2)"
 AT_HAND_HELP = f"{MODELS} (default: openbmb/VoxCPM2 if downloaded, else full-size random weights)"
 MAX_COUNT = 4096
 REQUEST_FLAGS = {
+    "voice": (str, "NAME", "a saved voice, or one of OpenAI's names"),
     "ref_audio": (Path, "FILE", "a clip of the voice to clone"),
     "ref_text": (str, "TEXT", "what the clip says; with it, the clip is continued"),
     "mode": (str, "MODE", "reference, continuation or ref_continuation"),
@@ -18,6 +19,7 @@ REQUEST_FLAGS = {
     "max_new_tokens": (int, "N", "at most this many patches of 160 ms"),
     "cfg_value": (float, "X", "strength of guidance (default: 2.0)"),
     "inference_timesteps": (int, "N", "solver steps a patch (default: 10)"),
+    "segment_chars": (int, "N", "cut the text into pieces this long; 0 never cuts (default: 300)"),
 }
 
 
@@ -41,11 +43,15 @@ def _version() -> str:
 
 
 def _serve(serve: ArgumentParser) -> None:
-    serve.usage = "%(prog)s [MODEL] [--host HOST] [--port PORT] [any `vllm serve` flag]"
+    serve.usage = "%(prog)s [MODEL] [options] [any `vllm serve` flag]"
     serve.description = f"MODEL comes before vLLM's flags, and is {MODEL_HELP}."
     serve.add_argument("--model", help=SUPPRESS)  # vLLM's other way to name it
     serve.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
     serve.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
+    serve.add_argument("--replicas", type=_count, metavar="N", help="copies of it, one a GPU")
+    repeated = partial(serve.add_argument, type=_named, action="append", default=[])
+    repeated("--lora", metavar="NAME=DIR", help="an adapter that requests may choose; repeatable")
+    repeated("--voice", metavar="NAME=CLIP", help="give a voice's name this clip; repeatable")
 
 
 def _say(say: ArgumentParser) -> None:
@@ -58,6 +64,10 @@ def _say(say: ArgumentParser) -> None:
     say.add_argument("--model", help=MODEL_HELP)
     for name, (kind, metavar, text) in REQUEST_FLAGS.items():
         say.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    add = say.add_argument
+    add("--normalize", action="store_true", help="spell out numbers and dates first")
+    add("--lora", type=_adapter, metavar="DIR", help="speak with this adapter")
+    add("--subtitles", type=Path, metavar="FILE", help="write srt or vtt too, a cue for each piece")
     _machine(say)
 
 
@@ -103,3 +113,15 @@ def _count(text: str) -> int:
 
 def _counts(text: str) -> list[int]:
     return sorted(set(map(_count, text.split(","))))
+
+
+def _named(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise ArgumentTypeError(f"{text!r} is not a name, then =, then a path")
+    return name, Path(path).expanduser()  # a shell leaves a ~ after the = as it is
+
+
+def _adapter(text: str) -> Path:
+    """`say` needs no name for its one adapter, but takes `serve`'s form too."""
+    return _named(text)[1] if "=" in text and not Path(text).exists() else Path(text)

@@ -12,17 +12,21 @@ from voxcpm2_talker.step import Prompt, Result
 from voxcpm2_talker.talker import Talker
 
 
-@dataclass
+@dataclass(eq=False)
 class Take:
     """A caller's end of one request."""
 
     prompt: Prompt
-    queue: SimpleQueue[Result] = field(default_factory=SimpleQueue)
+    # A caller with several takes gives them one queue, to wait on all at once.
+    queue: SimpleQueue[tuple["Take", Result]] = field(default_factory=SimpleQueue)
     # A plain flag, because a generator's clean-up may run anywhere and must take no lock.
     abandoned: bool = False
 
+    def deliver(self, result: Result) -> None:
+        self.queue.put((self, result))
+
     def results(self) -> Iterator[Result]:
-        while not (result := self.queue.get()).finish_reason:
+        while not (result := self.queue.get()[1]).finish_reason:
             yield result
         yield result
 
@@ -82,6 +86,6 @@ class Loop:
     def _deliver(self, results: dict[str, Result]) -> None:
         for req_id, result in results.items():
             if result.finish_reason:
-                self._takes.pop(req_id).queue.put(result)
+                self._takes.pop(req_id).deliver(result)
             elif result.audio is not None:
-                self._takes[req_id].queue.put(result)
+                self._takes[req_id].deliver(result)

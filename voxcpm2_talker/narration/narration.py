@@ -47,7 +47,7 @@ class Narration:
         ahead: int = AHEAD,
     ) -> None:
         """At most `ahead` pieces are under way or waiting to be handed out."""
-        self.texts = _texts(request)
+        self.texts = pieces_of(request)
         self.seed = secrets.randbits(32) if request.seed is None else int(request.seed)
         self.finish_reason: FinishReason = "stop"
         self._request, self._rate, self._buffered = request, sample_rate, buffered
@@ -162,7 +162,7 @@ class Narration:
             self.finish_reason = "length"
 
 
-def _texts(request: Request) -> list[str]:
+def pieces_of(request: Request) -> list[str]:
     if len(request.text) > MAX_TEXT_CHARACTERS:
         raise TooLongError(
             f"the input is too long: it has {len(request.text)} characters, "

@@ -1,0 +1,30 @@
+"""`python -m e2e.book`: the peak memory of `say` for a chapter and for twenty times as much."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import soundfile
+
+from e2e.server import BIN
+
+SENTENCE = "Please wait here: the last train arrives in twelve minutes. "
+
+
+def speak(folder, sentences):
+    """Gives the seconds of speech, and the process's peak in MB."""
+    text, out = folder / "book.txt", folder / "book.mp3"
+    text.write_text(SENTENCE * sentences)
+    command = ["say", "--model", "demo", "--file", text, "-o", out, "--segment-chars", "70"]
+    process = subprocess.Popen([BIN / "voxcpm2-talker", *command])
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return soundfile.info(out).duration, usage.ru_maxrss / 1000
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        runs = [speak(Path(folder), sentences) for sentences in (30, 600)]
+    for seconds, peak in runs:
+        print(f"{seconds / 60:5.1f} minutes: {peak:.0f} MB, {peak / runs[0][1]:.2f} of the first")
