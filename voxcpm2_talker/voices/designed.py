@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import logging
 import os
 from functools import cached_property
@@ -18,7 +19,7 @@ from voxcpm2_talker.voices.voice import Voice
 
 logger = logging.getLogger(__name__)
 
-PROBES, PROBE_BYTES = 256, 1024
+PROBE_BYTES = 1024
 LOCK_SECONDS = 30
 
 
@@ -63,14 +64,15 @@ class DesignedVoices:
 
 
 def model_id(folder: Path) -> str:
-    """From the weights, so that it survives a move. Reading all of them would take seconds."""
+    """From the start of each tensor: it survives a move, and all of them would take seconds."""
     digest = hashlib.sha256()
-    for path in weight_files(folder):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for probe in range(PROBES):
-                file.seek(probe * size // PROBES)
-                digest.update(file.read(PROBE_BYTES))
+    with weight_files(folder)[0].open("rb") as file:
+        tensors = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        data = file.tell()
+        for name in sorted(tensors.keys() - {"__metadata__"}):
+            start, stop = tensors[name]["data_offsets"]
+            file.seek(data + start)
+            digest.update(file.read(min(PROBE_BYTES, stop - start)))
     return digest.hexdigest()[:16]
 
 

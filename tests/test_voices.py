@@ -1,0 +1,271 @@
+"""Voices by name, with no server."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
+
+import numpy as np
+import pytest
+import soundfile
+from openai.types.audio import speech_create_params
+from safetensors.numpy import save_file
+
+from tests.oracle import HIGH, LOW
+from voxcpm2_talker import GenerationError, Request, RequestError, TalkerError
+from voxcpm2_talker.audio.clips import read_at_own_rate
+from voxcpm2_talker.checkpoint import DEMO_FOLDER
+from voxcpm2_talker.request import mode_of
+from voxcpm2_talker.voices import Voices, announce_voices
+from voxcpm2_talker.voices.design import ATTEMPTS, MAX_PATCHES, SCRIPT
+from voxcpm2_talker.voices.mapped import VARIABLE
+
+RATE, PATCH = 48_000, 7_680
+OPENAI_NAMES = get_args(get_args(speech_create_params.Voice)[1])
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPEAKER_SAMPLES_DIR", str(tmp_path / "store"))
+    monkeypatch.setenv(VARIABLE, "")
+    return tmp_path / "store"
+
+
+def take(patches=30, level=0.25):
+    """A square wave, which 16 bits hold exactly, and whose level says which take it is."""
+    return np.resize(np.float32([level, -level]), patches * PATCH), RATE
+
+
+class Speaker:
+    def __init__(self, *takes):
+        self.takes, self.asked = list(takes), []
+
+    def __call__(self, request):
+        self.asked.append(request)
+        return self.takes.pop(0)
+
+
+def heard(voices, speak=None, name="alloy", **options):
+    """The length in patches, and the level, of the voice's clip."""
+    request = voices.apply(Request("Hi", voice=name, **options), speak or Speaker())
+    assert request.voice is None
+    samples, _ = read_at_own_rate(request.ref_audio)
+    return len(samples) / PATCH, samples.max()
+
+
+def test_every_name_of_the_openai_sdk_has_a_description_and_seeds_of_its_own(tiny):
+    voices, speak = Voices(tiny), Speaker(*[take()] * len(OPENAI_NAMES))
+    assert {"marin", "cedar"} < set(OPENAI_NAMES)
+    assert voices.names() == sorted(["default", *OPENAI_NAMES])
+    for name in OPENAI_NAMES:
+        heard(voices, speak, name)
+    assert len({request.instructions for request in speak.asked}) == len(OPENAI_NAMES)
+    assert len({request.seed for request in speak.asked} - {None}) == len(OPENAI_NAMES)
+
+
+def test_a_design_owes_nothing_to_the_request_that_came_first(tiny):
+    first = {"lora": "a", "seed": 5, "instructions": "shout", "cfg_value": 9}
+    heard(Voices(tiny), speak := Speaker(take()), **first)
+    (asked,) = speak.asked
+    assert (asked.text, asked.lora, asked.cfg_value) == (SCRIPT.strip(), None, 2)
+    assert asked.seed != 5 and "shout" not in asked.instructions
+
+
+def test_a_design_is_kept_for_its_weights_wherever_they_lie(tiny, endless, tmp_path):
+    assert heard(Voices(tiny), Speaker(take())) == (30, 0.25)
+    assert heard(Voices(shutil.copytree(tiny, tmp_path / "moved")), name="ALLOY") == (30, 0.25)
+    assert heard(Voices(DEMO_FOLDER)) != (30, 0.25)
+    assert heard(Voices(endless), Speaker(take(level=0.5))) == (30, 0.5)
+
+
+def test_threads_design_a_voice_once(tiny):
+    voices, speak = Voices(tiny), Speaker(take())
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(lambda _: heard(voices, speak), range(8))) == {(30, 0.25)}
+
+
+def test_hosts_that_design_at_once_agree_on_one_take(tiny):
+    together = threading.Barrier(4, timeout=60)
+
+    def host(number):
+        def speak(_):
+            together.wait()
+            return take(level=number / 8)
+
+        return heard(Voices(tiny), speak)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(host, range(1, 5))) == {heard(Voices(tiny))}
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [take(MAX_PATCHES), take(4), take(level=0), take(level=np.nan), take(0)],
+    ids=["capped", "short", "silent", "nan", "empty"],
+)
+def test_a_bad_take_is_made_again_with_another_seed(tiny, bad):
+    heard(Voices(tiny), speak := Speaker(bad, take(MAX_PATCHES - 1, 0.5)))
+    assert speak.asked[0].seed != speak.asked[1].seed
+    assert heard(Voices(tiny)) == (MAX_PATCHES - 1, 0.5)
+
+
+def test_with_no_good_take_a_cut_one_serves_and_is_not_saved(tiny, store, caplog):
+    voices = Voices(tiny)
+    assert heard(voices, Speaker(take(4), take(MAX_PATCHES, 0.5), take(5))) == (31.25, 0.5)
+    assert heard(voices) == (31.25, 0.5)
+    assert "makeshift" in caplog.text and not list(store.rglob("*.wav"))
+
+
+def test_silence_is_an_error_and_the_next_request_tries_again(tiny):
+    voices = Voices(tiny)
+    with pytest.raises(GenerationError, match="'alloy' cannot be designed"):
+        heard(voices, Speaker(*[take(level=0)] * ATTEMPTS))
+    assert heard(voices, Speaker(take())) == (30, 0.25)
+
+
+def test_a_store_that_cannot_be_written(tiny, store, caplog):
+    store.write_text("a file, which stops root too")
+    voices = Voices(tiny)
+    assert heard(voices, Speaker(take())) == heard(voices) == (30, 0.25)
+    assert "cannot be saved" in caplog.text
+
+
+def test_a_damaged_design_is_replaced(tiny, store):
+    heard(Voices(tiny), Speaker(take()))
+    next(store.rglob("alloy.wav")).write_bytes(b"RIFF")
+    assert heard(Voices(tiny), Speaker(take(level=0.5))) == heard(Voices(tiny)) == (30, 0.5)
+
+
+def test_a_design_in_the_released_format_opens(tiny, store):
+    """The folder's name is the format too: a change to it would redesign everyone's voices."""
+    model = shutil.copytree(tiny, store.with_name("model"))
+    tensors = {"b": np.ones(3, np.uint8), "a": np.arange(5000).astype(np.uint8)}
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    (folder := store / "designed" / "4b7087f4c8a1879d").mkdir(parents=True)
+    soundfile.write(folder / "alloy.wav", *take(level=0.5))
+    assert heard(Voices(model)) == (30, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "mode", "transcript"),
+    [
+        ({}, "reference", SCRIPT),
+        ({"instructions": "whisper"}, "reference", SCRIPT),
+        ({"mode": "ref_continuation"}, "ref_continuation", SCRIPT),
+        ({"ref_text": "Other words."}, "continuation", "Other words."),
+    ],
+)
+def test_how_a_designed_clip_is_used(tiny, options, mode, transcript):
+    request = Voices(tiny).apply(Request("Hi", voice="sage", **options), Speaker(take()))
+    assert (mode_of(request), request.ref_text) == (mode, transcript)
+    assert request.instructions == options.get("instructions")
+
+
+def test_the_models_own_takes_design_a_voice_that_it_can_speak_in(tiny, engine):
+    def speak(request):
+        return engine.speak(request).audio, engine.sample_rate
+
+    request = Request("Hi", voice="nova", seed=0, max_new_tokens=4)
+    first, second = (speak(Voices(tiny).apply(request, speak))[0] for _ in range(2))
+    assert np.array_equal(first, second)
+    assert not np.allclose(first, engine.speak("Hi", seed=0, max_new_tokens=4).audio)
+
+
+def test_the_demo_lends_its_two_clips():
+    def clip(name):
+        return Voices(DEMO_FOLDER).apply(Request("Hi", voice=name), Speaker()).ref_audio
+
+    assert (clip("nova"), clip("onyx")) == (HIGH, LOW)
+    assert {clip(name) for name in OPENAI_NAMES} == {HIGH, LOW}
+
+
+def test_a_clip_in_the_request_comes_first_and_designs_nothing(tiny):
+    request = Voices(tiny).apply(Request("Hi", voice="alloy", ref_audio=LOW), Speaker())
+    assert request == Request("Hi", ref_audio=LOW)
+
+
+@pytest.mark.parametrize("name", [None, "", "Default"])
+def test_the_default_voice_is_no_clip(tiny, name):
+    assert Voices(tiny).apply(Request("Hi", voice=name), Speaker()) == Request("Hi")
+
+
+@pytest.mark.parametrize("name", ["nobody", "../designed/alloy", str(LOW)])
+def test_an_unknown_name_is_refused_with_the_known_ones(tiny, name):
+    with pytest.raises(RequestError, match=r"unknown voice .*known: alloy, ash"):
+        heard(Voices(tiny), name=name)
+
+
+@pytest.fixture
+def anna(tmp_path):
+    soundfile.write(path := tmp_path / "anna.v2.flac", *take(level=0.5))
+    return path
+
+
+def test_a_mapped_name_comes_before_a_built_in_one_and_outlives_its_file(tiny, anna):
+    voices = Voices(tiny, {"Alloy": anna, "Anna": anna})
+    anna.unlink()
+    assert heard(voices) == heard(voices, name="anna") == (30, 0.5)
+    assert "anna" in voices.names()
+
+
+@pytest.mark.parametrize(
+    ("saved", "transcript"),
+    [
+        ("Café,\nplease.\n".encode(), "Café, please."),
+        ("Café,\r\nplease.\r\n".encode("utf-8-sig"), "Café, please."),
+        (b" \n", None),
+    ],
+)
+def test_a_transcript_beside_a_mapped_clip(tiny, anna, saved, transcript):
+    anna.with_name("anna.v2.txt").write_bytes(saved)
+    voices = Voices(tiny, {"anna": anna})
+    request = voices.apply(Request("Hi", voice="anna"), Speaker())
+    assert request.ref_text == transcript
+    assert mode_of(request) == ("continuation" if transcript else "reference")
+    styled = voices.apply(Request("Hi", voice="anna", instructions="calm"), Speaker())
+    assert mode_of(styled) == "reference"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_transcript_in_another_encoding_is_refused(anna, encoding):
+    anna.with_suffix(".txt").write_bytes("Café, please.".encode(encoding))
+    with pytest.raises(TalkerError, match=r"anna\.v2\.txt cannot be read as UTF-8"):
+        announce_voices({"anna": anna})
+
+
+@pytest.mark.parametrize(
+    ("clips", "cause"),
+    [
+        ({"default": LOW}, "cannot be named"),
+        ({" ": LOW}, "cannot be named"),
+        ({"a\nb": LOW}, "cannot be named"),
+        ({"anna": LOW, "Anna": HIGH}, "given twice"),
+        ({"anna": LOW.with_name("none.wav")}, "'anna'.*its clip cannot be read"),
+        ({"anna": LOW.with_name("words.txt")}, "'anna'.*its clip cannot be decoded"),
+    ],
+)
+def test_a_bad_mapping_is_refused_before_the_server_starts(clips, cause):
+    with pytest.raises(TalkerError, match=cause):
+        announce_voices(clips)
+    assert not os.environ[VARIABLE]
+
+
+def test_announced_voices_reach_a_process_in_another_folder(tiny, anna, monkeypatch):
+    monkeypatch.chdir(anna.parent)
+    announce_voices({"anna": anna.relative_to(anna.parent)})
+    monkeypatch.chdir(tiny)
+    assert heard(Voices(tiny), name="anna") == (30, 0.5)
+
+
+def test_a_malformed_variable_is_named(tiny, monkeypatch):
+    monkeypatch.setenv(VARIABLE, "anna=anna.wav")
+    with pytest.raises(TalkerError, match=f"{VARIABLE} must be JSON"):
+        Voices(tiny)
+
+
+def test_importing_voices_loads_nothing_heavy():
+    code = "import sys, voxcpm2_talker.voices; print({'torch', 'vllm'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
