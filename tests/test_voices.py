@@ -11,12 +11,13 @@ from typing import get_args
 import numpy as np
 import pytest
 import soundfile
+import torch
 from openai.types.audio import speech_create_params
 from safetensors.numpy import save_file
 
-from tests.oracle import HIGH, LOW
+from tests.oracle import HIGH, LOW, TEXT, assert_same_audio
 from voxcpm2_talker import GenerationError, Request, RequestError, TalkerError
-from voxcpm2_talker.audio.clips import read_at_own_rate
+from voxcpm2_talker.audio.clips import EncodedClip, read_at_own_rate
 from voxcpm2_talker.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.request import mode_of
 from voxcpm2_talker.voices import Voices, announce_voices
@@ -172,6 +173,16 @@ def test_the_models_own_takes_design_a_voice_that_it_can_speak_in(tiny, engine):
     first, second = (speak(Voices(tiny).apply(request, speak))[0] for _ in range(2))
     assert np.array_equal(first, second)
     assert not np.allclose(first, engine.speak("Hi", seed=0, max_new_tokens=4).audio)
+
+
+@pytest.mark.parametrize("mode", ["reference", "continuation", "ref_continuation"])
+def test_a_clip_that_the_authors_encoded_speaks_as_its_samples_do(engine, oracle, clip, mode):
+    with torch.inference_mode():
+        sides = [oracle.model._encode_wav(str(clip), padding_mode=s) for s in ("right", "left")]
+    encoded = EncodedClip(*(side.numpy() for side in sides))
+    options = {"ref_text": "In the clip. ", "mode": mode, "seed": 0, "max_new_tokens": 4}
+    got, want = (engine.speak(TEXT, ref_audio=c, **options).audio for c in (encoded, clip))
+    assert_same_audio(got, want)
 
 
 def test_the_demo_lends_its_two_clips():

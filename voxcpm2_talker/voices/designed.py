@@ -8,7 +8,6 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-import soundfile
 from filelock import FileLock
 
 from voxcpm2_talker.audio.clips import read_at_own_rate
@@ -39,6 +38,8 @@ class DesignedVoices:
 
     def keep(self, design: Design) -> Voice:
         """If another process was first, its voice is the one, here too."""
+        import soundfile
+
         samples, rate = design.clip()
         soundfile.write(wav := io.BytesIO(), samples.clip(-1, 1), rate, "PCM_16", format="WAV")
         if design.is_good:
