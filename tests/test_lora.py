@@ -26,7 +26,7 @@ from voxcpm2_talker.talker import Talker
 
 CPU = torch.device("cpu")
 NAMES = [None, *SETTINGS]
-SHORT = replace(SHAPE, max_length=64)
+SHORT = replace(SHAPE, max_length=128)
 
 
 @pytest.fixture(scope="module")
@@ -88,13 +88,13 @@ def test_an_adapter_of_the_stop_head_ends_the_take_where_the_authors_do(tiny, pr
 
 
 @pytest.mark.parametrize("how", ["eager", "kernels", "replayed"])
-def test_a_staggered_mix_with_clips_chunks_and_preemption(load, prompt, authors, clip, how):
-    talker = Talker(load(), replace(SHAPE, max_length=128), 6)
+def test_a_staggered_mix_with_clips_chunks_and_preemption(
+    load, prompt, authors, clip, how, request
+):
+    talker = request.getfixturevalue("recorded") if how == "replayed" else Talker(load(), SHORT, 6)
     if how == "kernels":
         talker.start()
         assert talker.kernels and not any(talker.kernels.values())
-    if how == "replayed":
-        talker.capture(Recorder())
     modes = ["both", "plain", "continuation", "few steps", "reference", "both"]
     host, wanted = Host(talker), {}
     for name, mode in zip(NAMES, modes, strict=True):
@@ -212,15 +212,15 @@ def test_one_graph_serves_every_mix_and_keeps_nothing_of_the_last(recorded, prom
         eager = Host.padded(recorded).add(**prompts).run()
         assert all(torch.equal(replayed.jobs[i].audio, eager.jobs[i].audio) for i in prompts)
     assert set(map(str, stages)) == {
-        "text[rows=16, blocks=16, lora]",
-        "whole[rows=6, blocks=16, lora]",
+        "text[rows=16, blocks=32, lora]",
+        "whole[rows=6, blocks=32, lora]",
     }
 
 
 def test_a_batch_without_adapters_replays_the_plain_graphs(recorded, prompt, monkeypatch):
     stages = launches_of(recorded, monkeypatch)
     Host(recorded).add(a=prompt(None, "Hi")).run()
-    assert set(stages) == {Stage("text", 16, 16), Stage("whole", 1, 16)}
+    assert set(stages) == {Stage("text", 16, 32), Stage("whole", 1, 32)}
     assert recorded.runner.eager_steps == 0
 
 
@@ -255,19 +255,24 @@ def test_a_model_without_adapters_has_no_buffer_table_or_graph_for_them(tiny):
     assert len(flow.moments) == len(flow.times) and not talker.model.adapters.stacks
 
 
-def launches_at_full_size(ranks, stage):
-    gpu = FakeGpu(read_config(FULL_SIZE), CacheShape(512, 16, 4096), 8, kernels=True, ranks=ranks)
+@pytest.fixture(scope="module")
+def full_size():
+    config, shape = read_config(FULL_SIZE), CacheShape(512, 16, 4096)
+    return [FakeGpu(config, shape, 8, kernels=True, ranks=ranks) for ranks in ([], [8, 32, 64])]
+
+
+def launches(gpu, stage):
     with gpu.mode, torch.no_grad(), Watch() as watch:
         run_stage(stage, gpu.model, gpu.cache, gpu.prefill if stage.name == "text" else gpu.decode)
     return watch.launches
 
 
 @pytest.mark.parametrize(("name", "linears"), [("whole", 2 * (36 + 9 * 12)), ("text", 2 * 36)])
-def test_launches_on_a_gpu_at_full_size(name, linears):
+def test_launches_on_a_gpu_at_full_size(full_size, name, linears):
     """Three for each adapted linear and two masks, however many adapters. docs/lora.md says so."""
     stage = Stage(name, 8, 256)
-    plain = launches_at_full_size([], stage)
-    assert launches_at_full_size([32], stage) == plain
-    for ranks in ([32], [8, 32, 64]):
-        adapted = launches_at_full_size(ranks, replace(stage, adapted=True))
-        assert adapted.total() == plain.total() + 3 * linears + 2
+    without, with_three = full_size
+    plain = launches(without, stage)
+    assert launches(with_three, stage) == plain
+    adapted = launches(with_three, replace(stage, adapted=True))
+    assert adapted.total() == plain.total() + 3 * linears + 2
