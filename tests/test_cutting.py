@@ -1,6 +1,7 @@
 """Where a long text is cut, and how its numbers are spelled."""
 
 import pytest
+import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -52,6 +53,15 @@ def test_a_blank_line_ends_a_piece_and_a_wrapped_line_does_not(newline):
 def test_by_default_a_piece_is_about_as_long_to_say_in_any_script():
     assert {len(piece) for piece in cut("Nine char. " * 270)} == {296}
     assert {len(piece) for piece in cut("这是一个句子。" * 140)} == {98}
+
+
+def test_sentencex_is_never_given_much_at_once(monkeypatch):
+    sizes, segment = [], sentencex.segment
+    monkeypatch.setattr(sentencex, "segment", lambda *a: sizes.append(len(a[1])) or segment(*a))
+    sentences = [f"Ask Dr. Who about {number}.5 eggs." for number in range(1000, 1500)]
+    pieces = cut("and " * 2000 + " ".join(sentences), 42)
+    assert pieces[-499:] == sentences[1:]
+    assert max(sizes) <= 2000
 
 
 def test_a_text_that_fits_or_may_not_be_cut_is_untouched():

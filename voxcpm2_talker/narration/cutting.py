@@ -1,12 +1,13 @@
 """Cuts a text into pieces, at the largest boundary that lets them fit."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby, pairwise
 
 import regex
 
+from voxcpm2_talker.narration.sentences import sentence_ends
 from voxcpm2_talker.request import has_speech
 
 Splitter = Callable[[str], list[str]]  # its parts join to the text again
@@ -16,8 +17,7 @@ SYLLABLE = re.compile("[\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")  # Ha
 SYLLABLE_WEIGHT = 3  # it takes as long to say as this many letters
 ENCLOSING = regex.compile(r"[\p{Ps}\p{Pe}]|(?<!\w)[\"'\p{Pi}\p{Pf}]|[\"'\p{Pi}\p{Pf}](?!\w)")
 CLOSING = regex.compile(r"[\"'\p{Pe}\p{Pf}]*")
-# sentencex knows each language's abbreviations, and every script's full stops in all of them.
-LANGUAGES = {"ru": regex.compile(r"\p{Cyrillic}"), "el": regex.compile(r"\p{Greek}{3}")}
+CHARACTER = r".[\p{GCB=Extend}\p{GCB=SpacingMark}]{0,30}"  # with its accents and vowel signs
 
 
 @dataclass(frozen=True)
@@ -59,25 +59,23 @@ def _pack(text: str, limit: Limit, splitters: Sequence[Splitter]) -> Iterator[st
         if parts and size + limit.size(part.rstrip()) > limit.characters:
             yield from _pack("".join(parts), limit, splitters[1:])
             parts, size = [], 0
+        part = part if parts else part.lstrip()
         parts.append(part)
         size += limit.size(part)
     yield from _pack("".join(parts), limit, splitters[1:])
 
 
 def _sentences(text: str) -> list[str]:
-    import sentencex  # a short text is spoken without it
-
-    language = next((name for name, script in LANGUAGES.items() if script.search(text)), "en")
-    sentences: list[str] = sentencex.segment(language, text)
-    return sentences if "".join(sentences) == text else [text]
+    return _split_at(text, sentence_ends(text))
 
 
 def _quoted_sentences(text: str) -> list[str]:
     """sentencex keeps a quotation whole, so it is shown the text without the marks."""
-    sentences = _sentences(ENCLOSING.sub(" ", text))
-    starts = accumulate(map(len, sentences), initial=0)
-    stops = (start + len(part.rstrip()) for start, part in zip(starts, sentences, strict=False))
-    ends = {closing.end() for stop in stops if (closing := CLOSING.match(text, stop))}
+    closings = (CLOSING.match(text, end) for end in sentence_ends(ENCLOSING.sub(" ", text)))
+    return _split_at(text, (closing.end() for closing in closings if closing))
+
+
+def _split_at(text: str, ends: Iterable[int]) -> list[str]:
     return [text[start:end] for start, end in pairwise(sorted({0, *ends, len(text)}))]
 
 
@@ -87,6 +85,8 @@ SPLITTERS: tuple[Splitter, ...] = (
     re.compile("(?<=[,;:\u2013\u060c\u061b] )|(?<=[\u2014\u3001\uff0c\uff1a\uff1b])").split,
     re.compile("(?<=[^.] )").split,  # words, but "Dr." stays with its name
     re.compile("(?<= )").split,
-    regex.compile(r"[!-~]+|\X").findall,  # a script without spaces, in which "3.5" stays whole
-    regex.compile(r"\X").findall,
+    regex.compile(
+        f"[!-~]+|{CHARACTER}"
+    ).findall,  # characters, but "3.5" stays whole
+    regex.compile(CHARACTER).findall,
 )
