@@ -22,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 BIN = Path(sys.executable).parent
 ROUTE = "/v1/audio/speech"
+EXTRA_PARAMS = "mode", "cfg_value", "inference_timesteps", "lora", "segment_chars", "normalize"
 KEY = "a-key-for-tests"
 LOOPBACK_ONLY = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 STEP = re.compile(r"step prefill=(\d+) recompute=(\d+) decode=(\d+) live=(\d+)")
@@ -43,9 +44,7 @@ def data_url(clip):
 
 def body(text, **options):
     """The Python API's options, spelled as HTTP wants them."""
-    extra = {
-        k: options.pop(k) for k in ("mode", "cfg_value", "inference_timesteps") if k in options
-    }
+    extra = {name: options.pop(name) for name in EXTRA_PARAMS if name in options}
     if isinstance(options.get("ref_audio"), Path | bytes):
         options["ref_audio"] = data_url(options["ref_audio"])
     return {"input": text, "extra_params": extra or None} | options
@@ -156,9 +155,17 @@ def running(command, folder, **env):
 
 @contextmanager
 def started(command, folder, **env):
+    with launched(command, folder, **env) as server:
+        wait_for(lambda: is_healthy(server), "the server", seconds=600)
+        yield server
+
+
+@contextmanager
+def launched(command, folder, **env):
     """`command` is a program of this environment and its arguments, without the port."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = Server(free.getsockname()[1], folder / "server.log")
+    folder.mkdir(exist_ok=True)
     (folder / "logging.json").write_text(json.dumps(LOGGING))
     env["VLLM_LOGGING_CONFIG_PATH"] = str(folder / "logging.json")
     env["SPEAKER_SAMPLES_DIR"] = str(folder / "voices")
@@ -172,7 +179,6 @@ def started(command, folder, **env):
             start_new_session=True,
         )
     try:
-        wait_for(lambda: is_healthy(server), "the server", seconds=600)
         yield server
     finally:
         server.http.close()

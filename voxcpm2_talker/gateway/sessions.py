@@ -1,36 +1,66 @@
-"""One WebSocket session: bounds the text that it piles up, and says how each sentence ended."""
+"""One WebSocket session: bounds its unspoken text, and tells each sentence's rate and ending."""
 
 import json
 from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
 
+from voxcpm2_talker.gateway.orders import given
 from voxcpm2_talker.omni.outcomes import Outcome, collect_outcomes
+from voxcpm2_talker.omni.protocol import SESSION_FIELDS
 from voxcpm2_talker.prompt import max_characters
 
 MAX_TEXT_MESSAGE = 128 << 10  # vllm-omni refuses a longer one, and keeps nothing of it
+MAX_CONFIG_MESSAGE = 4 << 20  # likewise
 
 
 class Session:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, rate: int) -> None:
         self._receive, self._send, self._outcomes = receive, send, collect_outcomes()
         self._limit = max_characters(scope["app"].state.engine_client.model_config.max_model_len)
         self._unspoken, self._has_dropped = 0, False
+        self._rate, self._is_configured = rate, False
 
     async def receive(self) -> Message:
-        """Text past the limit is dropped, and that sentence ends as "length"."""
         while True:
             message = await self._receive()
-            event = _event(message) if len(message.get("text") or "") <= MAX_TEXT_MESSAGE else {}
-            if event.get("type") != "input.text" or not isinstance(event.get("text"), str):
+            size = len(message.get("text") or "")
+            event = _event(message) if size <= MAX_CONFIG_MESSAGE else {}
+            if event.get("type") == "session.config":
+                if await self._accepts(event):
+                    return message
+                if not self._is_configured:  # as vllm-omni does after a bad first config
+                    await self._send({"type": "websocket.close", "code": 1000})
+                    return {"type": "websocket.disconnect", "code": 1000}
+            elif size > MAX_TEXT_MESSAGE or self._has_room(event):
                 return message
-            if self._unspoken <= self._limit:
-                self._unspoken += len(event["text"])
-                return message
+
+    async def _accepts(self, config: dict[str, Any]) -> bool:
+        """vllm-omni would drop a field that it does not know."""
+        unknown = [name for name in given(config) if name not in SESSION_FIELDS]
+        if unknown:
+            why = f"Invalid session config: the WebSocket takes no {unknown[0]!r:.60}"
+            if isinstance(keys := config[unknown[0]], dict) and keys:
+                why += f", and so no {next(iter(keys))!r:.60}"
+            error = json.dumps({"type": "error", "message": why})
+            await self._send({"type": "websocket.send", "text": error})
+        self._is_configured |= not unknown
+        return not unknown
+
+    def _has_room(self, event: dict[str, Any]) -> bool:
+        """Text past the limit is dropped, and that sentence ends as "length"."""
+        if event.get("type") != "input.text" or not isinstance(event.get("text"), str):
+            return True
+        if self._unspoken > self._limit:
             self._has_dropped = True
+            return False
+        self._unspoken += len(event["text"])
+        return True
 
     async def send(self, message: Message) -> None:
         event = _event(message)
+        if event.get("type") == "audio.start":
+            message["text"] = json.dumps(event | {"sample_rate": self._rate})
         if event.get("type") == "audio.done":
             message["text"] = json.dumps(event | {"finish_reason": self._reason(event["error"])})
         if event.get("type") in ("audio.done", "session.done"):

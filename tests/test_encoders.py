@@ -1,0 +1,137 @@
+"""Stretching, resampling and encoding, chunk by chunk."""
+
+import io
+import subprocess
+import sys
+import wave
+
+import av
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from voxcpm2_talker.audio.encoders import (
+    MEDIA_TYPES,
+    OPUS_RATES,
+    RATES,
+    Encoder,
+    Encoding,
+    Pipe,
+    _wav_header,
+)
+from voxcpm2_talker.errors import RequestError
+
+RATE, PATCH, HERTZ = 48_000, 7680, 220
+TONE = (0.5 * np.sin(2 * np.pi * HERTZ * np.arange(10 * PATCH) / RATE)).astype(np.float32)
+CONTAINERS = [name for name in MEDIA_TYPES if name != "pcm"]
+
+
+def streamed(encoding, samples=TONE, size=PATCH):
+    """The bytes that each chunk lets out, and then those of the ending."""
+    encoder, parts = Encoder(pipe := Pipe(), encoding, RATE), []
+    for start in range(0, len(samples), size):
+        encoder.write(samples[start : start + size])
+        parts.append(pipe.drain())
+    encoder.close()
+    return [*parts, pipe.drain()]
+
+
+def buffered(encoding, samples=TONE):
+    encoder = Encoder(file := io.BytesIO(), encoding, RATE)
+    encoder.write(samples)
+    encoder.close()
+    return file.getvalue()
+
+
+def from_pcm(parts):
+    return np.frombuffer(b"".join(parts), "<i2") / 32768
+
+
+def decoded(data):
+    with av.open(io.BytesIO(data)) as container:
+        frames = list(container.decode(audio=0))
+    samples = np.concatenate([frame.to_ndarray()[0] for frame in frames])
+    return samples / (32768 if samples.dtype == np.int16 else 1), frames[0].sample_rate
+
+
+def pitch(samples, rate):
+    return np.abs(np.fft.rfft(samples, 8 * rate)).argmax() / 8
+
+
+@pytest.mark.parametrize("is_streamed", [True, False])
+@pytest.mark.parametrize(
+    ("name", "rate"), [(n, r) for n in CONTAINERS for r in (OPUS_RATES if n == "opus" else RATES)]
+)
+def test_each_format_at_each_rate_decodes_to_the_tone(name, rate, is_streamed):
+    encoding = Encoding(name, rate)
+    samples, found = decoded(b"".join(streamed(encoding)) if is_streamed else buffered(encoding))
+    assert found == (48_000 if name == "opus" else rate)
+    padding = 2304 / rate if name in ("mp3", "aac") else 0
+    assert -1e-3 <= len(samples) / found - 1.6 <= padding + 1e-3
+    assert pitch(samples, found) == pytest.approx(HERTZ, abs=1)
+    assert samples[found // 2 : found].std() == pytest.approx(TONE.std(), rel=0.1)
+
+
+@pytest.mark.parametrize("name", MEDIA_TYPES)
+def test_every_patch_lets_bytes_out(name):
+    assert all(len(part) > 100 for part in streamed(Encoding(name, 24_000))[1:-1])
+
+
+@pytest.mark.parametrize("name", ["wav", "flac", "mp3", "opus"])
+def test_a_buffered_file_states_its_length(name):
+    assert soundfile.info(io.BytesIO(buffered(Encoding(name, RATE)))).frames == len(TONE)
+
+
+def test_wav_sizes():
+    with wave.open(io.BytesIO(buffered(Encoding("wav", 8000)))) as file:
+        assert (file.getnframes(), file.getframerate()) == (len(TONE) // 6, 8000)
+    assert _wav_header(RATE, 5 << 30) == streamed(Encoding("wav", RATE))[0][:44]
+
+
+def test_16_bit_samples_pass_unchanged_and_louder_ones_do_not_wrap():
+    pcm = np.arange(-32768, 32768).astype("<i2")
+    assert buffered(Encoding("pcm", RATE), pcm / 32768) == pcm.tobytes()
+    assert list(from_pcm([buffered(Encoding("pcm", RATE), np.array([-2, 2]))]).round()) == [-1, 1]
+
+
+@pytest.mark.parametrize("rate", RATES[:-1])
+def test_resampled_chunks_join_to_the_whole(rate):
+    whole = soxr.resample(TONE, RATE, rate)
+    np.testing.assert_allclose(from_pcm(streamed(Encoding("pcm", rate))), whole, atol=1e-4)
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.4, 0.5, 0.9, 1.01, 1.5, 2, 3, 4])
+def test_speed_changes_the_length_and_keeps_the_pitch_without_seams(speed):
+    samples = from_pcm(streamed(encoding := Encoding("pcm", RATE, speed)))
+    assert 0 <= len(samples) - round(len(TONE) / speed) < 0.08 * RATE
+    assert pitch(samples, RATE) == pytest.approx(HERTZ, abs=2)
+    assert np.abs(np.diff(samples[: -len(samples) // 5])).max() < 1.2 * np.diff(TONE).max()
+    np.testing.assert_array_equal(samples, from_pcm(streamed(encoding, size=1001)))
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.7, 2, 4])
+def test_the_last_sound_survives_a_change_of_speed(speed):
+    late = np.where(np.arange(len(TONE)) < 9 * PATCH, 0, TONE)
+    samples = from_pcm(streamed(Encoding("pcm", RATE, speed), late))
+    assert (samples**2).sum() * speed == pytest.approx((late**2).sum(), rel=0.3)
+
+
+@pytest.mark.parametrize("name", MEDIA_TYPES)
+def test_a_few_samples_and_empty_chunks_are_encoded(name):
+    encoder = Encoder(pipe := Pipe(), Encoding(name, 8000, 4), RATE)
+    for samples in (TONE[:0], TONE[:480], TONE[:0]):
+        encoder.write(samples)
+    encoder.close()
+    assert pipe.drain()
+
+
+@pytest.mark.parametrize(("name", "rate"), [("wav", 12_345), ("opus", 44_100)])
+def test_a_rate_that_the_format_lacks_is_refused(name, rate):
+    with pytest.raises(RequestError, match=f"sample_rate={rate} is not supported for {name}"):
+        Encoding(name, rate)
+
+
+def test_the_libraries_are_imported_only_when_used():
+    code = "import sys, voxcpm2_talker.audio.encoders; assert not {'av', 'soxr'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

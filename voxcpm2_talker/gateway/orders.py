@@ -1,0 +1,110 @@
+"""What a body asks for, once the conventions of the model that it names are applied."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+
+from voxcpm2_talker.audio.encoders import Encoding
+from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.omni.protocol import SpeechBody
+from voxcpm2_talker.request import Request
+
+Delivery = Literal["buffered", "audio", "sse"]
+
+OPENAI_MODEL = re.compile(r"(tts-1|tts-1-hd|gpt-4o-mini-tts)(-[0-9-]+)?")  # or a dated snapshot
+OPENAI_RATE = 24_000
+EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora", "segment_chars", "normalize")
+# What the gateway does itself. Every other field goes on to vllm-omni.
+OURS = {"response_format", "sample_rate", "speed", "stream", "stream_format", "extra_params"}
+UNREAD_CLIP = b""  # stands for `ref_audio`, which as a string would be taken for a path
+
+
+@dataclass(frozen=True)
+class Order:
+    body: SpeechBody
+    encoding: Encoding
+    delivery: Delivery
+    is_openai: bool
+
+    def request(self) -> Request:
+        """Reads the whole text, so it is not for the event loop."""
+        body = self.body
+        return Request(
+            body.input,
+            ref_audio=None if body.ref_audio is None else UNREAD_CLIP,
+            ref_text=body.ref_text,
+            # Home Assistant sends Python's word for it.
+            instructions=None if body.instructions == "None" else body.instructions,
+            seed=body.seed,
+            max_new_tokens=body.max_new_tokens,
+            voice=None if (body.voice or "default").lower() == "default" else body.voice,
+            **given(body.extra_params or {}),
+        )
+
+    def fields_of(self, piece: Request) -> dict[str, Any]:
+        """The body that asks vllm-omni for one piece."""
+        extra = {
+            name: getattr(piece, name)
+            for name in self.body.extra_params or {}
+            if name not in ("segment_chars", "normalize")
+        }
+        fields = {name: value for name, value in self.body if name not in OURS} | {
+            "model": None if self.is_openai else self.body.model,
+            "input": piece.text,
+            "ref_text": piece.ref_text,
+            "instructions": piece.instructions,
+            "seed": piece.seed,
+            "max_new_tokens": piece.max_new_tokens,
+            "extra_params": given(extra) or None,
+        }
+        return given(fields)
+
+
+def read_order(fields: Any, model_rate: int, place: tuple[str | int, ...] = ()) -> Order:
+    body = _validated(fields, place)
+    _refuse_what_would_be_dropped(body)
+    is_openai = bool(OPENAI_MODEL.fullmatch(body.model or ""))
+    encoding = Encoding(
+        body.response_format or ("mp3" if is_openai else "wav"),
+        body.sample_rate or (OPENAI_RATE if is_openai else model_rate),
+        body.speed or 1.0,
+    )
+    return Order(body, encoding, _delivery(body, is_openai), is_openai)
+
+
+def given(fields: dict[str, Any]) -> dict[str, Any]:
+    """A null asks for nothing."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _validated(fields: Any, place: tuple[str | int, ...]) -> SpeechBody:
+    try:
+        body: SpeechBody = SpeechBody.model_validate(fields)
+    except ValidationError as error:
+        faults = error.errors(include_url=False)
+        placed = [fault | {"loc": ("body", *place, *fault["loc"])} for fault in faults]
+        raise RequestValidationError(placed) from error
+    return body
+
+
+def _refuse_what_would_be_dropped(body: SpeechBody) -> None:
+    for name in given(body.model_extra):
+        if name == "speaker":
+            raise RequestError("speaker is another name for voice; give one of them")
+        hint = "; it belongs in extra_params" if name in EXTRA_PARAMS else ""
+        raise RequestError(f"unknown field {name!r:.60}{hint}")
+    for key in body.extra_params or {}:
+        if key not in EXTRA_PARAMS:
+            known = ", ".join(EXTRA_PARAMS)
+            raise RequestError(f"unknown extra_params key {key!r:.60}; known: {known}")
+    if body.word_timestamps:
+        raise RequestError("word_timestamps is not supported by VoxCPM2")
+
+
+def _delivery(body: SpeechBody, is_openai: bool) -> Delivery:
+    if body.is_streaming():
+        return "sse" if body.is_sse_stream() else "audio"
+    return "audio" if is_openai and "stream" not in body.model_fields_set else "buffered"
