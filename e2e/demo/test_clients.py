@@ -1,0 +1,227 @@
+"""OpenAI's own SDK, and the requests that other clients make with their default settings."""
+
+import io
+import json
+
+import httpx
+import numpy as np
+import openai
+import pytest
+import soundfile
+import soxr
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from e2e.ear import pitch, transcribe
+from e2e.replies import audio_of, decoded, events_of
+from e2e.server import ROUTE, data_url, from_pcm
+from tests.oracle import LOW, assert_same_audio
+
+TEXT = "hello world four two"
+SAME_TAKE = {"seed": 0, "voice": "alloy"}
+FORMATS = {
+    "mp3": ("audio/mpeg", "mp3"),
+    "opus": ("audio/ogg", "opus"),
+    "aac": ("audio/aac", "aac"),
+    "flac": ("audio/flac", "flac"),
+    "wav": ("audio/wav", "pcm_s16le"),
+    "pcm": ("audio/pcm", None),
+}
+DELIVERIES = {
+    "buffered": {"extra_body": {"seed": 0, "stream": False}},
+    "raw": {"extra_body": {"seed": 0}},
+    "sse": {"extra_body": {"seed": 0}, "stream_format": "sse"},
+}
+CLIENTS = {
+    "Pipecat": {"model": "gpt-4o-mini-tts", "voice": "alloy", "response_format": "pcm"},
+    "LiveKit": {"model": "gpt-4o-mini-tts", "voice": "ash", "response_format": "mp3"}
+    | {"speed": 1.0, "stream_format": "sse"},
+    "Open WebUI": {"model": "tts-1", "voice": "alloy"},
+    "Home Assistant": {"model": "gpt-4o-mini-tts", "voice": "marin", "response_format": "mp3"}
+    | {"speed": 1.0, "instructions": "None"},
+}
+
+
+@pytest.fixture(scope="module")
+def speech(demo):
+    http = openai.DefaultHttpxClient(trust_env=False)
+    with openai.OpenAI(base_url=f"{demo.url}/v1", api_key="-", http_client=http) as client:
+        yield client.with_options(max_retries=0).audio.speech
+
+
+@pytest.fixture(scope="module")
+def take(demo):
+    return demo.speak(TEXT, **SAME_TAKE)
+
+
+def test_the_sdk_with_no_settings_gets_mp3(speech):
+    samples, rate, codec = decoded(speech.create(model="tts-1", voice="alloy", input=TEXT).content)
+    assert (rate, codec) == (24_000, "mp3") and samples.std() > 0.01
+
+
+@pytest.mark.parametrize("delivery", DELIVERIES)
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_sdk_in_each_format_and_delivery(speech, take, name, delivery):
+    options = {"response_format": name} | DELIVERIES[delivery]
+    reply = speech.create(model="tts-1-hd", voice={"id": "alloy"}, input=TEXT, **options)
+    headers, data = reply.response.headers, reply.content
+    assert ("content-length" in headers) == (delivery == "buffered")
+    if delivery == "sse":
+        *deltas, done = events_of(reply.text)
+        assert len(deltas) > 3 and {delta["response_format"] for delta in deltas} == {name}
+        assert (done["type"], done["finish_reason"]) == ("speech.audio.done", "stop")
+        data = audio_of(deltas)
+    else:
+        assert headers["content-type"] == FORMATS[name][0]
+    samples, rate, codec = (from_pcm(data), 24_000, None) if name == "pcm" else decoded(data)
+    assert (rate, codec) == (48_000 if name == "opus" else 24_000, FORMATS[name][1])
+    want = soxr.resample(take, 48_000, rate)
+    assert 0 <= len(samples) - len(want) <= (2304 if name in ("mp3", "aac") else 0)
+    likeness = np.correlate(samples, want).max() / (want**2).sum()  # at the codec's delay
+    assert likeness == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_client_with_its_default_settings_hears_the_words(demo, client):
+    response = demo.post(TEXT, seed=0, **CLIENTS[client])
+    data = audio_of(events_of(response.text)) if client == "LiveKit" else response.content
+    samples, rate, codec = (from_pcm(data), 24_000, None) if client == "Pipecat" else decoded(data)
+    assert codec == (None if client == "Pipecat" else "mp3")
+    assert transcribe(samples, rate) == TEXT.split()
+
+
+def test_the_word_none_is_no_instruction(demo, take):
+    assert_same_audio(demo.speak(TEXT, instructions="None", **SAME_TAKE), take)
+
+
+@pytest.mark.parametrize("model", [None, "demo"])
+def test_any_other_model_name_gets_buffered_wav_at_48_khz(demo, take, model):
+    response = demo.post(TEXT, model=model, **SAME_TAKE)
+    info = soundfile.info(io.BytesIO(response.content))
+    assert (info.format, info.samplerate, info.frames) == ("WAV", 48_000, len(take))
+    assert int(response.headers["content-length"]) == 44 + 2 * len(take)
+
+
+def test_usage_is_the_same_in_headers_and_in_the_last_event(demo, take):
+    headers = demo.post(TEXT, **SAME_TAKE).headers
+    usage = events_of(demo.post(TEXT, stream=True, **SAME_TAKE).text)[-1]["usage"]
+    assert usage["output_tokens"] == len(take) // 7680
+    assert usage["input_token_details"]["text_tokens"] == usage["input_tokens"] > 0
+    for name in ("input", "output", "total"):
+        assert int(headers[f"x-vllm-omni-{name}-tokens"]) == usage[f"{name}_tokens"]
+
+
+@pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
+def test_speed_keeps_the_pitch_and_streams_as_it_buffers(demo, take, speed):
+    streamed = demo.stream(TEXT, speed=speed, **SAME_TAKE)
+    assert len(streamed) == pytest.approx(len(take) / speed, abs=4000)
+    assert pitch(streamed) == pytest.approx(pitch(take), rel=0.15)
+    assert_same_audio(streamed, demo.speak(TEXT, speed=speed, **SAME_TAKE))
+
+
+def test_telephony_is_resampled_without_seams(demo, take):
+    streamed = demo.stream(TEXT, model="tts-1", sample_rate=8000, **SAME_TAKE)
+    assert_same_audio(streamed, soxr.resample(take, 48_000, 8000))
+
+
+def test_vllm_omnis_other_spellings_hold(demo, take):
+    assert_same_audio(demo.speak(TEXT, seed=0, speaker="alloy", language="English"), take)
+    cloned = demo.speak(TEXT, seed=0, references=[{"audio_path": data_url(LOW)}])
+    assert_same_audio(cloned, demo.speak(TEXT, seed=0, ref_audio=LOW))
+
+
+@pytest.mark.parametrize("delivery", [{}, {"model": "tts-1"}, {"stream_format": "sse"}], ids=str)
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"temperature": 0.5}, "unknown field 'temperature'"),
+        ({"cfg_value": 2}, "it belongs in extra_params"),
+        ({"extra_params": {"cfg": 2}}, "unknown extra_params key 'cfg'"),
+        ({"extra_params": {"segment_chars": -1}}, "segment_chars"),
+        ({"extra_params": {"normalize": "yes"}}, "normalize"),
+        ({"extra_params": {"lora": "nobody"}}, "nobody"),
+        ({"input": " "}, "text is empty"),
+        ({"input": None}, "input"),
+        ({"input": "a\ud800"}, "not valid Unicode"),
+        ({"input": "one " * 5000, "extra_params": {"segment_chars": 0}}, "too long"),
+        ({"input": "a" * 2_000_001}, "the limit is 2000000"),
+        ({"voice": "nobody"}, "unknown voice 'nobody'"),
+        ({"voice": {"name": "alloy"}}, "'id'"),
+        ({"voice": "alloy", "speaker": "ash"}, "speaker"),
+        ({"response_format": "ogg"}, "response_format"),
+        ({"response_format": "opus", "sample_rate": 44_100}, "not supported for opus"),
+        ({"sample_rate": 12_345}, "sample_rate"),
+        ({"speed": 4.1}, "speed"),
+        ({"speed": float("nan")}, "speed"),
+        ({"word_timestamps": True}, "word_timestamps"),
+        ({"task_type": "Base"}, "task_type is not supported"),
+        ({"ref_audio": 5}, "ref_audio"),
+        ({"ref_audio": data_url(b"not audio")}, "cannot be decoded"),
+        ({"ref_audio": data_url(b"not audio"), "input": "one two. " * 99}, "cannot be decoded"),
+        ({"ref_audio": str(LOW), "input": "one two. " * 99}, "a path is never opened"),
+        ({"ref_audio": [data_url(LOW)] * 2, "input": "one two. " * 99}, "one clip"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_is_a_400_that_names_the_cause(demo, fields, cause, delivery):
+    content = json.dumps({"input": TEXT} | delivery | fields)
+    response = demo.http.post(ROUTE, content=content, headers={"content-type": "application/json"})
+    assert response.status_code == response.json()["error"]["code"] == 400
+    assert cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [(body, "application/json") for body in (b"", b"{", b"[]", b"null", b"\xff", b"[" * 100_000)]
+    + [(b'{"input": "hello"}', "text/plain")],
+    ids=range(7),
+)
+@pytest.mark.parametrize("route", [ROUTE, f"{ROUTE}/batch"])
+def test_a_body_that_is_no_json_object_is_a_400(demo, route, content, kind):
+    response = demo.http.post(route, content=content, headers={"content-type": kind})
+    assert response.status_code == response.json()["error"]["code"] == 400
+
+
+def test_the_sdk_raises_its_own_errors(speech):
+    with pytest.raises(openai.BadRequestError, match="unknown voice"):
+        speech.create(model="tts-1", voice="nobody", input=TEXT)
+    with pytest.raises(openai.NotFoundError, match="tts-2"):
+        speech.create(model="tts-2", voice="alloy", input=TEXT)
+
+
+def test_open_webui_lists_voices_and_speaks_under_its_own_base_url(demo):
+    with httpx.Client(base_url=f"{demo.url}/open-webui/v1", trust_env=False, timeout=180) as http:
+        assert {"id": "alloy", "name": "alloy"} in http.get("/audio/voices").json()["voices"]
+        response = http.post("/audio/speech", json={"input": TEXT} | CLIENTS["Open WebUI"])
+    assert decoded(response.content)[2] == "mp3"
+    assert "alloy" in demo.http.get("/v1/audio/voices").json()["voices"]
+
+
+def socket_of(demo):
+    return connect(f"ws://127.0.0.1:{demo.port}{ROUTE}/stream", proxy=None)
+
+
+def test_the_websocket_announces_the_true_rate(demo, take):
+    config = {"type": "session.config", "response_format": "pcm", "stream_audio": True} | SAME_TAKE
+    refused = config | {"sample_rate": 8000}
+    with socket_of(demo) as socket:
+        for event in (
+            config,
+            refused,
+            {"type": "input.text", "text": TEXT},
+            {"type": "input.done"},
+        ):
+            socket.send(json.dumps(event))
+        assert "takes no 'sample_rate'" in json.loads(socket.recv(60))["message"]
+        rate, audio = json.loads(socket.recv(60))["sample_rate"], b""
+        while isinstance(message := socket.recv(60), bytes):
+            audio += message
+    assert len(audio) / 2 / rate == len(take) / 48_000
+
+
+def test_the_websocket_refuses_to_cut_by_name(demo):
+    with socket_of(demo) as socket:
+        socket.send(json.dumps({"type": "session.config", "extra_params": {"segment_chars": 9}}))
+        assert "'segment_chars'" in json.loads(socket.recv(60))["message"]
+        with pytest.raises(ConnectionClosed):
+            socket.recv(60)
