@@ -1,6 +1,11 @@
 """The plugin's parts that a server on a CPU does not reach."""
 
+import json
+import os
+import re
+import sys
 from functools import reduce
+from subprocess import PIPE, Popen
 from types import SimpleNamespace as Bag
 
 import pytest
@@ -17,7 +22,7 @@ def good_config():
         parallel_config=Bag(worker_cls="voxcpm2_talker.omni.worker.TalkerWorker", world_size=1),
         scheduler_config=Bag(async_scheduling=False),
         cache_config=Bag(cache_dtype="auto"),
-        model_config=Bag(quantization=None, use_v2_model_runner=False),
+        model_config=Bag(quantization=None, use_v2_model_runner=False, hf_config=Bag()),
         lora_config=None,
         speculative_config=None,
     )
@@ -31,6 +36,7 @@ def good_config():
         ("scheduler_config.async_scheduling", True, "async_scheduling: false"),
         ("model_config.use_v2_model_runner", True, "model_runner: v2"),
         ("model_config.quantization", "fp8", "--quantization"),
+        ("model_config.hf_config.voxcpm2_runtime_config", {"startup_lora_path": "x"}, "--lora"),
     ],
 )
 def test_a_setting_that_would_harm_audio_is_refused(setting, value, remedy):
@@ -86,3 +92,72 @@ def test_a_request_that_bypassed_the_adapter_fails_alone(model, prompt):
     assert output.results["chat"].error == NOT_SPEECH
     assert output.sampled_token_ids[output.req_id_to_index["chat"]] == [1]
     assert len(output.multimodal_outputs[output.req_id_to_index["speech"]]["model_outputs"]) == 7680
+
+
+IDS = {"text_token_ids": [[5, 6, 7]]}
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [
+        ({"text_token_ids": [[]]}, "text_token_ids must"),
+        ({"text_token_ids": [5, 6, 7]}, "text_token_ids must"),
+        ({"text_token_ids": [[5, -1, 7]]}, "text_token_ids must"),
+        ({"text_token_ids": [[5, 6, 10**8]]}, "vocabulary"),
+        ({"text_token_ids": [[5, 6]]}, "has 4 tokens.* take 3"),
+        (IDS | {"reference_audio": "clip.wav"}, "samples, rate"),
+        (IDS | {"reference_audio": [[[float("nan")] * 99, 16_000]]}, "NaN"),
+        (IDS | {"reference_audio": [[[0.1], 0]]}, "rate|Hz"),
+        (IDS | {"reference_audio": [], "prompt_audio": []}, "takes one of"),
+        (IDS | {"prompt_text": ["Words."]}, "needs ref_audio"),
+        (IDS | {"voice_profile": {"mode": "reference"}}, "voice_profile"),
+        (IDS | {"cfg_value": "high"}, "cfg_value"),
+        (IDS | {"lora": "absent"}, "unknown lora"),
+        (IDS | {"lora": ["a"]}, "lora must be a string"),
+    ],
+)
+def test_a_bad_offline_prompt_is_a_failure_that_names_the_cause(model, tiny, payload, cause):
+    from voxcpm2_talker.omni.offline import OfflinePrompts
+    from voxcpm2_talker.omni.wire import run_step
+
+    request = Bag(req_id="bad", additional_information=payload, prompt_token_ids=[1] * 4)
+    request.sampling_params = Bag(seed=0, max_tokens=4)
+    spans = {"bad": Span(range(4), [1], generates=True)}
+    step = Bag(finished_req_ids=set(), scheduled_new_reqs=[request], spans=spans)
+    talker = Host.eager(model).talker
+    assert re.search(cause, run_step(talker, step, OfflinePrompts(tiny, 64)).results["bad"].error)
+    assert talker.stats.failures["bad_prompt"] == 1
+
+
+def test_only_offline_prompts_are_prepared_and_no_two_share_a_prefix(prompt):
+    from voxcpm2_talker.omni.offline import prepare
+    from voxcpm2_talker.omni.wire import engine_prompt
+
+    assert prepare(ours := engine_prompt(prompt()), []) is ours
+    stock = {"prompt_token_ids": [1] * 4, "additional_information": IDS, "cache_salt": "mine"}
+    assert prepare(stock, [])["cache_salt"] != prepare(stock, [])["cache_salt"]
+
+
+def test_a_dead_engine_keeps_its_counts_and_loses_its_gauges(tmp_path, monkeypatch):
+    from voxcpm2_talker.omni import metrics
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    report = dict.fromkeys([*metrics.GAUGES, *metrics.COUNTERS], 3)
+    report |= {name: {"stop": 1} for name in metrics.LABELLED}
+    collector = metrics.EngineCollector()
+
+    def scrape():
+        found = {family.name: family.samples[0].value for family in collector.collect()}
+        return [found[f"voxcpm2_{name}"] for name in ("local_replicas", "live_states", "replays")]
+
+    waits = [sys.executable, "-c", "import sys; sys.stdin.read()"]
+    with Popen(waits, stdin=PIPE) as first, Popen(waits, stdin=PIPE) as second:
+        for engine in (first, second):
+            (folder := tmp_path / f"voxcpm2-talker-{engine.pid}-x").mkdir()
+            (folder / "report").write_text(json.dumps(report))
+        assert scrape() == [2, 6, 6]
+        first.kill()
+        os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)  # it stays a zombie
+        assert scrape() == [1, 3, 6]
+        first.wait()
+        assert scrape() == [1, 3, 6]

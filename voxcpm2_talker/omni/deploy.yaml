@@ -10,6 +10,8 @@ stages:
     enable_prefix_caching: true
     async_scheduling: false
     config_format: voxcpm2_talker
+    default_sampling_params:
+      max_tokens: null  # vLLM's 16 would cut short every take of `Omni.generate`
     engine_extras:
       worker_cls: voxcpm2_talker.omni.worker.TalkerWorker
       block_size: 16

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import socket
 import sys
 import threading
@@ -17,7 +18,12 @@ import torch
 from voxcpm2_talker.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.model.config import read_config
+from voxcpm2_talker.omni.deploy_file import check_deploy_file
+from voxcpm2_talker.omni.headless import run_worker
+from voxcpm2_talker.omni.loras import announce_loras
 from voxcpm2_talker.omni.plugin import GATEWAY
+from voxcpm2_talker.omni.replicas import STAGE_ID, replica_flags, share_the_cpu
+from voxcpm2_talker.voices import announce_voices
 
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -25,6 +31,12 @@ ENVIRONMENT = {
     "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",
     "VLLM_OMNI_EVENT_DRIVEN_ORCH": "1",  # or it polls every millisecond, on the model's cores
 }
+# The vLLM flags that change our defaults, some with their short form.
+PEEKED = (
+    *("revision", "dtype", "quantization -q", "served-model-name", "deploy-config"),
+    *("api-key", "ssl-certfile", "uds"),
+    *("stage-id", "stage-overrides", "omni-master-address -oma", "omni-dp-size-local"),
+)
 WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 NONE: Mapping[str, Path] = MappingProxyType({})
 
@@ -41,24 +53,37 @@ def serve(
 ) -> None:
     if find_spec("vllm_omni") is None:
         raise TalkerError("serving needs vllm-omni: install this package with its [serve] extra")
-    model, given = model or DEFAULT_MODEL, _peek(flags)
-    arguments = vllm_arguments(model, host, port, flags)
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    if not given.uds:
-        address = WILDCARDS.get(host, host), port
-        threading.Thread(target=_greet, args=(address, model, given), daemon=True).start()
+    model, given = model or DEFAULT_MODEL, _peek(flags)
+    metrics_port, flags = _take_metrics_port(flags, given)
+    if replicas is not None:
+        flags = [*flags, *replica_flags(replicas, given)]
+    if given.deploy_config and not any(re.search("worker[-_]cls", flag) for flag in flags):
+        check_deploy_file(given.deploy_config)
+    # Fetched here, so that a failure is one message and not vLLM's traceback.
+    folder = find_checkpoint(model, given.revision)
+    announce_loras(loras, folder)
+    announce_voices(voices)
+    share_the_cpu(replicas or 1, folder, is_quantized=bool(given.quantization))
+    sys.argv = ["vllm", *_arguments(model, folder, host, port, flags)]
 
     from vllm_omni.entrypoints.cli.main import main
 
-    sys.argv = ["vllm", *arguments]
+    if given.headless:
+        run_worker(main, host, metrics_port)
+    if not given.uds:
+        address = WILDCARDS.get(host, host), port
+        threading.Thread(target=_greet, args=(address, model, given), daemon=True).start()
     main()
 
 
 def vllm_arguments(model: str, host: str, port: int, flags: list[str]) -> list[str]:
-    """Fetches the model first, so that a failure is one message and not vLLM's traceback."""
+    return _arguments(model, find_checkpoint(model, _peek(flags).revision), host, port, flags)
+
+
+def _arguments(model: str, folder: Path, host: str, port: int, flags: list[str]) -> list[str]:
     given = _peek(flags)
-    folder = find_checkpoint(model, given.revision)
     arguments = ["serve", str(folder), "--omni", "--host", host, "--port", str(port)]
     arguments += ["--middleware", GATEWAY]
     if not given.served_model_name:
@@ -66,15 +91,28 @@ def vllm_arguments(model: str, host: str, port: int, flags: list[str]) -> list[s
     # On CUDA, vLLM's `auto` would narrow a float32 checkpoint.
     if read_config(folder).dtype == torch.float32 and not given.dtype:
         arguments += ["--dtype", "float32"]
+    # Without a stage, vllm-omni would ignore the address, and listen for no worker.
+    if given.omni_master_address and given.stage_id is None:
+        arguments += ["--stage-id", STAGE_ID]
     return [*arguments, *(flag for flag in flags if flag != "--omni")]
 
 
 def _peek(flags: list[str]) -> argparse.Namespace:
-    """The vLLM flags that change our defaults. vLLM takes both spellings of a name."""
+    """vLLM takes both spellings of a name."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name in ("revision", "dtype", "served-model-name", "api-key", "ssl-certfile", "uds"):
-        parser.add_argument(*dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}")))
+    for name, *short in map(str.split, PEEKED):
+        parser.add_argument(*dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}", *short)))
+    parser.add_argument("--headless", action="store_true")
     return parser.parse_known_args(flags)[0]
+
+
+def _take_metrics_port(flags: list[str], given: argparse.Namespace) -> tuple[int | None, list[str]]:
+    parser = argparse.ArgumentParser("voxcpm2-talker serve", add_help=False, allow_abbrev=False)
+    parser.add_argument("--metrics-port", type=int)
+    ours, rest = parser.parse_known_args(flags)
+    if ours.metrics_port is not None and not given.headless:
+        raise TalkerError("--metrics-port is for a --headless worker; a server has /metrics")
+    return ours.metrics_port, rest
 
 
 def _greet(address: tuple[str, int], model: str, given: argparse.Namespace) -> None:

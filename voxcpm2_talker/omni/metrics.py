@@ -6,7 +6,7 @@ from prometheus_client import Counter
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from voxcpm2_talker.omni.reports import Report, read_reports
+from voxcpm2_talker.omni.reports import Report, Reports
 
 PREFIX = "voxcpm2_"
 GAUGES = {
@@ -33,17 +33,23 @@ REFUSALS = Counter(f"{PREFIX}refusals", "Requests refused before the engine", ["
 
 
 class EngineCollector(Collector):
+    def __init__(self) -> None:
+        self._reports = Reports()
+
     def collect(self) -> Iterator[Metric]:
-        return families(list(read_reports()))
+        return families(self._reports.read())
 
 
 def families(replicas: list[Report]) -> Iterator[Metric]:
     """Summed over the replicas. With no report there is no sample, since zero would be a claim."""
     if not replicas:
         return
-    for kind, names in ((GaugeMetricFamily, GAUGES), (CounterMetricFamily, COUNTERS)):
-        for name, text in names.items():
-            yield kind(PREFIX + name, text, value=sum(report[name] for report in replicas))
+    living = [report for report in replicas if report["alive"]]
+    yield GaugeMetricFamily(f"{PREFIX}local_replicas", "Living engines here", value=len(living))
+    for name, text in GAUGES.items():
+        yield GaugeMetricFamily(PREFIX + name, text, value=sum(r[name] for r in living))
+    for name, text in COUNTERS.items():
+        yield CounterMetricFamily(PREFIX + name, text, value=sum(r[name] for r in replicas))
     for name, (label, text) in LABELLED.items():
         family = CounterMetricFamily(PREFIX + name, text, labels=[label])
         for value in replicas[0][name]:

@@ -4,9 +4,12 @@ import logging
 import os
 import sys
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
+
+from voxcpm2_talker.omni.import_hook import after_import
 
 STAGE = "voxcpm2_talker"
 # These would reach the worker without a speech prompt, or call a method that it lacks.
@@ -45,22 +48,28 @@ def register() -> None:
 
     TokenizerRegistry.register(STAGE, "voxcpm2_talker.omni.text", "PlainTokenizer")
     RENDERER_REGISTRY.register(STAGE, "voxcpm2_talker.omni.text", "NoChatRenderer")
-    _register_pipeline()
+    _register_pipeline(closed_routes(sys.argv))
     # Our lines then have the format and the level that the operator gave vLLM's.
     logging.getLogger("voxcpm2_talker").parent = logging.getLogger("vllm")
 
 
-def _register_pipeline() -> None:
+@cache
+def _register_pipeline(closed: tuple[str, ...]) -> None:
     from vllm_omni.config.endpoint_policy import EndpointRestriction, RouteTarget
     from vllm_omni.config.pipeline_registry import register_pipeline
     from vllm_omni.model_executor.models.voxcpm2.pipeline import VOXCPM2_PIPELINE as stock
 
-    scheduler = "voxcpm2_talker.omni.scheduler.TalkerScheduler"
     reason = "VoxCPM2 does not serve this route; use /v1/audio/speech"
-    targets = [RouteTarget(path, frozenset({"POST"})) for path in closed_routes(sys.argv)]
+    targets = [RouteTarget(path, frozenset({"POST"})) for path in closed]
+    stage = replace(
+        stock.stages[0],
+        model_stage=STAGE,
+        scheduler_cls="voxcpm2_talker.omni.scheduler.TalkerScheduler",
+        prompt_transform_func="voxcpm2_talker.omni.offline.prepare",
+    )
     pipeline = replace(
         stock,
-        stages=(replace(stock.stages[0], model_stage=STAGE, scheduler_cls=scheduler),),
+        stages=(stage,),
         default_deploy_config_name=str(Path(__file__).with_name("deploy.yaml")),
         endpoint_restrictions=tuple(EndpointRestriction(target, reason) for target in targets),
     )
@@ -80,7 +89,22 @@ def vllm_platform() -> str | None:
 
 
 def omni_platform() -> str | None:
+    _register_before_omni_starts()
     return "voxcpm2_talker.omni.cpu_omni_platform.HostOmniPlatform" if _needs_platform() else None
+
+
+@cache
+def _register_before_omni_starts() -> None:
+    """`Omni(...)` picks its pipeline before it loads plugins, and would start the stock talker.
+
+    Of our entry points only the platforms' run sooner, on every device. That is in the middle of
+    `import vllm_omni`, where the registry cannot be imported yet.
+    """
+    from vllm import envs
+
+    if envs.VLLM_PLUGINS is None or STAGE in envs.VLLM_PLUGINS:
+        registry = "vllm_omni.config.pipeline_registry"
+        after_import(registry, lambda: _register_pipeline(closed_routes(sys.argv)))
 
 
 def _has_omni() -> bool:

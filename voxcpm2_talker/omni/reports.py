@@ -5,6 +5,7 @@ vllm-omni's RPC would hold up new requests until it is answered, which a dead re
 
 import json
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -35,12 +36,32 @@ class ReportFile:
         self._folder.cleanup()
 
 
-def read_reports() -> Iterator[Report]:
-    """One from each living engine process that this process started."""
+class Reports:
+    """The latest report of each engine process that this process started, living or not."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Path, Report] = {}
+        self._lock = threading.Lock()
+
+    def read(self) -> list[Report]:
+        """A dead engine's counts stay, or their sum would fall, which reads as a restart."""
+        with self._lock:
+            memory = dict(_living_engines())
+            for path in {*self._latest, *memory}:
+                with suppress(OSError, ValueError):
+                    self._latest[path] = json.loads(path.read_text())
+            return [
+                report | {"alive": path in memory, "engine_resident_bytes": memory.get(path, 0)}
+                for path, report in self._latest.items()
+            ]
+
+
+def _living_engines() -> Iterator[tuple[Path, int]]:
+    """Each one's report file, and its resident memory."""
     for child in psutil.Process().children(recursive=True):
-        with suppress(OSError, ValueError, psutil.Error):
+        with suppress(OSError, psutil.Error):
             paths = Path(gettempdir()).glob(f"{_prefix(child.pid)}*/report")
             # A killed engine leaves its file, and a container's next one has the same pid.
-            if newest := max(paths, key=lambda path: path.stat().st_mtime, default=None):
-                memory = {"engine_resident_bytes": child.memory_info().rss}
-                yield json.loads(newest.read_text()) | memory
+            newest = max(paths, key=lambda path: path.stat().st_mtime, default=None)
+            if newest and child.status() != psutil.STATUS_ZOMBIE:
+                yield newest, child.memory_info().rss

@@ -6,27 +6,33 @@ from typing import Any
 import torch
 from vllm_omni.engine.serialization import deserialize_additional_information
 
+from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.omni.offline import OfflinePrompts, is_offline
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
-from voxcpm2_talker.step import Plan, Prompt, Result, fingerprint
+from voxcpm2_talker.step import Plan, Prompt, Result, cache_salt
 from voxcpm2_talker.talker import Talker
 
 # vLLM counts tokens, so each patch is reported as one. The pipeline stops at STOP_TOKEN.
 PATCH_TOKEN, STOP_TOKEN = 0, 1
-NOT_SPEECH = "VoxCPM2 serves only /v1/audio/speech"
+NOT_SPEECH = "VoxCPM2 serves only /v1/audio/speech, and prompts from build_voxcpm2_prompt"
 
 
 def engine_prompt(prompt: Prompt) -> dict[str, Any]:
     return {
         "prompt_token_ids": prompt.token_ids.tolist(),
-        "cache_salt": fingerprint(prompt.reference),
+        "cache_salt": cache_salt(prompt),
         "additional_information": dict(vars(prompt)),
     }
 
 
-def run_step(talker: Talker, step: StepInput) -> StepOutput:
-    prompts = {new.req_id: _prompt(new) for new in step.scheduled_new_reqs}
-    new = {req_id: prompt for req_id, prompt in prompts.items() if prompt is not None}
-    refused = {req_id: Result.failure(NOT_SPEECH) for req_id in prompts.keys() - new.keys()}
+def run_step(talker: Talker, step: StepInput, offline: OfflinePrompts | None = None) -> StepOutput:
+    new, refused = {}, {}
+    for request in step.scheduled_new_reqs:
+        try:
+            new[request.req_id] = _prompt(request, offline)
+        except RequestError as error:
+            talker.stats.count_failure(request.req_id, "bad_prompt", str(error))
+            refused[request.req_id] = Result.failure(str(error))
     spans = {req_id: span for req_id, span in step.spans.items() if req_id not in refused}
     results = talker.step(Plan(step.finished_req_ids, new, spans)) | refused
 
@@ -43,13 +49,14 @@ def run_step(talker: Talker, step: StepInput) -> StepOutput:
     )
 
 
-def _prompt(request: Any) -> Prompt | None:
-    """None if the request came by a route that does not pass our adapter."""
+def _prompt(request: Any, offline: OfflinePrompts | None) -> Prompt:
     payload = deserialize_additional_information(request.additional_information)
+    if offline and is_offline(payload):
+        return offline.build(payload, len(request.prompt_token_ids), request.sampling_params)
     try:
         return Prompt(**{field.name: payload[field.name] for field in fields(Prompt)})
-    except KeyError:
-        return None
+    except KeyError as error:  # it came by a route that does not pass our adapter
+        raise RequestError(NOT_SPEECH) from error
 
 
 def _tokens(result: Result) -> list[int]:

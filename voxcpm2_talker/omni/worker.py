@@ -10,9 +10,11 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 from voxcpm2_talker.checkpoint import find_checkpoint, load_checkpoint
 from voxcpm2_talker.device import cache_budget, pick_device
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
+from voxcpm2_talker.omni.loras import served_loras
+from voxcpm2_talker.omni.offline import OfflinePrompts
 from voxcpm2_talker.omni.reports import Report, ReportFile
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
-from voxcpm2_talker.omni.settings import check_settings
+from voxcpm2_talker.omni.settings import check_settings, log_unused_settings
 from voxcpm2_talker.omni.wire import run_step
 from voxcpm2_talker.talker import Talker
 
@@ -26,6 +28,7 @@ class TalkerWorker(WorkerBase):
 
     def init_device(self) -> None:
         check_settings(self.vllm_config)
+        log_unused_settings(self.vllm_config)
         kind = self.device_config.device_type
         self.device = pick_device(f"cuda:{self.local_rank}" if kind == "cuda" else kind)
         if self.device.type == "cuda":
@@ -35,7 +38,9 @@ class TalkerWorker(WorkerBase):
         folder = find_checkpoint(self.model_config.model, self.model_config.revision)
         dtype = self.model_config.dtype
         assert isinstance(dtype, torch.dtype)  # vLLM has resolved its name by now
-        self.model = load_checkpoint(folder, self.device, dtype, self.model_config.quantization)
+        quantization, loras = self.model_config.quantization, served_loras()
+        self.model = load_checkpoint(folder, self.device, dtype, quantization, loras=loras)
+        self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras)
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
         """vLLM only counts blocks with this. The cache itself is the talker's."""
@@ -75,7 +80,7 @@ class TalkerWorker(WorkerBase):
         assert isinstance(scheduler_output, StepInput)  # the pipeline fixes the scheduler
         self._preemptions += len(scheduler_output.preempted_req_ids or ())
         self._blocks_in_use = scheduler_output.blocks_in_use
-        output = run_step(self.talker, scheduler_output)
+        output = run_step(self.talker, scheduler_output, self._offline)
         # After a step that leaves nothing alive, there may be no other for hours.
         if not len(self.talker.registry) or time.monotonic() > self._next_report:
             self._publish()
