@@ -276,3 +276,11 @@ def test_launches_on_a_gpu_at_full_size(full_size, name, linears):
     assert launches(with_three, stage) == plain
     adapted = launches(with_three, replace(stage, adapted=True))
     assert adapted.total() == plain.total() + 3 * linears + 2
+
+
+def test_memory_at_full_size(full_size):
+    """docs/lora.md quotes both."""
+    model = full_size[1].model
+    held = sum(stack.down.nbytes + stack.up.nbytes for stack in model.adapters.stacks.values())
+    assert round(held * 32 / (8 + 32 + 64) / 2**20) == 50
+    assert round(model.feat_decoder.moments.nbytes / 2**20) == 20
