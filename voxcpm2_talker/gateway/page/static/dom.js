@@ -17,9 +17,14 @@ export function handler(action) {
       await action();
     } catch (error) {
       if (error instanceof KeyError) askForKey(error.message);
-      else $("error").textContent = error.message;
+      else showError(error.message);
     }
   };
+}
+
+function showError(message) {
+  $("error").textContent = message;
+  $("error").scrollIntoView({ block: "nearest" });
 }
 
 function askForKey(why) {
