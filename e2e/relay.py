@@ -43,10 +43,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def forward(self, path, body):
         relay, kind = self.server, {"content-type": self.headers.get("content-type", "")}
+        if path == ROUTE:  # the page sends no seed, and a test wants the same take each time
+            relay.requests.append(json.loads(body))
+            body = json.dumps(relay.requests[-1] | {"seed": 0})
         response = relay.upstream.http.request(self.command, path, content=body, headers=kind)
         parts = [response.content]
         if path == ROUTE and response.status_code == 200:
-            relay.requests.append(json.loads(body))
             relay.events = [event + b"\n\n" for event in response.content.split(b"\n\n")[:-1]]
             parts = relay.parts(relay.events)
         headers = {name: value for name, value in response.headers.items() if name in PASSED_ON}

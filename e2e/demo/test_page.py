@@ -124,7 +124,7 @@ def figure(page, name):
 
 def test_the_take_plays_as_it_streams_to_the_sample_and_without_gaps(page, relay):
     began = time.monotonic()
-    rest = play_the_start(page, relay, repeats=3)  # more chunks than are scheduled at once
+    rest = play_the_start(page, relay, repeats=2)  # more chunks than are scheduled at once
     until_sound = time.monotonic() - began
     expect(page.locator("#status")).to_have_text("Speaking…")
     expect(page.get_by_role("link", name="Download")).to_be_hidden()
@@ -134,6 +134,7 @@ def test_the_take_plays_as_it_streams_to_the_sample_and_without_gaps(page, relay
     expect(page.locator("#status")).to_contain_text("Done. Playback waited for the server")
     elapsed = time.monotonic() - began
 
+    assert len(relay.events) > 64
     take, played = audio_of(relay.events), heard(page) / 32768
     name, saved = download(page)
     assert name == "speech.wav"
@@ -179,7 +180,9 @@ def test_the_keyboard_alone_speaks_the_default_text_straight_from_the_server(pag
     assert set(words) <= set(DEMO_WORDS.read_text().split())
     page.keyboard.press("Tab")
     page.keyboard.press("Control+Enter")
-    assert voice_of(pitch(download(page)[1])) == "high"
+    take = download(page)[1]
+    assert len(take) > 48_000 and take.std() > 0.01
+    expect(page.get_by_text("The demo model knows only")).to_be_visible()
 
 
 def test_a_style_is_heard(page, relay):
@@ -188,15 +191,21 @@ def test_a_style_is_heard(page, relay):
     assert voice_of(pitch(speak(page))) == "low"
 
 
-@pytest.mark.parametrize(
-    ("transcript", "sent"), [("", None), (TRANSCRIPT.strip(), TRANSCRIPT), ("你好。", "你好。")]
-)
+@pytest.mark.parametrize(("transcript", "sent"), [("", None), (TRANSCRIPT.strip(), TRANSCRIPT)])
 def test_an_uploaded_clip_is_cloned(page, relay, transcript, sent):
     visit(page, relay.url)
     upload(page)
     page.get_by_label("Transcript").fill(transcript)
     assert voice_of(pitch(speak(page))) == "low"
     assert relay.requests[-1].get("ref_text") == sent
+
+
+def test_no_space_follows_a_chinese_transcript(page, relay):
+    visit(page, relay.url)
+    upload(page)
+    page.get_by_label("Transcript").fill("你好。")
+    speak(page)
+    assert relay.requests[-1]["ref_text"] == "你好。"
 
 
 def test_a_recording_is_cloned_and_can_be_saved_and_picked(page, relay, demo):

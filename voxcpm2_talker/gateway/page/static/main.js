@@ -7,7 +7,9 @@ import { showVoices } from "./voice.js";
 
 async function connect() {
   await showVoices();
-  $("model").textContent = await api.modelName();
+  const model = await api.modelName();
+  $("model").textContent = model;
+  $("demo-note").hidden = model !== "demo";
 }
 
 /** The key is kept in memory alone, so a reload forgets it. */

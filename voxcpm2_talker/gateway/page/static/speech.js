@@ -7,6 +7,8 @@ import { Take } from "./take.js";
 import { voiceFields } from "./voice.js";
 import { drawWaveform } from "./waveform.js";
 
+const FRAME_MILLISECONDS = 80; // drawing takes time from a server on the same machine
+
 let take = new Take();
 let live = null; // the player and the request's controller, while a take is made or played
 
@@ -92,7 +94,7 @@ function showFigures() {
 function animate(own) {
   if (live !== own) return;
   draw();
-  requestAnimationFrame(() => animate(own));
+  setTimeout(animate, FRAME_MILLISECONDS, own);
 }
 
 function draw() {
