@@ -44,7 +44,7 @@ def relay(demo):
 
 @pytest.fixture
 def page(browser, relay):
-    """After every test: no script failed, the policy blocked nothing, no request left the origin."""
+    """In every test, no script fails, the policy blocks nothing, and no request leaves."""
     faults, urls = [], []
     with browser.new_context(permissions=["microphone"]) as context:
         context.set_default_timeout(1000 * PATIENCE)
