@@ -15,7 +15,8 @@ import torch
 from openai.types.audio import speech_create_params
 from safetensors.numpy import save_file
 
-from tests.oracle import HIGH, LOW, TEXT, assert_same_audio
+from tests.host import Host
+from tests.oracle import HIGH, LOW, assert_same_audio
 from voxcpm2_talker import GenerationError, Request, RequestError, TalkerError
 from voxcpm2_talker.audio.clips import EncodedClip, read_at_own_rate
 from voxcpm2_talker.checkpoint import DEMO_FOLDER
@@ -176,13 +177,19 @@ def test_the_models_own_takes_design_a_voice_that_it_can_speak_in(tiny, engine):
 
 
 @pytest.mark.parametrize("mode", ["reference", "continuation", "ref_continuation"])
-def test_a_clip_that_the_authors_encoded_speaks_as_its_samples_do(engine, oracle, clip, mode):
+def test_a_clip_that_the_authors_encoded_speaks_as_its_samples_do(
+    model, prompt, oracle, clip, mode
+):
     with torch.inference_mode():
         sides = [oracle.model._encode_wav(str(clip), padding_mode=s) for s in ("right", "left")]
     encoded = EncodedClip(*(side.numpy() for side in sides))
-    options = {"ref_text": "In the clip. ", "mode": mode, "seed": 0, "max_new_tokens": 4}
-    got, want = (engine.speak(TEXT, ref_audio=c, **options).audio for c in (encoded, clip))
-    assert_same_audio(got, want)
+    options = {"ref_text": "In the clip. ", "mode": mode}
+    prompts = {
+        "got": prompt(ref_audio=encoded, **options),
+        "want": prompt(ref_audio=clip, **options),
+    }
+    jobs = Host.eager(model).add(**prompts).run(limit=7).jobs
+    assert_same_audio(jobs["got"].audio, jobs["want"].audio)
 
 
 def test_the_demo_lends_its_two_clips():
