@@ -79,6 +79,10 @@ class Encoder:
             self._stages.append(Resampler(source_rate, encoding.rate))
         self._writer = (_Compressed if encoding.format in CODECS else _Plain)(file, encoding)
 
+    @property
+    def only_copies(self) -> bool:
+        return not self._stages and isinstance(self._writer, _Plain)
+
     def write(self, samples: Samples) -> None:
         self._pass_on(np.ascontiguousarray(samples, np.float32), is_last=False)
 
@@ -88,8 +92,7 @@ class Encoder:
 
     def abandon(self) -> None:
         """Or FFmpeg, once it is collected, would write its ending to a file that has closed."""
-        with suppress(OSError):
-            self._writer.release()
+        self._writer.release()
 
     def _pass_on(self, samples: Samples, is_last: bool) -> None:
         for stage in self._stages:
@@ -144,7 +147,10 @@ class _Compressed:
 
     def close(self) -> None:
         self._container.mux(self._stream.encode(None))
-        self.release()
+        self._container.close()
 
     def release(self) -> None:
-        self._container.close()
+        import av
+
+        with suppress(OSError, av.FFmpegError):
+            self._container.close()

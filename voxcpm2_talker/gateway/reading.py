@@ -1,4 +1,8 @@
-"""Speaks one order: drives its `Narration`, with a take for each piece, and encodes the result."""
+"""Speaks one order: drives its `Narration`, with a take for each piece, and encodes the result.
+
+Encoding runs on Starlette's threads and preparation on asyncio's, so that a playing stream never
+waits behind books that are being cut or clips that are being decoded.
+"""
 
 import asyncio
 import time
@@ -46,7 +50,7 @@ class Reading:
             )
 
         with refusing():
-            return cls(backend, scope, order, await run_in_threadpool(narrate))
+            return cls(backend, scope, order, await asyncio.to_thread(narrate))
 
     async def write(
         self, file: IO[bytes], flush: Callable[[], Awaitable[None]] | None = None
@@ -59,10 +63,14 @@ class Reading:
             )
             try:
                 async for samples in self._audio():
-                    await run_in_threadpool(encoder.write, samples)
+                    if flush and encoder.only_copies:  # quicker than the way to a thread
+                        encoder.write(samples)
+                    else:
+                        await run_in_threadpool(encoder.write, samples)
                     if flush:
                         await flush()
                 await run_in_threadpool(encoder.close)
+                file.flush()
             finally:
                 self._is_over.set()
                 encoder.abandon()
@@ -74,7 +82,7 @@ class Reading:
         if self.narration.is_cut and len(sources) == 1:
             with refusing():
                 clip = await self._backend.clips.fetch(sources[0])
-                self._clip = await run_in_threadpool(self._backend.as_ref_audio, clip)
+                self._clip = await asyncio.to_thread(self._backend.as_ref_audio, clip)
 
     async def _audio(self) -> AsyncIterator[Samples]:
         while not self.narration.is_over:
@@ -102,12 +110,12 @@ class Reading:
         self._has_news.set()
 
     async def _fields(self, piece: Piece) -> dict[str, Any]:
-        request = await run_in_threadpool(lambda: piece.request)
+        request = await asyncio.to_thread(lambda: piece.request)
         fields = self.order.fields_of(request)
         if self._clip:
             fields["ref_audio"] = self._clip
         elif isinstance(opening := request.ref_audio, tuple):
-            fields["ref_audio"] = await run_in_threadpool(self._backend.as_ref_audio, opening)
+            fields["ref_audio"] = await asyncio.to_thread(self._backend.as_ref_audio, opening)
         # Later pieces start at the first audio, so vllm-omni may buffer only a lone one.
         if self.order.delivery != "buffered" or self.narration.is_cut:
             fields["stream_format"] = "sse"

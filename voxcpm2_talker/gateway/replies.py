@@ -3,7 +3,8 @@
 import base64
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -20,8 +21,14 @@ BLOCK = 3 << 18  # a multiple of 3, so that blocks can be put into base64 one by
 MAX_BYTES_IN_MEMORY = 4 << 20
 
 
-def spool() -> IO[bytes]:
-    return SpooledTemporaryFile(MAX_BYTES_IN_MEMORY)
+@contextmanager
+def spool() -> Iterator[IO[bytes]]:
+    file = SpooledTemporaryFile(MAX_BYTES_IN_MEMORY)  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # on a full disk, closing fails as the writing did
+            file.close()
 
 
 async def blocks_of(file: IO[bytes]) -> AsyncIterator[bytes]:

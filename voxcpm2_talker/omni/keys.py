@@ -23,4 +23,4 @@ def with_vllm_headers(app: ASGIApp, scope: Scope) -> ASGIApp:
         allow_methods=args.allowed_methods,
         allow_headers=args.allowed_headers,
     )
-    return XRequestIdMiddleware(app) if args.enable_request_id_headers else app
+    return XRequestIdMiddleware(app)  # OpenAI always sends one, and LiveKit warns without it
