@@ -12,7 +12,7 @@ import soxr
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from e2e.ear import pitch, transcribe
+from e2e.ear import pitch
 from e2e.replies import audio_of, decoded, events_of
 from e2e.server import ROUTE, data_url, from_pcm
 from tests.oracle import LOW, assert_same_audio
@@ -54,6 +54,13 @@ def take(demo):
     return demo.speak(TEXT, **SAME_TAKE)
 
 
+def assert_holds(samples, rate, take, codec):
+    want = soxr.resample(take, 48_000, rate)
+    assert 0 <= len(samples) - len(want) <= (2304 if codec in ("mp3", "aac") else 0)
+    likeness = np.correlate(samples, want).max() / (want**2).sum()  # at the codec's delay
+    assert likeness == pytest.approx(1, abs=0.1)
+
+
 def test_the_sdk_with_no_settings_gets_mp3(speech):
     samples, rate, codec = decoded(speech.create(model="tts-1", voice="alloy", input=TEXT).content)
     assert (rate, codec) == (24_000, "mp3") and samples.std() > 0.01
@@ -75,19 +82,16 @@ def test_the_sdk_in_each_format_and_delivery(speech, take, name, delivery):
         assert headers["content-type"] == FORMATS[name][0]
     samples, rate, codec = (from_pcm(data), 24_000, None) if name == "pcm" else decoded(data)
     assert (rate, codec) == (48_000 if name == "opus" else 24_000, FORMATS[name][1])
-    want = soxr.resample(take, 48_000, rate)
-    assert 0 <= len(samples) - len(want) <= (2304 if name in ("mp3", "aac") else 0)
-    likeness = np.correlate(samples, want).max() / (want**2).sum()  # at the codec's delay
-    assert likeness == pytest.approx(1, abs=0.1)
+    assert_holds(samples, rate, take, codec)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_client_with_its_default_settings_hears_the_words(demo, client):
+def test_a_client_with_its_default_settings_hears_its_voices_take(demo, client):
     response = demo.post(TEXT, seed=0, **CLIENTS[client])
     data = audio_of(events_of(response.text)) if client == "LiveKit" else response.content
     samples, rate, codec = (from_pcm(data), 24_000, None) if client == "Pipecat" else decoded(data)
     assert codec == (None if client == "Pipecat" else "mp3")
-    assert transcribe(samples, rate) == TEXT.split()
+    assert_holds(samples, rate, demo.speak(TEXT, seed=0, voice=CLIENTS[client]["voice"]), codec)
 
 
 def test_the_word_none_is_no_instruction(demo, take):

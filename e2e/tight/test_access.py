@@ -8,12 +8,13 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from e2e.routes import ANY_BODY, assert_no_route_reaches_the_engine, routes_of, sockets_of
-from e2e.server import KEY
+from e2e.server import KEY, ROUTE
 from tests.loopback import serving
 from tests.oracle import LOW, assert_same_audio
 
 ONLY_REPORT = {"/health", "/ping", "/metrics", "/version", "/load"}
 DOCUMENTATION = {"/docs", "/redoc", "/openapi.json"}
+SHORT = {"input": "Hi", "max_new_tokens": 1}
 
 
 def test_without_the_key_a_route_can_only_report(tight):
@@ -70,3 +71,51 @@ def test_a_url_is_fetched_only_from_an_allowed_domain(tight, solo):
     assert direct.status_code == 400 and "allowed domains" in direct.text
     assert led_away.status_code == 400 and "redirects to localhost" in led_away.text
     assert asked == {"127.0.0.1"}
+
+
+def test_a_clip_is_fetched_once_for_all_pieces(tight):
+    class ClipHost(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(LOW.read_bytes())
+
+    asked, options = [], {"text": "Yes. No. Yes.", "seed": 0, "segment_chars": 5}
+    with serving(ClipHost) as url, tight.counting() as gained:
+        take = tight.speak(ref_audio=f"{url}/clip", **options)
+    assert gained["takes_total.stop"] + gained["takes_total.length"] > 1 and asked == ["/clip"]
+    assert_same_audio(take, tight.speak(ref_audio=LOW, **options))
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "sent", "status"),
+    [
+        ("POST", ROUTE, SHORT, 200),
+        ("POST", ROUTE, SHORT | {"model": "tts-1"}, 200),
+        ("POST", ROUTE, SHORT | {"stream": True}, 200),
+        ("POST", ROUTE, SHORT | {"unknown": 1}, 400),
+        ("POST", ROUTE, SHORT | {"speed": 9}, 400),
+        ("POST", ROUTE, SHORT | {"voice": "nobody"}, 400),
+        ("POST", f"{ROUTE}/batch", {"items": [SHORT]}, 200),
+        ("POST", f"/open-webui{ROUTE}", SHORT, 200),
+        ("GET", "/open-webui/v1/audio/voices", None, 200),
+        ("DELETE", "/v1/audio/voices/nobody", None, 404),
+    ],
+)
+def test_the_key_and_cors_cover_what_the_gateway_answers(tight, method, path, sent, status):
+    def ask(method, **headers):
+        return tight.http.request(method, path, json=sent, headers={"Origin": "null"} | headers)
+
+    preflight = {"Access-Control-Request-Method": method, "Authorization": ""}
+    answers = ask(method), ask(method, Authorization="Bearer wrong"), ask("OPTIONS", **preflight)
+    assert [answer.status_code for answer in answers] == [status, 401, 200]
+    for answer in answers:
+        assert answer.headers.get_list("access-control-allow-origin") == ["*"]
+
+
+def test_the_page_needs_no_key(tight):
+    with httpx.Client(base_url=tight.url, trust_env=False) as stranger:
+        assert stranger.get("/").headers["content-type"].startswith("text/html")
+        assert stranger.get("/page/main.js").status_code == 200
+        assert stranger.post("/").status_code == 401

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from e2e.replies import events_of
 from e2e.tight.faulty_worker import (
     FAILS_IN_PREFILL,
     LOST_IN_DECODE,
@@ -46,6 +47,15 @@ def test_the_original_fault_ends_one_request(tight, solo, seed):
 def test_a_stream_that_fails_does_not_end_as_if_whole(tight):
     with pytest.raises(httpx.RemoteProtocolError):
         tight.stream("A victim", seed=LOST_IN_DECODE)
+    with pytest.raises(httpx.RemoteProtocolError):
+        tight.post("A victim", seed=LOST_IN_DECODE, model="tts-1", stream_format="sse")
+    events = events_of(tight.post("A victim", seed=LOST_IN_DECODE, stream=True).text)
+    assert events[-1]["type"] == "speech.audio.error"
+
+
+def test_a_stream_that_fails_before_its_first_audio_is_a_500(tight):
+    response = tight.post("A victim", seed=FAILS_IN_PREFILL, model="tts-1")
+    assert response.status_code == 500 and "planted" in response.json()["error"]["message"]
 
 
 def test_a_take_that_fills_the_context_delivers_its_last_patch(tight, solo):

@@ -1,0 +1,82 @@
+"""A text that is cut into pieces, over HTTP."""
+
+import socket
+
+import numpy as np
+import pytest
+
+from e2e.ear import pitch, word_errors
+from e2e.replies import audio_of, decoded, events_of
+from e2e.server import ROUTE, wait_for
+from e2e.voices import voice_of
+from tests.oracle import LOW, assert_same_audio
+
+SENTENCES = [
+    "Hello, the next train leaves platform four at ten fifteen.",
+    "Good morning! The flight is now boarding at gate seven.",
+    "Sorry, the bus from the north is delayed twenty minutes.",
+]
+TEXT, BOOK = " ".join(SENTENCES), " ".join(SENTENCES * 2000)
+CUT = {"seed": 0, "segment_chars": 60}
+
+
+@pytest.mark.parametrize(
+    "voice", [{"instructions": "low voice"}, {"ref_audio": LOW}, {"voice": "onyx"}], ids=list
+)
+def test_it_is_spoken_whole_in_one_voice_and_streams_as_it_buffers(demo, voice):
+    demo.speak("hello", **voice)  # a built-in voice is designed by a take of its own
+    with demo.counting() as gained:
+        take = demo.speak(TEXT, **CUT | voice)
+    assert gained["takes_total.stop"] == len(SENTENCES)
+    assert [voice_of(pitch(part)) for part in np.array_split(take, 3)] == ["low"] * 3
+    assert word_errors(take, TEXT) <= 2, "Whisper mishears a word or two; a piece has ten"
+    assert_same_audio(demo.stream(TEXT, **CUT | voice), take)
+
+
+def test_events_carry_one_file_and_the_usage_of_all_pieces(demo):
+    events = events_of(demo.post(TEXT, model="tts-1", stream_format="sse", **CUT).text)
+    samples, rate, _ = decoded(audio_of(events))
+    assert [event["type"] for event in events].count("speech.audio.done") == 1
+    seconds = events[-1]["usage"]["output_tokens"] * 0.16
+    assert len(samples) / rate == pytest.approx(seconds, rel=0.1) and seconds > 8
+
+
+def test_max_new_tokens_limits_the_whole_text(demo):
+    response = demo.post(TEXT, max_new_tokens=30, **CUT)
+    assert response.headers["x-finish-reason"] == "length"
+    assert response.headers["x-vllm-omni-output-tokens"] == "30"
+
+
+def assert_nothing_more_is_spoken(demo):
+    with demo.counting() as gained:
+        demo.speak("hello", seed=0)
+    assert gained["takes_total.stop"] + gained["takes_total.length"] == 1
+
+
+def test_a_book_streams_at_once_a_few_pieces_ahead_and_stops_when_its_listener_leaves(demo):
+    start = len(demo.log)
+    with demo.watch() as steps:
+        stream = demo.chunks(BOOK, ref_audio=LOW, **CUT)
+        assert next(stream)
+        wait_for(lambda: "decode=4" in demo.log[start:], "pieces to share a batch")
+        stream.close()
+    assert max(step["live"] for step in steps) <= 5, "four, and one that is being released"
+    assert_nothing_more_is_spoken(demo)
+
+
+@pytest.mark.parametrize("route", [ROUTE, f"{ROUTE}/batch"])
+def test_a_buffered_book_stops_when_its_client_leaves(demo, route):
+    item = {"input": BOOK, "voice": "alloy"}
+    request = demo.http.build_request(
+        "POST", route, json=item if route == ROUTE else {"items": [item] * 3}
+    )
+    head = f"POST {route} HTTP/1.1\r\n" + "".join(
+        f"{k}: {v}\r\n" for k, v in request.headers.items()
+    )
+    start = len(demo.log)
+    with demo.watch() as steps, socket.create_connection(("127.0.0.1", demo.port)) as connection:
+        connection.sendall(f"{head}\r\n".encode() + request.content)
+        wait_for(lambda: "decode=4" in demo.log[start:], "pieces to share a batch")
+    assert max(step["decode"] for step in steps) == 4
+    assert_nothing_more_is_spoken(demo)
+    assert "Traceback" not in demo.log[start:]
