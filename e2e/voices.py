@@ -1,6 +1,12 @@
 """Every way to ask the demo for one of its two voices."""
 
-from tests.oracle import HIGH, LOW
+import json
+
+import torch
+from safetensors.torch import save_file
+
+from tests.oracle import HIGH, LOW, Oracle
+from voxcpm2_talker.checkpoint import DEMO_FOLDER
 
 TRANSCRIPT = "Good morning, welcome. "
 VOICES = [
@@ -18,3 +24,27 @@ HERTZ = {"low": (70, 130), "high": (160, 270)}
 
 def voice_of(pitch):
     return next((voice for voice, (low, high) in HERTZ.items() if low <= pitch <= high), None)
+
+
+def write_profiles(folder):
+    """The low voice, in the files that vllm-omni's precompute_custom_voice.py writes."""
+    with torch.inference_mode():
+        encode = Oracle(DEMO_FOLDER).model._encode_wav
+        right, left = (encode(str(LOW), padding_mode=side) for side in ("right", "left"))
+    profiles = {
+        "Reference": ("reference", {"ref_audio_feat": right}),
+        "Continuation": ("continuation", {"audio_feat": left}),
+        "Ref_continuation": ("ref_continuation", {"ref_audio_feat": right, "audio_feat": left}),
+        "misshapen": ("reference", {"ref_audio_feat": right[:, :, :7]}),
+        "non_finite": ("reference", {"ref_audio_feat": right * torch.nan}),
+    }
+    folder.mkdir()
+    manifest = {"schema_version": 1, "model_type": "voxcpm2", "model": "demo", "voices": {}}
+    for name, (mode, tensors) in profiles.items():
+        entry = {"name": name, "file": f"{name}.safetensors", "mode": mode}
+        entry |= {f"{key}_len": len(patches) for key, patches in tensors.items()}
+        entry |= {} if mode == "reference" else {"prompt_text": TRANSCRIPT}
+        save_file({k: v.float().contiguous() for k, v in tensors.items()}, folder / entry["file"])
+        manifest["voices"][name] = entry
+    (folder / "custom_voice_manifest.json").write_text(json.dumps(manifest))
+    return folder
