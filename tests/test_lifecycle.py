@@ -87,7 +87,7 @@ def test_a_live_id_cannot_be_new_again(host, prompt):
 
 
 def test_a_stop_head_that_fires_at_once_still_gives_four_patches(host, prompt, monkeypatch):
-    monkeypatch.setattr(host.talker.model, "wants_to_stop", lambda base: torch.ones(len(base)))
+    monkeypatch.setattr(host.talker.model, "wants_to_stop", lambda base, _: torch.ones(len(base)))
     job = host.add(a=prompt(patches=9)).run().jobs["a"]
     assert (len(job.chunks), job.end.finish_reason) == (4, "stop")
 

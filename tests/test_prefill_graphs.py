@@ -68,7 +68,7 @@ class Crossings(TorchDispatchMode):
     def __init__(self, talker):
         super().__init__()
         buffers = talker.runner._staging.buffers, talker.prefiller._staging.buffers
-        held = [tensor for each in buffers for tensor in vars(each).values()]
+        held = [tensor for each in buffers for tensor in each.tensors().values()]
         self.far = {memory_of(tensor) for tensor in (*held, talker.cache.data)}
         self.state_size, self.seen = buffers[0].decoder_state.shape[1], Counter()
 
