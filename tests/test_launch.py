@@ -42,6 +42,12 @@ def test_replicas_join_the_users_own_overrides(launch):
     assert "OMP_NUM_THREADS" not in os.environ
 
 
+def test_replicas_do_not_replace_the_overrides_of_a_config_file(launch, tmp_path):
+    (path := tmp_path / "flags.yaml").write_text("stage-overrides: {'0': {max_num_seqs: 4}}\n")
+    with pytest.raises(TalkerError, match="as one flag"):
+        launch("--config", path, replicas=2)
+
+
 def test_a_head_counts_its_replicas_by_another_flag(launch):
     arguments = " ".join(launch("-oma", "127.0.0.1", replicas=2))
     assert "--stage-id 0" in arguments and arguments.endswith("--omni-dp-size-local 2")
@@ -57,6 +63,7 @@ def test_a_head_counts_its_replicas_by_another_flag(launch):
         (("--omni-dp-size-local=3",), 4, 2, "contradicts --omni-dp-size-local"),
         (("--stage-overrides", "{"), 0, 2, "not valid JSON"),
         (("--stage_overrides", '{"0": 2}'), 0, 2, "must look like"),
+        (("--stage-overrides.0.max_num_seqs=4",), 0, 2, "as one flag"),
         ((), 0, 0, "at least 1"),
         (("--metrics-port", 1), 0, None, "for a --headless worker"),
         (("--deploy-config", "/absent.yaml"), 0, None, "cannot read the deploy file"),

@@ -34,7 +34,7 @@ ENVIRONMENT = {
 # The vLLM flags that change our defaults, some with their short form.
 PEEKED = (
     *("revision", "dtype", "quantization -q", "served-model-name", "deploy-config"),
-    *("api-key", "ssl-certfile", "uds"),
+    *("api-key", "ssl-certfile", "uds", "config"),
     *("stage-id", "stage-overrides", "omni-master-address -oma", "omni-dp-size-local"),
 )
 WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -58,7 +58,7 @@ def serve(
     model, given = model or DEFAULT_MODEL, _peek(flags)
     metrics_port, flags = _take_metrics_port(flags, given)
     if replicas is not None:
-        flags = [*flags, *replica_flags(replicas, given)]
+        flags = [*flags, *replica_flags(replicas, given, flags)]
     if given.deploy_config and not any(re.search("worker[-_]cls", flag) for flag in flags):
         check_deploy_file(given.deploy_config)
     # Fetched here, so that a failure is one message and not vLLM's traceback.

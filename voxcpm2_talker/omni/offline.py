@@ -29,7 +29,7 @@ KNOWN |= {"global_request_id", "omni_final_stage_id", "meta"}
 def prepare(prompt: Any, sampling_params_list: list[Any]) -> Any:
     """vllm-omni calls this in the caller's process, for every prompt.
 
-    Checking is left to the worker, since `Omni` answers an exception here by shutting down.
+    It is not told the model, so the layout and its checks are left to the worker.
     """
     prompt = {"prompt": prompt} if isinstance(prompt, str) else prompt
     if not isinstance(prompt, dict):

@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +17,14 @@ from voxcpm2_talker.model.weights import weight_files
 STAGE_ID = "0"
 
 
-def replica_flags(count: int, given: argparse.Namespace) -> list[str]:
+def replica_flags(count: int, given: argparse.Namespace, flags: list[str]) -> list[str]:
     """They go after the user's flags, since the last `--stage-overrides` is the one that counts.
 
     The deploy file's `devices: "0"` is a template, from which replica n gets visible GPU n.
     """
     if count < 1:
         raise TalkerError(f"--replicas must be at least 1, not {count}")
+    _check_no_other_overrides(flags, given.config)
     overrides = _overrides(given.stage_overrides)
     stage = overrides.get(STAGE_ID, {})
     rivals = {
@@ -53,6 +56,15 @@ def share_the_cpu(count: int, folder: Path, is_quantized: bool) -> None:
             f"its own weights and KV cache, and this machine has {total / 2**30:.1f} GiB"
         )
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // count)))
+
+
+def _check_no_other_overrides(flags: list[str], config: str | None) -> None:
+    """vLLM has two more spellings, and would let ours replace them, or them replace ours."""
+    text = "\n".join(flags)
+    with suppress(OSError):  # vLLM reports a file that cannot be read
+        text += f"\n{Path(config).read_text(errors='replace')}" if config else ""
+    if re.search(r"^(--stage[-_]overrides\.|stage[-_]overrides\s*:)", text, re.MULTILINE):
+        raise TalkerError("with --replicas, give --stage-overrides as one flag that holds JSON")
 
 
 def _overrides(text: str | None) -> dict[str, dict[str, Any]]:
