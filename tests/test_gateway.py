@@ -198,3 +198,12 @@ def test_the_servers_origins_and_request_ids_apply(ask):
     assert ours.headers[b"access-control-allow-origin"] == b"http://page"
     assert b"access-control-allow-origin" not in other.headers
     assert ours.headers[b"x-request-id"] != other.headers[b"x-request-id"]
+
+
+@pytest.mark.parametrize(
+    "stem", ["a", "\U0001f600" * 999, "\ud800"], ids=["many", "long", "broken"]
+)
+def test_the_names_of_ignored_fields_stay_a_small_header(ask, stem):
+    got = ask(Omni(), CUT | {f"{number}{stem}": 1 for number in range(999)})
+    names = got.headers[b"x-ignored-fields"]
+    assert names.startswith(b"0") and names.endswith(b", ...") and len(names) < 1100

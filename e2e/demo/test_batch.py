@@ -44,15 +44,27 @@ def test_the_model_name_sets_the_conventions(demo):
     assert found == [(24_000, "mp3"), (24_000, "aac")]
 
 
+def test_a_field_that_a_batch_lacks_is_named_and_a_bad_value_ends_one_item(demo):
+    items = [
+        {"input": "hello", "model": "other", "speaker": "onyx", "duration_seconds": 3},
+        {"input": "hello", "sample_rate": 12_345},
+        {"input": "hello", "extra_params": {"cfg": 2}},
+    ]
+    response = post(demo, items, stream=True, input="world", voice="alloy", seed=0)
+    spoken, bad_rate, bad_key = response.json()["results"]
+    take = from_wav(base64.b64decode(spoken["audio_data"]))
+    assert_same_audio(take, demo.speak("hello", voice="onyx", seed=0))
+    assert "sample_rate" in bad_rate["error"] and "'cfg'" in bad_key["error"]
+    names = "stream, input, items.model, items.duration_seconds"
+    assert response.headers["x-ignored-fields"] == names
+
+
 @pytest.mark.parametrize(
     ("items", "shared", "status", "cause"),
     [
         ([], {}, 400, "at least one"),
         ([{"input": "hello"}] * 33, {}, 400, "maximum of 32"),
-        ([{"input": "hello", "pitch": 2}], {}, 400, "unknown field 'pitch'"),
-        ([{"input": "hello"}], {"pitch": 2}, 400, "unknown field 'pitch'"),
-        ([{"input": "hello"}], {"stream": True}, 400, "no stream"),
-        ([{}], {"input": "hello"}, 400, "each of the items"),
+        ([{}], {"input": "hello"}, 400, "input"),
         ([{"input": "hello", "speed": 9}], {}, 400, "speed"),
         ([{"input": "hello"}], {"model": "other"}, 404, "other"),
     ],

@@ -9,7 +9,6 @@ import openai
 import pytest
 import soundfile
 import soxr
-from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from e2e.ear import pitch
@@ -134,12 +133,20 @@ def test_vllm_omnis_other_spellings_hold(demo, take):
     assert_same_audio(cloned, demo.speak(TEXT, seed=0, ref_audio=LOW))
 
 
+@pytest.mark.parametrize("stream_format", [None, "audio"])
+def test_an_unknown_field_changes_nothing_and_is_named(demo, take, stream_format):
+    unknown = {"user": "me", "cfg_value": 9, "speaker": "onyx", "é,\r\n": 1, "unset": None}
+    known = {"input": TEXT, "response_format": "pcm", "stream_format": stream_format} | SAME_TAKE
+    response = demo.http.post(ROUTE, json=known | unknown)
+    assert_same_audio(from_pcm(response.content), take)
+    assert response.headers["x-ignored-fields"] == "user, cfg_value, speaker, %C3%A9%2C%0D%0A"
+    assert "X-Ignored-Fields" in response.headers["access-control-expose-headers"]
+
+
 @pytest.mark.parametrize("delivery", [{}, {"model": "tts-1"}, {"stream_format": "sse"}], ids=str)
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"temperature": 0.5}, "unknown field 'temperature'"),
-        ({"cfg_value": 2}, "it belongs in extra_params"),
         ({"extra_params": {"cfg": 2}}, "unknown extra_params key 'cfg'"),
         ({"extra_params": {"segment_chars": -1}}, "segment_chars"),
         ({"extra_params": {"normalize": "yes"}}, "normalize"),
@@ -151,7 +158,6 @@ def test_vllm_omnis_other_spellings_hold(demo, take):
         ({"input": "a" * 2_000_001}, "the limit is 2000000"),
         ({"voice": "nobody"}, "unknown voice 'nobody'"),
         ({"voice": {"name": "alloy"}}, "'id'"),
-        ({"voice": "alloy", "speaker": "ash"}, "speaker"),
         ({"response_format": "ogg"}, "response_format"),
         ({"response_format": "opus", "sample_rate": 44_100}, "not supported for opus"),
         ({"sample_rate": 12_345}, "sample_rate"),
@@ -201,31 +207,17 @@ def test_open_webui_lists_voices_and_speaks_under_its_own_base_url(demo):
     assert "alloy" in demo.http.get("/v1/audio/voices").json()["voices"]
 
 
-def socket_of(demo):
-    return connect(f"ws://127.0.0.1:{demo.port}{ROUTE}/stream", proxy=None)
-
-
-def test_the_websocket_announces_the_true_rate(demo, take):
+def test_the_websocket_announces_the_true_rate_and_what_it_ignores(demo, take):
     config = {"type": "session.config", "response_format": "pcm", "stream_audio": True} | SAME_TAKE
-    refused = config | {"sample_rate": 8000}
-    with socket_of(demo) as socket:
-        for event in (
-            config,
-            refused,
-            {"type": "input.text", "text": TEXT},
-            {"type": "input.done"},
-        ):
+    config |= {"sample_rate": 8000, "extra_params": {"segment_chars": 9}}
+    refused = {"type": "session.config", "speed": 9, "other": 1}
+    events = config, refused, {"type": "input.text", "text": TEXT}, {"type": "input.done"}
+    with connect(f"ws://127.0.0.1:{demo.port}{ROUTE}/stream", proxy=None) as socket:
+        for event in events:
             socket.send(json.dumps(event))
-        assert "takes no 'sample_rate'" in json.loads(socket.recv(60))["message"]
-        rate, audio = json.loads(socket.recv(60))["sample_rate"], b""
+        assert json.loads(socket.recv(60))["type"] == "error"
+        start, audio = json.loads(socket.recv(60)), b""
         while isinstance(message := socket.recv(60), bytes):
             audio += message
-    assert len(audio) / 2 / rate == len(take) / 48_000
-
-
-def test_the_websocket_refuses_to_cut_by_name(demo):
-    with socket_of(demo) as socket:
-        socket.send(json.dumps({"type": "session.config", "extra_params": {"segment_chars": 9}}))
-        assert "'segment_chars'" in json.loads(socket.recv(60))["message"]
-        with pytest.raises(ConnectionClosed):
-            socket.recv(60)
+    assert len(audio) / 2 / start["sample_rate"] == len(take) / 48_000
+    assert start["ignored_fields"] == ["sample_rate", "extra_params.segment_chars"]

@@ -94,7 +94,7 @@ def test_a_clip_is_fetched_once_for_all_pieces(tight):
         ("POST", ROUTE, SHORT, 200),
         ("POST", ROUTE, SHORT | {"model": "tts-1"}, 200),
         ("POST", ROUTE, SHORT | {"stream": True}, 200),
-        ("POST", ROUTE, SHORT | {"unknown": 1}, 400),
+        ("POST", ROUTE, SHORT | {"sample_rate": 1}, 400),
         ("POST", ROUTE, SHORT | {"speed": 9}, 400),
         ("POST", ROUTE, SHORT | {"voice": "nobody"}, 400),
         ("POST", f"{ROUTE}/batch", {"items": [SHORT]}, 200),

@@ -2,6 +2,7 @@
 
 import base64
 import uuid
+from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
@@ -11,17 +12,18 @@ import anyio
 from starlette.types import Scope, Send
 
 from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.gateway import ignored
 from voxcpm2_talker.gateway.backend import Backend
 from voxcpm2_talker.gateway.failures import Failure, refusing
-from voxcpm2_talker.gateway.orders import Order, given, read_order
+from voxcpm2_talker.gateway.orders import given, read_body, read_order
 from voxcpm2_talker.gateway.reading import Reading
 from voxcpm2_talker.gateway.replies import blocks_of, compact, send_body, send_start, spool
-from voxcpm2_talker.omni.protocol import max_batch_items
+from voxcpm2_talker.omni.protocol import ITEM_FIELDS, SpeechBody, max_batch_items
 
 
 @dataclass
 class Item:
-    order: Order
+    body: SpeechBody
     audio: IO[bytes]
     result: dict[str, Any] = field(default_factory=dict)
     failure: Failure | None = None
@@ -29,9 +31,14 @@ class Item:
 
 async def reply_to_batch(backend: Backend, scope: Scope, body: Any, send: Send) -> None:
     with refusing():
-        orders = _orders(body, backend.rate, max_batch_items(scope["app"].state.engine_client))
+        own = _items_of(body, max_batch_items(scope["app"].state.engine_client))
+    shared = given(body | {"items": None, "model": None})
+    bodies = [
+        read_body(_merged(shared, fields) | {"model": body.get("model")}, ("items", index))
+        for index, fields in enumerate(own)
+    ]
     with ExitStack() as files:
-        items = [Item(order, files.enter_context(spool())) for order in orders]
+        items = [Item(each, files.enter_context(spool())) for each in bodies]
         long_turn = anyio.Lock()
         async with anyio.create_task_group() as group:
             for item in items:
@@ -39,41 +46,40 @@ async def reply_to_batch(backend: Backend, scope: Scope, body: Any, send: Send) 
         for item in items:
             if item.failure and item.failure.status == HTTPStatus.NOT_FOUND:  # the model's name
                 raise item.failure
-        await _send_results(items, send)
+        await _send_results(items, ignored.naming(_unused(shared, own), send))
 
 
-def _orders(body: Any, rate: int, limit: int) -> list[Order]:
+def _items_of(body: Any, limit: int) -> list[dict[str, Any]]:
     items = body.get("items") if isinstance(body, dict) else None
     if not isinstance(items, list) or not items or not all(isinstance(i, dict) for i in items):
         raise RequestError("items must be a list of at least one object")
     if len(items) > limit:
         raise RequestError(f"Batch contains {len(items)} items, exceeding the maximum of {limit}.")
-    shared = given(body | {"items": None})
-    if "input" in shared:
-        raise RequestError("input belongs in each of the items")
-    return [_order(_merged(shared, given(item)), rate, index) for index, item in enumerate(items)]
+    return [given(item) for item in items]
 
 
 def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    if own.keys() & {"voice", "speaker"}:
-        shared = given(shared | {"voice": None, "speaker": None})
+    merged = shared | own | {"input": own.get("input")}
+    if "speaker" in own:
+        merged["voice"] = own.get("voice", own["speaker"])
     ours, theirs = own.get("extra_params"), shared.get("extra_params")
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        own = own | {"extra_params": theirs | given(ours)}
-    return shared | own
+        merged["extra_params"] = theirs | given(ours)
+    return {name: value for name, value in merged.items() if name in ITEM_FIELDS}
 
 
-def _order(fields: dict[str, Any], rate: int, index: int) -> Order:
-    order = read_order(fields, rate, ("items", index))
-    if order.body.is_streaming():
-        raise RequestError("a batch takes no stream or stream_format")
-    return replace(order, delivery="buffered")
+def _unused(shared: dict[str, Any], own: list[dict[str, Any]]) -> Iterator[str]:
+    yield from ignored.among(shared, ITEM_FIELDS - {"input"})
+    for fields in own:
+        yield from (f"items.{name}" for name in ignored.among(fields, ITEM_FIELDS))
 
 
 async def _speak(backend: Backend, scope: Scope, item: Item, long_turn: anyio.Lock) -> None:
     """Long texts take turns, so that a batch of them leaves room for other clients."""
     try:
-        reading = await Reading.of(backend, scope, item.order)
+        with refusing():
+            order = replace(read_order(item.body, backend.rate), delivery="buffered")
+        reading = await Reading.of(backend, scope, order)
         async with long_turn if reading.narration.is_cut else nullcontext():
             await reading.write(item.audio)
     except Failure as failure:
@@ -81,7 +87,7 @@ async def _speak(backend: Backend, scope: Scope, item: Item, long_turn: anyio.Lo
     else:
         item.result = {
             "status": "success",
-            "media_type": item.order.encoding.media_type,
+            "media_type": order.encoding.media_type,
             "usage": reading.usage.as_json(),
             "finish_reason": reading.narration.finish_reason,
         }

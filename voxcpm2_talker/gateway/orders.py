@@ -19,6 +19,7 @@ OPENAI_RATE = 24_000
 EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora", "segment_chars", "normalize")
 # What the gateway does itself. Every other field goes on to vllm-omni.
 OURS = {"response_format", "sample_rate", "speed", "stream", "stream_format", "extra_params"}
+PASSED_ON = SpeechBody.model_fields.keys() - OURS
 UNREAD_CLIP = b""  # stands for `ref_audio`, which as a string would be taken for a path
 
 
@@ -51,7 +52,7 @@ class Order:
             for name in self.body.extra_params or {}
             if name not in ("segment_chars", "normalize")
         }
-        fields = {name: value for name, value in self.body if name not in OURS} | {
+        fields = {name: getattr(self.body, name) for name in PASSED_ON} | {
             "model": None if self.is_openai else self.body.model,
             "input": piece.text,
             "ref_text": piece.ref_text,
@@ -63,9 +64,8 @@ class Order:
         return given(fields)
 
 
-def read_order(fields: Any, model_rate: int, place: tuple[str | int, ...] = ()) -> Order:
-    body = _validated(fields, place)
-    _refuse_what_would_be_dropped(body)
+def read_order(body: SpeechBody, model_rate: int) -> Order:
+    _refuse_what_cannot_be_honoured(body)
     is_openai = bool(OPENAI_MODEL.fullmatch(body.model or ""))
     encoding = Encoding(
         body.response_format or ("mp3" if is_openai else "wav"),
@@ -80,7 +80,7 @@ def given(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _validated(fields: Any, place: tuple[str | int, ...]) -> SpeechBody:
+def read_body(fields: Any, place: tuple[str | int, ...] = ()) -> SpeechBody:
     try:
         body: SpeechBody = SpeechBody.model_validate(fields)
     except ValidationError as error:
@@ -90,12 +90,7 @@ def _validated(fields: Any, place: tuple[str | int, ...]) -> SpeechBody:
     return body
 
 
-def _refuse_what_would_be_dropped(body: SpeechBody) -> None:
-    for name in given(body.model_extra):
-        if name == "speaker":
-            raise RequestError("speaker is another name for voice; give one of them")
-        hint = "; it belongs in extra_params" if name in EXTRA_PARAMS else ""
-        raise RequestError(f"unknown field {name!r:.60}{hint}")
+def _refuse_what_cannot_be_honoured(body: SpeechBody) -> None:
     for key in body.extra_params or {}:
         if key not in EXTRA_PARAMS:
             known = ", ".join(EXTRA_PARAMS)

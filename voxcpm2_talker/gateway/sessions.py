@@ -1,11 +1,12 @@
 """One WebSocket session: bounds its unspoken text, and tells each sentence's rate and ending."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from starlette.types import Message, Receive, Scope, Send
 
-from voxcpm2_talker.gateway.orders import given
+from voxcpm2_talker.gateway import ignored
 from voxcpm2_talker.omni.outcomes import Outcome, collect_outcomes
 from voxcpm2_talker.omni.protocol import SESSION_FIELDS
 from voxcpm2_talker.prompt import max_characters
@@ -19,33 +20,21 @@ class Session:
         self._receive, self._send, self._outcomes = receive, send, collect_outcomes()
         self._limit = max_characters(scope["app"].state.engine_client.model_config.max_model_len)
         self._unspoken, self._has_dropped = 0, False
-        self._rate, self._is_configured = rate, False
+        self._rate = rate
+        self._ignored: list[str] = []  # of the config in force
+        self._offered: list[str] | None = None  # of one that vllm-omni may yet refuse
 
     async def receive(self) -> Message:
+        if self._offered is not None:
+            self._ignored, self._offered = self._offered, None
         while True:
             message = await self._receive()
             size = len(message.get("text") or "")
             event = _event(message) if size <= MAX_CONFIG_MESSAGE else {}
             if event.get("type") == "session.config":
-                if await self._accepts(event):
-                    return message
-                if not self._is_configured:  # as vllm-omni does after a bad first config
-                    await self._send({"type": "websocket.close", "code": 1000})
-                    return {"type": "websocket.disconnect", "code": 1000}
-            elif size > MAX_TEXT_MESSAGE or self._has_room(event):
+                self._offered = ignored.few_of(_unused(event))
+            if size > MAX_TEXT_MESSAGE or self._has_room(event):
                 return message
-
-    async def _accepts(self, config: dict[str, Any]) -> bool:
-        """vllm-omni would drop a field that it does not know."""
-        unknown = [name for name in given(config) if name not in SESSION_FIELDS]
-        if unknown:
-            why = f"Invalid session config: the WebSocket takes no {unknown[0]!r:.60}"
-            if isinstance(keys := config[unknown[0]], dict) and keys:
-                why += f", and so no {next(iter(keys))!r:.60}"
-            error = json.dumps({"type": "error", "message": why})
-            await self._send({"type": "websocket.send", "text": error})
-        self._is_configured |= not unknown
-        return not unknown
 
     def _has_room(self, event: dict[str, Any]) -> bool:
         """Text past the limit is dropped, and that sentence ends as "length"."""
@@ -59,8 +48,11 @@ class Session:
 
     async def send(self, message: Message) -> None:
         event = _event(message)
+        if event.get("type") == "error":
+            self._offered = None
         if event.get("type") == "audio.start":
-            message["text"] = json.dumps(event | {"sample_rate": self._rate})
+            names = {"ignored_fields": self._ignored} if self._ignored else {}
+            message["text"] = json.dumps(event | {"sample_rate": self._rate} | names)
         if event.get("type") == "audio.done":
             message["text"] = json.dumps(event | {"finish_reason": self._reason(event["error"])})
         if event.get("type") in ("audio.done", "session.done"):
@@ -72,6 +64,12 @@ class Session:
         if self._has_dropped or outcome.is_too_long:
             return "length"
         return "error" if has_failed else outcome.finish_reason
+
+
+def _unused(config: dict[str, Any]) -> Iterator[str]:
+    for name in ignored.among(config, SESSION_FIELDS):
+        keys = config[name] if name == "extra_params" and isinstance(config[name], dict) else {}
+        yield from [f"{name}.{key}" for key in keys] or [name]
 
 
 def _event(message: Message) -> dict[str, Any]:

@@ -12,20 +12,22 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.gateway import bodies
+from voxcpm2_talker.gateway import bodies, ignored
 from voxcpm2_talker.gateway.backend import Backend
 from voxcpm2_talker.gateway.failures import Failure, refusing
-from voxcpm2_talker.gateway.orders import read_order
+from voxcpm2_talker.gateway.orders import read_body, read_order
 from voxcpm2_talker.gateway.reading import Reading
 from voxcpm2_talker.gateway.replies import reply
+from voxcpm2_talker.omni.protocol import SPEECH_FIELDS
 
 Replier = Callable[[Backend, Scope, Any, Send], Awaitable[None]]
 
 
 async def reply_to_speech(backend: Backend, scope: Scope, body: Any, send: Send) -> None:
     with refusing():
-        order = read_order(body, backend.rate)
-    await reply(await Reading.of(backend, scope, order), send)
+        order = read_order(read_body(body), backend.rate)
+    reading = await Reading.of(backend, scope, order)
+    await reply(reading, ignored.naming(ignored.among(body, SPEECH_FIELDS), send))
 
 
 def route(replier: Replier, backend: Backend, server: Any) -> ASGIApp:

@@ -2,17 +2,14 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict
 from vllm_omni.entrypoints.openai.protocol import audio
 
+SPEECH_FIELDS = frozenset({"references", "speaker", *audio.OpenAICreateSpeechRequest.model_fields})
 SESSION_FIELDS = frozenset({"type", "speaker", *audio.StreamingSpeechSessionConfig.model_fields})
+ITEM_FIELDS = frozenset({"seed", "extra_params", "speaker", *audio.SpeechBatchItem.model_fields})
 
 
 class SpeechBody(audio.OpenAICreateSpeechRequest):
-    """Keeps unknown fields, so that they can be refused by name."""
-
-    model_config = ConfigDict(extra="allow")
-
     response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] | None = None
 
     def validate_streaming_constraints(self) -> Self:
