@@ -1,4 +1,4 @@
-"""`python -m e2e.book`: the peak memory of `say` for a chapter and for twenty times as much."""
+"""`python -m e2e.book`: the peak memory of `say` for a chapter and for ten times as much."""
 
 import os
 import subprocess
@@ -25,6 +25,6 @@ def speak(folder, sentences):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        runs = [speak(Path(folder), sentences) for sentences in (30, 600)]
+        runs = [speak(Path(folder), sentences) for sentences in (30, 300)]
     for seconds, peak in runs:
         print(f"{seconds / 60:5.1f} minutes: {peak:.0f} MB, {peak / runs[0][1]:.2f} of the first")

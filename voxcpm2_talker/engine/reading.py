@@ -57,7 +57,7 @@ class Takes:
 
     def collect(self, wait: bool) -> list[Reading]:
         """Passes on what has arrived, and gives the readings that it was for."""
-        touched = []
+        touched: list[Reading] = []
         while (wait and not touched) or not self._queue.empty():
             take, result = self._queue.get()
             reading, piece = self._owners.pop(take) if result.finish_reason else self._owners[take]

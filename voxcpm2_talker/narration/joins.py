@@ -16,10 +16,11 @@ class Joins:
         self._held = self._rise_left = self._rise[:0]
 
     def smooth(self, samples: Samples, ends_piece: bool) -> Samples:
-        audio = np.concatenate([self._held, samples])
+        audio: Samples = np.concatenate([self._held, samples])
         rise, self._rise_left = np.split(self._rise_left, [len(samples)])
         audio[len(self._held) :][: len(rise)] *= rise
-        body, tail = np.split(audio, [max(0, len(audio) - len(self._rise))])
+        edge = max(0, len(audio) - len(self._rise))
+        body, tail = audio[:edge], audio[edge:]
         if not ends_piece:
             self._held = tail
             return body
