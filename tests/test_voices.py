@@ -235,6 +235,8 @@ def test_a_mapped_name_comes_before_a_built_in_one_and_outlives_its_file(tiny, a
         ("Café,\nplease.\n".encode(), "Café, please."),
         ("Café,\r\nplease.\r\n".encode("utf-8-sig"), "Café, please."),
         (b" \n", None),
+        (b"no full stop\n", "no full stop "),
+        ("你好\n".encode(), "你好"),
     ],
 )
 def test_a_transcript_beside_a_mapped_clip(tiny, anna, saved, transcript):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -29,9 +30,17 @@ class Voice:
             request,
             voice=None,
             ref_audio=self.clip,
-            ref_text=self.transcript if request.ref_text is None else request.ref_text,
+            ref_text=_parted(self.transcript) if request.ref_text is None else request.ref_text,
             mode=request.mode or (self.mode if has_no_wish else None),
         )
+
+
+def _parted(transcript: str | None) -> str | None:
+    """Stores strip a transcript, and its last word must not run into the text's first."""
+    last = (transcript or " ")[-1]
+    is_in_a_word = unicodedata.category(last)[0] in "LMN"
+    is_chinese_or_japanese = unicodedata.name(last, "").startswith(("CJK", "HIRAGANA", "KATAKANA"))
+    return f"{transcript} " if is_in_a_word and not is_chinese_or_japanese else transcript
 
 
 def key_of(name: str | None) -> str:
