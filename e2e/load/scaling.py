@@ -29,7 +29,7 @@ def with_clip(seconds):
 
 # name -> the usual size, and the requests for a size
 SIZES = {
-    "Text, characters": (100, lambda n: [body(text_of(n), max_new_tokens=1)]),
+    "Text, characters": (100, lambda n: [body(text_of(n), max_new_tokens=1, segment_chars=0)]),
     "Clip and body, seconds": (6, lambda n: [with_clip(n)]),
     "Speech, patches": (20, lambda n: [body(WORDS * 2, max_new_tokens=n)]),
     "Solver steps": (10, lambda n: [body("Hello", max_new_tokens=4, inference_timesteps=n)]),

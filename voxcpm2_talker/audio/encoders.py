@@ -133,8 +133,10 @@ class _Compressed:
         container, options, codec = CODECS[encoding.format]
         options = options | {"flush_packets": "1"}
         self._container = av.open(file, "w", format=container, container_options=options)
-        self._stream: Any = self._container.add_stream(codec, encoding.rate, layout="mono")
-        self._stream.bit_rate = round(BITS_A_SAMPLE * encoding.rate)
+        bit_rate = round(BITS_A_SAMPLE * encoding.rate)
+        self._stream: Any = self._container.add_stream(
+            codec, encoding.rate, layout="mono", bit_rate=bit_rate
+        )
         self._rate, self._written = encoding.rate, 0
 
     def write(self, pcm: Pcm) -> None:
