@@ -29,7 +29,8 @@ def say(args: Namespace) -> int:
     _check_files(args)
     pieces = len(pieces_of(request))
     engine = _engine(args, 1 if pieces == 1 else min(2 * pieces, MAX_BATCH_SIZE))
-    with tqdm(desc="Speaking", total=pieces, unit=" pieces", delay=1, miniters=0) as bar:
+    # Pieces end in bursts, so only the mean of the whole run gives the time that is left.
+    with tqdm(desc="Speaking", total=pieces, unit="piece", delay=1, miniters=0, smoothing=0) as bar:
         narration, chunks = narrate(engine, request, lambda: bar.update(0))
         with closing(chunks):
             is_huge = len(request.text) > HUGE_TEXT
