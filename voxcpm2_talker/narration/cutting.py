@@ -85,8 +85,6 @@ SPLITTERS: tuple[Splitter, ...] = (
     re.compile("(?<=[,;:\u2013\u060c\u061b] )|(?<=[\u2014\u3001\uff0c\uff1a\uff1b])").split,
     re.compile("(?<=[^.] )").split,  # words, but "Dr." stays with its name
     re.compile("(?<= )").split,
-    regex.compile(
-        f"[!-~]+|{CHARACTER}"
-    ).findall,  # characters, but "3.5" stays whole
+    regex.compile(f"[!-~]+|{CHARACTER}").findall,  # characters, but "3.5" stays whole
     regex.compile(CHARACTER).findall,
 )
