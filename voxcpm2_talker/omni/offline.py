@@ -102,7 +102,7 @@ def _request(payload: dict[str, Any], params: Any) -> Request:
     clips = [payload[key] for key in CLIPS if key in payload]
     if len(clips) > 1:
         raise RequestError(f"a prompt takes one of {', '.join(CLIPS)}")
-    transcript = payload.get(TRANSCRIPT)
+    transcript: Any = payload.get(TRANSCRIPT)
     if isinstance(transcript, list) and transcript:
         transcript = transcript[0]
     return Request(
