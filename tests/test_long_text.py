@@ -76,6 +76,13 @@ def test_a_failed_piece_is_named_and_costs_only_its_own_text(demo):
     assert bad.error.startswith("piece 2 of 6: ")
 
 
+def test_the_error_is_that_of_the_piece_at_which_the_text_ends(demo):
+    fail_piece(demo, 2)
+    long = "one " * 3000  # refused before the piece ahead of it has begun
+    with pytest.raises(GenerationError, match="piece 2 of 3: "):
+        demo.speak(f"Two.\n\nOne.\n\n{long}", ref_audio=LOW, segment_chars=len(long))
+
+
 def test_a_piece_that_does_not_fit_the_context(demo):
     long = "one " * 3000
     with pytest.raises(RequestError, match="too long for the context"):

@@ -15,8 +15,15 @@ class Reading:
 
     def __init__(self, narration: Narration, prompts: PromptBuilder) -> None:
         self.narration, self._prompts = narration, prompts
-        self.error: str | None = None
+        self._errors: dict[int, str] = {}  # by piece
         self._first = [(piece, prompts.build(piece.request)) for piece in narration.due()]
+
+    @property
+    def error(self) -> str:
+        """The text ends at the earliest piece that failed, which need not have failed first."""
+        index, count = min(self._errors), len(self.narration.texts)
+        place = f"piece {index + 1} of {count}: " if self.narration.is_cut else ""
+        return place + self._errors[index]
 
     def due(self) -> list[tuple[Piece, Prompt]]:
         due, self._first = self._first, []
@@ -30,9 +37,8 @@ class Reading:
     def receive(self, piece: Piece, result: Result) -> None:
         if result.audio is not None:
             self.narration.hear(piece, result.audio.numpy())
-        if result.error is not None and self.error is None:
-            place = f"piece {piece.index + 1} of {len(self.narration.texts)}: "
-            self.error = f"{place if self.narration.is_cut else ''}{result.error}"
+        if result.error is not None:
+            self._errors[piece.index] = result.error
         if result.finish_reason:
             self.narration.end(piece, result.finish_reason)
 
