@@ -47,6 +47,9 @@ class Omni:
 
     async def events(self, cue):
         outcome = begin_outcome()
+        if cue in ("lags", "lags and fails"):
+            await self.wait_for_the_others()
+            cue = None if cue == "lags" else "fails"
         for _ in range(0 if cue == "fails at once" else 2):
             yield {"type": "speech.audio.delta", "audio": base64.b64encode(self.patch).decode()}
             await asyncio.sleep(0)
@@ -57,6 +60,11 @@ class Omni:
         elif cue != "breaks off":
             outcome.finish_reason = cue or "stop"
             yield {"type": "speech.audio.done", "usage": USAGE}
+
+    async def wait_for_the_others(self):
+        while len(self.asked) < 3 or self.running > 1:
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.2)  # room for a gateway to end too early
 
 
 @pytest.fixture
@@ -156,6 +164,24 @@ def test_a_later_piece_that_fails_never_leaves_a_take_that_looks_whole(ask, cue)
         last = json.loads(got.body.rpartition(b"data: ")[2])
         assert (last["type"], last["error"]["action"]) == ("speech.audio.error", "discard")
         assert b"speech.audio.done" not in got.body
+
+
+def test_a_stream_has_all_that_comes_before_a_piece_that_fails(ask):
+    raw = CUT | {"stream_format": "audio", "response_format": "pcm"}
+    got = ask(Omni({"Second one.": ["lags"], "Third one.": [500]}), raw)
+    assert got.body == ask(Omni(), raw | {"input": "First one. Second one."}).body
+    assert not got.is_whole
+
+
+def test_a_stream_names_the_failure_at_which_it_ends(ask):
+    got = ask(
+        Omni({"Second one.": ["lags and fails"], "Third one.": [400]}), CUT | {"stream": True}
+    )
+    assert json.loads(got.body.rpartition(b"data: ")[2])["error"]["message"] == "planted"
+
+
+def test_a_buffered_text_fails_as_soon_as_any_piece_does(ask):
+    assert ask(Omni({"First one.": ["stalls"], "Third one.": [500]}), CUT).status == 500
 
 
 @pytest.mark.parametrize("delivery", DELIVERIES, ids=str)

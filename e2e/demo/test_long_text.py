@@ -7,9 +7,9 @@ import pytest
 
 from e2e.ear import pitch, word_errors
 from e2e.replies import audio_of, decoded, events_of
-from e2e.server import ROUTE, wait_for
+from e2e.server import ROUTE, from_pcm, wait_for
 from e2e.voices import voice_of
-from tests.oracle import LOW, assert_same_audio
+from tests.oracle import HIGH, LOW, assert_same_audio
 
 SENTENCES = [
     "Hello, the next train leaves platform four at ten fifteen.",
@@ -31,6 +31,24 @@ def test_it_is_spoken_whole_in_one_voice_and_streams_as_it_buffers(demo, voice):
     assert [voice_of(pitch(part)) for part in np.array_split(take, 3)] == ["low"] * 3
     assert word_errors(take, TEXT) <= 2, "Whisper mishears a word or two; a piece has ten"
     assert_same_audio(demo.stream(TEXT, **CUT | voice), take)
+
+
+@pytest.mark.parametrize("change", ["replaced", "deleted"])
+def test_it_keeps_its_voice_though_that_is_changed_meanwhile(demo, change):
+    demo.upload("reader", LOW.read_bytes()).raise_for_status()
+    options = CUT | {"voice": "reader", "max_new_tokens": 1000}  # so that pieces run one by one
+    want = demo.stream(f"{TEXT} {TEXT}", **options)
+    stream = demo.chunks(f"{TEXT} {TEXT}", **options)
+    first = next(stream)
+    if change == "replaced":
+        demo.upload("reader", HIGH.read_bytes()).raise_for_status()
+        assert voice_of(pitch(demo.speak(SENTENCES[0], seed=0, voice="reader"))) == "high"
+    else:
+        demo.http.delete("/v1/audio/voices/reader").raise_for_status()
+        assert demo.post("hello", voice="reader").status_code == 400
+    got = from_pcm(first + b"".join(stream))
+    demo.http.delete("/v1/audio/voices/reader")
+    assert_same_audio(got, want)
 
 
 def test_events_carry_one_file_and_the_usage_of_all_pieces(demo):

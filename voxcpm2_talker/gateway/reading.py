@@ -22,7 +22,9 @@ from voxcpm2_talker.gateway.orders import Order
 from voxcpm2_talker.gateway.takes import Take
 from voxcpm2_talker.gateway.usage import Usage
 from voxcpm2_talker.narration import Narration, Piece
+from voxcpm2_talker.omni.held_voices import hold_voices
 from voxcpm2_talker.step import FinishReason
+from voxcpm2_talker.voices.voice import Voice
 
 QUEUE_WAIT_SECONDS = 0.25
 _tasks: set[asyncio.Task[None]] = set()  # the event loop holds them only weakly
@@ -33,7 +35,8 @@ class Reading:
         self.order, self.narration, self.usage = order, narration, Usage()
         self._backend, self._scope = backend, scope
         self._has_news, self._is_over = asyncio.Event(), asyncio.Event()
-        self._failure: Failure | None = None
+        self._failures: dict[int, Failure] = {}  # by piece
+        self._voices: dict[str, Voice] = {}
         self._is_admitted = False
         self._clip: str | None = None
 
@@ -85,15 +88,17 @@ class Reading:
                 self._clip = await asyncio.to_thread(self._backend.as_ref_audio, clip)
 
     async def _audio(self) -> AsyncIterator[Samples]:
-        while not self.narration.is_over:
+        """A stream goes on up to the piece that failed. A buffered reply would never be sent."""
+        is_buffered = self.order.delivery == "buffered"
+        while not self.narration.is_over and not (is_buffered and self._failures):
             self._has_news.clear()
             self._start_due()
-            if chunk := next(self.narration.ready(), None):
-                yield chunk.audio
-            elif self._failure:
-                raise self._failure
-            else:
+            if not (chunk := next(self.narration.ready(), None)):
                 await self._has_news.wait()
+            elif len(chunk.audio) or not self._failures:  # an empty one would give away the status
+                yield chunk.audio
+        if self._failures:
+            raise self._failures[min(self._failures)]
 
     def _start_due(self) -> None:
         for piece in self.narration.due():
@@ -101,12 +106,14 @@ class Reading:
             task.add_done_callback(_tasks.discard)
 
     async def _speak(self, piece: Piece) -> None:
+        hold_voices(self._voices)
         try:
             with failing(), refusing():
-                fields = await self._fields(piece)
-                self.narration.end(piece, await self._take(piece, fields))
+                reason = await self._take(piece, await self._fields(piece))
         except Failure as failure:
-            self._failure = self._failure or failure
+            self._failures[piece.index], reason = failure, "error"
+        if not self.narration.is_over:
+            self.narration.end(piece, reason)
         self._has_news.set()
 
     async def _fields(self, piece: Piece) -> dict[str, Any]:

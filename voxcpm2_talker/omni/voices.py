@@ -11,6 +11,7 @@ from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechReques
 
 from voxcpm2_talker.audio.clips import Samples, read_at_own_rate
 from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.omni.held_voices import held_voices
 from voxcpm2_talker.omni.outcomes import collect_outcomes
 from voxcpm2_talker.omni.profiles import load_profiles
 from voxcpm2_talker.request import Request
@@ -34,7 +35,10 @@ class ServedVoices:
             logger.warning("The uploaded voice %r hides the one configured under that name", name)
 
     def names(self) -> set[str]:
-        return {DEFAULT_VOICE, *self._server.uploaded_speakers, *self._given, *SKETCHES}
+        return {DEFAULT_VOICE, *self._with_clips(), *SKETCHES}
+
+    def _with_clips(self) -> set[str]:
+        return {*held_voices(), *self._server.uploaded_speakers, *self._given}
 
     def is_reserved(self, name: object) -> bool:
         """An upload may take a built-in name, but the operator's only if it has it already."""
@@ -42,10 +46,15 @@ class ServedVoices:
         return name == DEFAULT_VOICE or is_given
 
     async def wait_for_design(self, name: str) -> None:
-        if name in SKETCHES and name not in {*self._server.uploaded_speakers, *self._given}:
+        if name in SKETCHES and name not in self._with_clips():
             await asyncio.shield(self._built_in(name))
 
     async def find(self, name: str) -> Voice:
+        if name not in (held := held_voices()):
+            held[name] = await self._look_up(name)
+        return held[name]
+
+    async def _look_up(self, name: str) -> Voice:
         if name == DEFAULT_VOICE:
             return Voice()
         if voice := await self._saved(name) or self._given.get(name):
