@@ -59,6 +59,12 @@ def test_events_carry_one_file_and_the_usage_of_all_pieces(demo):
     assert len(samples) / rate == pytest.approx(seconds, rel=0.1) and seconds > 8
 
 
+def test_normalize_speaks_digits_as_their_words(demo):
+    want = demo.speak("Gate seven at ten fifteen.", seed=0)
+    assert_same_audio(demo.speak("Gate 7 at 10:15.", seed=0, normalize=True), want)
+    assert_same_audio(demo.stream("Gate 7 at 10:15.", seed=0, normalize=True), want)
+
+
 def test_max_new_tokens_limits_the_whole_text(demo):
     response = demo.post(TEXT, max_new_tokens=30, **CUT)
     assert response.headers["x-finish-reason"] == "length"
