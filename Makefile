@@ -30,7 +30,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/serve.done: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable '.[serve]'
+	$(INSTALL) --editable '.[serve,normalize]'
 	touch $@
 
 # The authors' package is the tests' reference. Its declared dependencies are a web demo's.

@@ -20,7 +20,7 @@ WITHOUT_QUOTES = regex.compile(r'[^"\\\s](?:[^"\\]*[^"\\\s])?')
 
 def check_installed() -> None:
     if find_spec("wetext") is None:
-        raise RequestError("normalize needs wetext: install this package's [normalize] extra")
+        raise RequestError("normalize needs wetext, which is not installed: pip install wetext")
 
 
 def language_of(text: str) -> str | None:
