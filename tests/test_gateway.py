@@ -117,6 +117,14 @@ def ask(tiny):
     return ask
 
 
+def content_of(got):
+    """Timing decides whether a piece's fade is an event of its own, so events are joined."""
+    if not got.headers[b"content-type"].startswith(b"text/event-stream"):
+        return got.body
+    *deltas, done = [json.loads(line[6:]) for line in got.body.split(b"\n") if line[:5] == b"data:"]
+    return b"".join(base64.b64decode(delta["audio"]) for delta in deltas), done
+
+
 def test_a_piece_is_asked_for_without_what_the_gateway_does_itself(ask):
     extra = {"segment_chars": 12, "normalize": False, "lora": "mine", "cfg_value": 1}
     ask(omni := Omni(), CUT | {"model": "tts-1", "speed": 2, "seed": 7, "extra_params": extra})
@@ -136,6 +144,12 @@ def test_a_piece_is_asked_for_without_what_the_gateway_does_itself(ask):
     }
 
 
+def test_a_text_past_the_limit_is_refused_before_it_is_read(ask):
+    """Had it been read, the error would be that it has nothing to speak."""
+    got = ask(omni := Omni(), {"input": "." * 2_000_001})
+    assert got.status == 400 and b"the limit is 2000000" in got.body and not omni.asked
+
+
 @pytest.mark.parametrize("delivery", DELIVERIES, ids=str)
 @pytest.mark.parametrize(("cue", "status"), [(429, 429), (400, 400), ("fails at once", 500)])
 def test_a_first_piece_that_fails_gives_its_status_and_no_other_starts(ask, delivery, cue, status):
@@ -148,7 +162,7 @@ def test_a_first_piece_that_fails_gives_its_status_and_no_other_starts(ask, deli
 def test_a_later_piece_waits_for_room_in_the_queue(ask, delivery):
     got = ask(omni := Omni({"Second one.": [429, 429]}), CUT | delivery)
     assert (got.status, got.is_whole, len(omni.asked)) == (200, True, 5)
-    assert got.body == ask(Omni(), CUT | delivery).body
+    assert content_of(got) == content_of(ask(Omni(), CUT | delivery))
 
 
 @pytest.mark.parametrize("cue", ["fails", "breaks off", 500])

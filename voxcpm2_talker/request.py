@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
 from voxcpm2_talker.audio.clips import Clip
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, MAX_TIMESTEPS, MIN_TIMESTEPS
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
@@ -72,6 +72,14 @@ class Request:
         if not isinstance(self.normalize, bool):
             raise RequestError(f"normalize must be true or false, not {self.normalize!r:.40}")
         _check_mode(self)
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise TooLongError(
+            f"the input is too long: it has {len(text)} characters, "
+            f"and the limit is {MAX_TEXT_CHARACTERS}"
+        )
 
 
 def is_blank(text: str | None) -> bool:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from voxcpm2_talker.audio.encoders import Encoding
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.omni.protocol import SpeechBody
-from voxcpm2_talker.request import Request
+from voxcpm2_talker.request import Request, check_length
 
 Delivery = Literal["buffered", "audio", "sse"]
 
@@ -33,6 +33,7 @@ class Order:
     def request(self) -> Request:
         """Reads the whole text, so it is not for the event loop."""
         body = self.body
+        check_length(body.input)  # first, since it alone costs nothing
         return Request(
             body.input,
             ref_audio=None if body.ref_audio is None else UNREAD_CLIP,

@@ -13,12 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.errors import TooLongError
 from voxcpm2_talker.narration import numbers
 from voxcpm2_talker.narration.cutting import cut
 from voxcpm2_talker.narration.joins import Joins
 from voxcpm2_talker.narration.piece import Piece
-from voxcpm2_talker.request import MAX_TEXT_CHARACTERS, Request
+from voxcpm2_talker.request import Request, check_length
 from voxcpm2_talker.step import FinishReason
 
 AHEAD = 4
@@ -163,11 +162,7 @@ class Narration:
 
 
 def pieces_of(request: Request) -> list[str]:
-    if len(request.text) > MAX_TEXT_CHARACTERS:
-        raise TooLongError(
-            f"the input is too long: it has {len(request.text)} characters, "
-            f"and the limit is {MAX_TEXT_CHARACTERS}"
-        )
+    check_length(request.text)
     if request.normalize:
         numbers.check_installed()
     texts = cut(request.text, request.segment_chars)
