@@ -11,8 +11,8 @@ TEXT = " ".join(f"Go to {number}." for number in range(10, 20))
 
 
 def narrate(text=TEXT, buffered=False, has_voice=True, **options):
-    request = Request(text, segment_chars=10, **options)
-    return Narration(request, RATE, buffered=buffered, has_voice=has_voice)
+    request = Request(text, segment_chars=10, voice="alloy" if has_voice else None, **options)
+    return Narration(request, RATE, buffered=buffered)
 
 
 def speak(narration, piece, patches=2, reason="stop"):

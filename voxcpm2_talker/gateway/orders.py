@@ -9,14 +9,14 @@ from pydantic import ValidationError
 
 from voxcpm2_talker.audio.encoders import Encoding
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.omni.protocol import SpeechBody
+from voxcpm2_talker.omni.protocol import EXTRA_PARAMS, GATEWAY_PARAMS, SpeechBody, unknown_param
 from voxcpm2_talker.request import Request, check_length
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 Delivery = Literal["buffered", "audio", "sse"]
 
 OPENAI_MODEL = re.compile(r"(tts-1|tts-1-hd|gpt-4o-mini-tts)(-[0-9-]+)?")  # or a dated snapshot
 OPENAI_RATE = 24_000
-EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora", "segment_chars", "normalize")
 # What the gateway does itself. Every other field goes on to vllm-omni.
 OURS = {"response_format", "sample_rate", "speed", "stream", "stream_format", "extra_params"}
 PASSED_ON = SpeechBody.model_fields.keys() - OURS
@@ -42,7 +42,7 @@ class Order:
             instructions=None if body.instructions == "None" else body.instructions,
             seed=body.seed,
             max_new_tokens=body.max_new_tokens,
-            voice=None if (body.voice or "default").lower() == "default" else body.voice,
+            voice=None if key_of(body.voice) == DEFAULT_VOICE else body.voice,
             **given(body.extra_params or {}),
         )
 
@@ -51,7 +51,7 @@ class Order:
         extra = {
             name: getattr(piece, name)
             for name in self.body.extra_params or {}
-            if name not in ("segment_chars", "normalize")
+            if name not in GATEWAY_PARAMS
         }
         fields = {name: getattr(self.body, name) for name in PASSED_ON} | {
             "model": None if self.is_openai else self.body.model,
@@ -94,8 +94,7 @@ def read_body(fields: Any, place: tuple[str | int, ...] = ()) -> SpeechBody:
 def _refuse_what_cannot_be_honoured(body: SpeechBody) -> None:
     for key in body.extra_params or {}:
         if key not in EXTRA_PARAMS:
-            known = ", ".join(EXTRA_PARAMS)
-            raise RequestError(f"unknown extra_params key {key!r:.60}; known: {known}")
+            raise RequestError(unknown_param(key))
     if body.word_timestamps:
         raise RequestError("word_timestamps is not supported by VoxCPM2")
 

@@ -44,13 +44,7 @@ class Reading:
     async def of(cls, backend: Backend, scope: Scope, order: Order) -> "Reading":
         def narrate() -> Narration:
             request, buffered = order.request(), order.delivery == "buffered"
-            return Narration(
-                request,
-                backend.rate,
-                buffered=buffered,
-                has_voice=bool(request.voice),
-                ahead=backend.ahead,
-            )
+            return Narration(request, backend.rate, buffered=buffered, ahead=backend.ahead)
 
         with refusing():
             return cls(backend, scope, order, await asyncio.to_thread(narrate))

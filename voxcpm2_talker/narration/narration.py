@@ -37,13 +37,7 @@ class Chunk:
 
 class Narration:
     def __init__(
-        self,
-        request: Request,
-        sample_rate: int,
-        *,
-        buffered: bool,
-        has_voice: bool = False,
-        ahead: int = AHEAD,
+        self, request: Request, sample_rate: int, *, buffered: bool, ahead: int = AHEAD
     ) -> None:
         """At most `ahead` pieces are under way or waiting to be handed out."""
         self.texts = pieces_of(request)
@@ -53,7 +47,7 @@ class Narration:
         self._language = numbers.language_of(request.text[:2000]) if request.normalize else None
         # What is left of `max_new_tokens` is known only once the piece before has ended.
         self._ahead = ahead if request.max_new_tokens is None else 1
-        self._needs_voice = not has_voice and request.ref_audio is None and request.voice is None
+        self._needs_voice = request.ref_audio is None and request.voice is None
         self._opening = SILENCE
         self._joins = Joins(sample_rate)
         self._pieces: deque[Piece] = deque()

@@ -15,6 +15,7 @@ from voxcpm2_talker.omni.loras import served_loras
 from voxcpm2_talker.omni.metrics import REFUSALS, EngineCollector
 from voxcpm2_talker.omni.outcomes import begin_outcome
 from voxcpm2_talker.omni.plugin import STAGE
+from voxcpm2_talker.omni.protocol import EXTRA_PARAMS, GATEWAY_PARAMS, unknown_param
 from voxcpm2_talker.omni.queue import Queue, QueueFull
 from voxcpm2_talker.omni.ref_audio import ClipFetcher
 from voxcpm2_talker.omni.voices import ServedVoices, Speakers
@@ -25,8 +26,6 @@ from voxcpm2_talker.request import Request
 from voxcpm2_talker.voices.catalogue import unknown_voice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
-EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora")
-GATEWAY_PARAMS = {"segment_chars": 0, "normalize": False}  # with the values that ask for nothing
 OTHER_MODELS_FIELDS = (
     "task_type",
     "ref_audio_2",
@@ -143,8 +142,8 @@ class TalkerAdapter(base.ARTTSAdapter):
 
 def _extra_params_fault(extra: dict[str, Any]) -> str | None:
     for key, value in extra.items():
-        if key not in (known := (*EXTRA_PARAMS, *GATEWAY_PARAMS)):
-            return f"unknown extra_params key {key!r:.60}; known: {', '.join(known)}"
+        if key not in EXTRA_PARAMS:
+            return unknown_param(key)
         if key in GATEWAY_PARAMS and value not in (None, GATEWAY_PARAMS[key]):
             return (
                 f"extra_params.{key} needs `voxcpm2-talker serve` and its speech route, "

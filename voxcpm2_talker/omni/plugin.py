@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
-from pathlib import Path
 
+from voxcpm2_talker.omni.deploy_file import PACKAGED
 from voxcpm2_talker.omni.import_hook import after_import
 
 STAGE = "voxcpm2_talker"
@@ -70,7 +70,7 @@ def _register_pipeline(closed: tuple[str, ...]) -> None:
     pipeline = replace(
         stock,
         stages=(stage,),
-        default_deploy_config_name=str(Path(__file__).with_name("deploy.yaml")),
+        default_deploy_config_name=str(PACKAGED),
         endpoint_restrictions=tuple(EndpointRestriction(target, reason) for target in targets),
     )
     register_pipeline(pipeline)
