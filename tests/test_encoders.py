@@ -15,6 +15,7 @@ from voxcpm2_talker.audio.encoders import (
     MEDIA_TYPES,
     OPUS_RATES,
     RATES,
+    RAW,
     Encoder,
     Encoding,
     Pipe,
@@ -24,7 +25,7 @@ from voxcpm2_talker.errors import RequestError
 
 RATE, PATCH, HERTZ = 48_000, 7680, 220
 TONE = (0.5 * np.sin(2 * np.pi * HERTZ * np.arange(10 * PATCH) / RATE)).astype(np.float32)
-CONTAINERS = [name for name in MEDIA_TYPES if name != "pcm"]
+CONTAINERS = [name for name in MEDIA_TYPES if name not in RAW]
 
 
 def streamed(encoding, samples=TONE, size=PATCH):
@@ -73,6 +74,18 @@ def test_each_format_at_each_rate_decodes_to_the_tone(name, rate, is_streamed):
     assert samples[found // 2 : found].std() == pytest.approx(TONE.std(), rel=0.1)
 
 
+@pytest.mark.parametrize(("name", "theirs"), [("mulaw",) * 2, ("alaw",) * 2, ("f32", "f32le")])
+def test_ffmpeg_reads_every_level_of_bare_samples_and_of_their_wav(name, theirs):
+    ramp = np.linspace(-1, 1, 1 << 16, dtype=np.float32)
+    bare = buffered(Encoding(name, RATE), ramp)
+    with av.open(io.BytesIO(bare), format=theirs) as container:
+        got = np.concatenate([frame.to_ndarray()[0] for frame in container.decode(audio=0)])
+    got = got / (32768 if got.dtype == np.int16 else 1)
+    assert (np.abs(got - ramp) <= np.abs(ramp) / 30 + 5e-4).all()
+    in_wav, rate = decoded(buffered(Encoding("wav", RATE, in_wav=name), ramp))
+    assert np.array_equal(in_wav, got) and rate == RATE
+
+
 @pytest.mark.parametrize("name", MEDIA_TYPES)
 def test_every_patch_lets_bytes_out(name):
     assert all(len(part) > 100 for part in streamed(Encoding(name, 24_000))[1:-1])
@@ -86,7 +99,7 @@ def test_a_buffered_file_states_its_length(name):
 def test_wav_sizes():
     with wave.open(io.BytesIO(buffered(Encoding("wav", 8000)))) as file:
         assert (file.getnframes(), file.getframerate()) == (len(TONE) // 6, 8000)
-    assert _wav_header(RATE, 5 << 30) == streamed(Encoding("wav", RATE))[0][:44]
+    assert _wav_header(Encoding("wav", RATE), 5 << 30) == streamed(Encoding("wav", RATE))[0][:44]
 
 
 def test_16_bit_samples_pass_unchanged_and_louder_ones_do_not_wrap():

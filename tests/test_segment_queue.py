@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from voxcpm2_talker import Request, RequestError
-from voxcpm2_talker.synthesis.segment_queue import SegmentQueue, segments_of
+from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.text_buffer import TextBuffer
+from voxcpm2_talker.text.script import segments_of
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 
 RATE, PATCH = 1000, 160
@@ -14,7 +15,7 @@ TEXT = " ".join(f"Go to {number}." for number in range(10, 20))
 
 def queue_of(request, rate, buffered):
     queue = SegmentQueue(request, rate, buffered=buffered)
-    queue.add(segments_of(request.text, request, DEFAULT_SIZE))
+    queue.add(segments_of(request, DEFAULT_SIZE))
     queue.close()
     return queue
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from voxcpm2_talker.engine.api import Engine
     from voxcpm2_talker.engine.speech import Speech
     from voxcpm2_talker.inputs.request import Request
+    from voxcpm2_talker.synthesis.words import Word
 
 __all__ = [
     "CheckpointError",
@@ -19,12 +20,18 @@ __all__ = [
     "RequestError",
     "Speech",
     "TalkerError",
+    "Word",
 ]
 
 cores.spin_briefly()
 
 # Every vLLM process imports this package for its plugins, and `--help` should not wait for torch.
-_LAZY = {"Engine": "engine.api", "Request": "inputs.request", "Speech": "engine.speech"}
+_LAZY = {
+    "Engine": "engine.api",
+    "Request": "inputs.request",
+    "Speech": "engine.speech",
+    "Word": "synthesis.words",
+}
 
 if not TYPE_CHECKING:
 

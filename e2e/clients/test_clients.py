@@ -163,7 +163,10 @@ def test_an_unknown_field_changes_nothing_and_is_named(demo, take, stream_format
         ({"sample_rate": 12_345}, "sample_rate"),
         ({"speed": 4.1}, "speed"),
         ({"speed": float("nan")}, "speed"),
-        ({"word_timestamps": True}, "word_timestamps"),
+        ({"word_timestamps": True, "stream_format": "audio"}, "word_timestamps"),
+        ({"input": 'One <break time="2"/> two.'}, "a time with its unit"),
+        ({"input": 'One <break time="6s"/>, <break time="5s"/>'}, "may last 10 s"),
+        ({"input": "(The train is here.)"}, "only a style"),
         ({"task_type": "Base"}, "task_type is not supported"),
         ({"ref_audio": 5}, "ref_audio"),
         ({"ref_audio": data_url(b"not audio")}, "cannot be decoded"),
@@ -209,7 +212,7 @@ def test_open_webui_lists_voices_and_speaks_under_its_own_base_url(demo):
 
 def test_the_websocket_announces_the_true_rate_and_what_it_ignores(demo, take):
     config = {"type": "session.config", "response_format": "pcm", "stream_audio": True} | SAME_TAKE
-    config |= {"sample_rate": 8000, "extra_params": {"segment_chars": 9}}
+    config |= {"sample_rate": 8000, "extra_params": {"cfg": 9}, "pitch": 1}
     refused = {"type": "session.config", "speed": 9, "other": 1}
     events = config, refused, {"type": "input.text", "text": TEXT}, {"type": "input.done"}
     with connect(f"ws://127.0.0.1:{demo.port}{ROUTE}/stream", proxy=None) as socket:
@@ -220,4 +223,4 @@ def test_the_websocket_announces_the_true_rate_and_what_it_ignores(demo, take):
         while isinstance(message := socket.recv(60), bytes):
             audio += message
     assert len(audio) / 2 / start["sample_rate"] == len(take) / 48_000
-    assert start["ignored_fields"] == ["sample_rate", "extra_params.segment_chars"]
+    assert start["ignored_fields"] == ["pitch", "extra_params.cfg"] and start["sample_rate"] == 8000

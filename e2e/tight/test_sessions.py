@@ -98,11 +98,11 @@ def test_updates_sent_back_to_back_are_spoken_once_and_in_order(session, solo):
 
 @pytest.mark.parametrize(
     ("pieces", "cause"),
-    [(["word " * 10] * 3, "the prompt takes"), (["word " * 200] * 100, "it has 4999 characters")],
+    [(["word " * 10] * 3, "the prompt takes"), (["word " * 200] * 100, "it has 99999 characters")],
     ids=["past the context", "without end"],
 )
 def test_input_that_outgrows_the_context_ends_as_length(session, solo, pieces, cause):
-    with session() as opened:
+    with session(extra_params={"segment_chars": 0}) as opened:
         opened.say(*pieces)
         opened.say("Hi")
         (long,), (after,) = opened.hear(), opened.hear()

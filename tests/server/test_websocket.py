@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from tests.server.host import CuedClient, app_on
-from voxcpm2_talker.server import websocket
+from voxcpm2_talker.server.sockets import omni
 from voxcpm2_talker.text.streaming import Splitter
 
 STREAM = "/v1/audio/speech/stream"
@@ -99,7 +99,7 @@ def test_a_config_cannot_change_amid_an_utterance():
     ("first", "cause"), [({"type": "input.done"}, "Expected"), (None, "Timeout")]
 )
 def test_a_connection_without_a_config_is_closed(monkeypatch, first, cause):
-    monkeypatch.setattr(websocket, "CONFIG_SECONDS", 60 if first else 0)
+    monkeypatch.setattr(omni, "CONFIG_SECONDS", 60 if first else 0)
     with TestClient(app_on()).websocket_connect(STREAM) as socket:
         if first:
             socket.send_json(first)

@@ -67,6 +67,8 @@ def _say(say: ArgumentParser) -> None:
     add("--normalize", action="store_true", help="spell out numbers and dates first")
     add("--lora", type=_adapter, metavar="DIR", help="speak with this adapter")
     add("--subtitles", type=Path, metavar="FILE", help="write srt or vtt too, a cue for each piece")
+    add("--subtitle-words", type=_count, metavar="N", help="at most this many words in a cue")
+    add("--aligner", metavar="WHISPER", help="time those words with this Whisper model")
     _machine(say)
 
 

@@ -24,6 +24,7 @@ from voxcpm2_talker.model.config import DTYPES
 from voxcpm2_talker.synthesis.segment_queue import Audio
 from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
+from voxcpm2_talker.synthesis.words import Aligner, Word, estimate
 from voxcpm2_talker.voices import Voices
 
 LEAST_BATCH_SIZE = 16  # the default on a CPU and on small cards
@@ -42,6 +43,7 @@ class Engine:
         quantization: Literal["int8"] | None = None,
         loras: Mapping[str, str | Path] | None = None,
         voices: Mapping[str, str | Path] | None = None,
+        aligner: str | Path | None = None,
     ) -> None:
         """`model` is a hub id, a folder or "demo". The rest default to what suits the machine."""
         if dtype not in (None, "float32", "bfloat16"):
@@ -53,6 +55,7 @@ class Engine:
         max_batch_size = max_batch_size or pick_batch_size(chosen, LEAST_BATCH_SIZE)
         folder = find_checkpoint(model)
         catalogue = Voices(folder, None if voices is None else _paths(voices))
+        self._aligner = _aligner(aligner, str(chosen))
         precision = DTYPES[dtype] if dtype else None
         network = load_checkpoint(folder, chosen, precision, quantization, loras=_paths(loras))
         talker = start_talker(network, max_batch_size)
@@ -109,7 +112,9 @@ class Engine:
         request = (
             replace(text, **options) if isinstance(text, Request) else Request(text, **options)
         )
-        session = SynthesisSession(self._synthesizer, request, pace, clip=clip).close()
+        session = SynthesisSession(
+            self._synthesizer, request, pace, clip=clip, aligner=self._aligner
+        ).close()
         bridge.run(session.prepare())
         return session
 
@@ -118,25 +123,28 @@ class Engine:
 
     async def _whole(self, session: SynthesisSession) -> Speech:
         parts, error = [np.empty(0, np.float32)], None
+        words: list[Word] = []
         try:
             async for audio in session:
                 parts.append(audio.samples)
+                words += audio.words
         except TalkerError as failure:
             error = _placed(failure, session)
-        return replace(self._speech(session, np.concatenate(parts)), error=error)
+        return replace(self._speech(session, np.concatenate(parts), words), error=error)
 
     def _stream(self, session: SynthesisSession) -> Generator[Speech, None, None]:
         with closing(_audio_of(session)) as spoken:
             for audio in spoken:
                 if session.finish_reason != "error":  # the next turn raises
-                    yield self._speech(session, audio.samples)
+                    yield self._speech(session, audio.samples, audio.words)
 
-    def _speech(self, session: SynthesisSession, audio: Samples) -> Speech:
+    def _speech(self, session: SynthesisSession, audio: Samples, words: Iterable[Word]) -> Speech:
         return Speech(
             audio=audio,
             sample_rate=self.sample_rate,
             seed=session.seed,
             finish_reason=session.finish_reason,
+            words=tuple(words),
         )
 
 
@@ -167,6 +175,14 @@ def _audio_of(
 def _placed(error: TalkerError, session: SynthesisSession) -> str:
     index, count = session.failed_segment, session.segment_count
     return str(error) if index is None or count == 1 else f"piece {index + 1} of {count}: {error}"
+
+
+def _aligner(whisper: str | Path | None, device: str) -> Aligner:
+    if whisper is None:
+        return estimate
+    from voxcpm2_talker.synthesis.whisper import WhisperAligner
+
+    return WhisperAligner(whisper, device)
 
 
 def _paths(named: Mapping[str, str | Path] | None) -> dict[str, Path]:

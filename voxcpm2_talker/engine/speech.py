@@ -7,6 +7,7 @@ from pathlib import Path
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.files import write_audio
 from voxcpm2_talker.step.plan import FinishReason
+from voxcpm2_talker.synthesis.words import Word
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,6 +19,7 @@ class Speech:
     seed: int  # gives this take again
     finish_reason: FinishReason | None  # None in every chunk but a stream's last
     error: str | None = None
+    words: tuple[Word, ...] = ()  # in a stream, those of the segment that this chunk ends
 
     @property
     def seconds(self) -> float:

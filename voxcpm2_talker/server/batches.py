@@ -14,7 +14,7 @@ import anyio
 from starlette.types import Send
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.server import ignored, replies, usage
+from voxcpm2_talker.server import ignored, replies, timestamps, usage
 from voxcpm2_talker.server.encoding import encode
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body
@@ -80,12 +80,13 @@ class Batch:
         async with AsyncExitStack() as held:
             held.callback(session.cancel)
             await self._let_in(session, held)
-            await encode(session, parsed.encoding, item.audio)
+            words = await encode(session, parsed.encoding, item.audio)
         return {
             "status": "success",
             "media_type": parsed.encoding.media_type,
             "usage": usage.as_json(session.usage),
             "finish_reason": session.finish_reason,
+            **({"timestamps": timestamps.as_json(words)} if item.body.word_timestamps else {}),
         }
 
     def _clip_at(self, url: str | None) -> SharedClip | None:

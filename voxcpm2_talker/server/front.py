@@ -1,23 +1,20 @@
 """What every connection passes first: its id and log line, the key, and its body's limit."""
 
-import hashlib
-import secrets
-
-from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from voxcpm2_talker.server import bodies
+from voxcpm2_talker.server.keys import Keys, take_keys
 from voxcpm2_talker.server.page import PAGE_PATHS, page
 from voxcpm2_talker.server.request_log import logged
-from voxcpm2_talker.server.routes import BATCH, SPEECH, STREAM, VOICES
+from voxcpm2_talker.server.routes import BATCH, BYTES, CARTESIA, SOCKETS, SPEECH, SSE, VOICES
 from voxcpm2_talker.server.service import Service
 
 # They only report. vLLM itself asks for the key under /v1 and little else.
 KEYLESS = {"/health", "/ping", "/metrics", "/version", "/load", "/docs", "/redoc", "/openapi.json"}
-BODY_LIMITS = {SPEECH: bodies.SPEECH, BATCH: bodies.SPEECH, VOICES: bodies.UPLOAD}
+BODY_LIMITS = dict.fromkeys((SPEECH, BATCH, BYTES, SSE), bodies.SPEECH) | {VOICES: bodies.UPLOAD}
 # Open WebUI wants `voices` as objects where vllm-omni's clients want strings, and nothing in its
 # request tells it from them. So it has a base URL of its own, which differs from /v1 in that alone.
 OPEN_WEBUI = "/open-webui"
@@ -28,41 +25,33 @@ class Front:
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._keys = [_digest(key) for key in service.settings.api_keys]
+        self._keys = Keys(service.settings.api_keys)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
+        is_cartesia = scope["path"].endswith(CARTESIA)
+        has_key = self._keys.admit(take_keys(scope, is_cartesia))
         scope, path = _without_prefix(scope)
         scope["state"]["service"] = self._service
         if scope["type"] == "http":
             receive = bodies.limited(scope, receive, BODY_LIMITS.get(path, bodies.OTHER))
         with logged(scope, send, is_routine=path in KEYLESS or path in PAGE_PATHS) as send:
-            await self._app_for(path, scope)(scope, receive, send)
+            await self._app_for(path, scope, has_key)(scope, receive, send)
 
-    def _app_for(self, path: str, scope: Scope) -> ASGIApp:
+    def _app_for(self, path: str, scope: Scope, has_key: bool) -> ASGIApp:
         method = scope.get("method")
         if scope["type"] == "websocket":
-            return self._app if path == STREAM and self._is_authorised(scope) else WebSocketClose()
+            return self._app if path in SOCKETS and has_key else WebSocketClose()
         if path in PAGE_PATHS and method in ("GET", "HEAD"):
             return self._with_cors(page)  # it holds no data, and a browser sends no key for it
-        if path.rstrip("/") in KEYLESS or method == "OPTIONS" or self._is_authorised(scope):
+        if path.rstrip("/") in KEYLESS or method == "OPTIONS" or has_key:
             return self._app
         return self._with_cors(JSONResponse({"error": "Unauthorized"}, 401))
 
     def _with_cors(self, app: ASGIApp) -> ASGIApp:
         return CORSMiddleware(app, **vars(self._service.settings.cors))
-
-    def _is_authorised(self, scope: Scope) -> bool:
-        scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        matches = [secrets.compare_digest(_digest(token), key) for key in self._keys]
-        return not self._keys or (scheme.lower() == "bearer" and any(matches))
-
-
-def _digest(key: str) -> bytes:
-    """Digests have one length, so comparing them tells nothing of a key's."""
-    return hashlib.sha256(key.encode()).digest()
 
 
 def _without_prefix(scope: Scope) -> tuple[Scope, str]:

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from voxcpm2_talker.audio.encoders import Encoding
+from voxcpm2_talker.audio.encoders import G711, TELEPHONE_RATE, Encoding
+from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request, check_length
 from voxcpm2_talker.server.errors import invalid
 from voxcpm2_talker.server.schemas import SpeechBody, check_supported, given
@@ -42,9 +43,10 @@ def read_body(fields: Any, place: tuple[str | int, ...] = ()) -> SpeechBody:
 
 def parse(body: SpeechBody, model_rate: int) -> ParsedSpeechRequest:
     check_supported(body)
+    usual_rate = OPENAI_RATE if is_openai(body.model) else model_rate
     encoding = Encoding(
         body.response_format or ("mp3" if is_openai(body.model) else "wav"),
-        body.sample_rate or (OPENAI_RATE if is_openai(body.model) else model_rate),
+        body.sample_rate or (TELEPHONE_RATE if body.response_format in G711 else usual_rate),
         body.speed or 1.0,
     )
     return ParsedSpeechRequest(body, encoding, _delivery(body))
@@ -55,9 +57,11 @@ def is_openai(model: str | None) -> bool:
 
 
 def _delivery(body: SpeechBody) -> Delivery:
+    if body.stream_format == "audio" and body.word_timestamps:
+        raise RequestError("raw audio has no room for word_timestamps; use stream_format sse")
     if body.stream_format or body.stream:
         return body.stream_format or "sse"
-    is_unsaid = "stream" not in body.model_fields_set
+    is_unsaid = "stream" not in body.model_fields_set and not body.word_timestamps
     return "audio" if is_openai(body.model) and is_unsaid else "buffered"
 
 

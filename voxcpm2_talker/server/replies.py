@@ -13,13 +13,14 @@ from starlette.datastructures import Headers
 from starlette.types import Send
 
 from voxcpm2_talker.audio.encoders import Pipe
-from voxcpm2_talker.server import usage
-from voxcpm2_talker.server.encoding import encode
+from voxcpm2_talker.server import timestamps, usage
+from voxcpm2_talker.server.encoding import Progress, encode
 from voxcpm2_talker.server.errors import ApiError, logger
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, is_openai
 from voxcpm2_talker.synthesis.session import SynthesisSession
 
 REASON_HEADER = "X-Finish-Reason"
+EVENT_STREAM = "text/event-stream; charset=utf-8"
 BLOCK = 3 << 18  # a multiple of 3, so that blocks can be put into base64 one by one
 MAX_BYTES_IN_MEMORY = 4 << 20
 
@@ -45,6 +46,11 @@ async def send_start(send: Send, headers: dict[str, str]) -> None:
     await send({"type": "http.response.start", "status": 200, "headers": Headers(headers).raw})
 
 
+async def start_stream(send: Send, media_type: str) -> None:
+    """Without the second header, nginx would hold the audio back."""
+    await send_start(send, {"Content-Type": media_type, "X-Accel-Buffering": "no"})
+
+
 async def send_body(send: Send, body: bytes, is_last: bool = False) -> None:
     await send({"type": "http.response.body", "body": body, "more_body": not is_last})
 
@@ -63,14 +69,16 @@ async def reply(parsed: ParsedSpeechRequest, session: SynthesisSession, send: Se
 
 async def _buffered(parsed: ParsedSpeechRequest, session: SynthesisSession, send: Send) -> None:
     with spool() as file:
-        await encode(session, parsed.encoding, file)
+        words = await encode(session, parsed.encoding, file)
+        ours = {REASON_HEADER: str(session.finish_reason)}
+        if parsed.body.word_timestamps:
+            ours |= await run_in_threadpool(timestamps.as_header, words)
         headers = {
             "Content-Type": parsed.encoding.media_type,
             "Content-Length": str(file.seek(0, os.SEEK_END)),
-            REASON_HEADER: str(session.finish_reason),
-            "Access-Control-Expose-Headers": REASON_HEADER,  # or a page cannot read it
+            "Access-Control-Expose-Headers": ", ".join(ours),  # or a page cannot read them
         }
-        await send_start(send, headers | usage.as_headers(session.usage))
+        await send_start(send, headers | ours | usage.as_headers(session.usage))
         async for block in blocks_of(file):
             await send_body(send, block)
         await send_body(send, b"", is_last=True)
@@ -92,14 +100,12 @@ class Stream:
             logger.error("A stream of speech is cut off: %r", str(failure))
             await self._fail(failure)
         else:
-            await self._flush()
             await send_body(self._send, self._ending(), is_last=True)
 
-    async def _flush(self) -> None:
+    async def _flush(self, progress: Progress) -> None:
         if not self._has_begun:
             self._has_begun = True
-            # Without the second, nginx would hold the audio back.
-            await send_start(self._send, {"Content-Type": self._type(), "X-Accel-Buffering": "no"})
+            await start_stream(self._send, self._type())
         if audio := self._pipe.drain():
             await send_body(self._send, self._wrapped(audio))
 
@@ -117,8 +123,14 @@ class Stream:
 
 
 class Events(Stream):
+    async def _flush(self, progress: Progress) -> None:
+        await super()._flush(progress)
+        if progress.words:
+            words = timestamps.as_json(progress.words)
+            await send_body(self._send, _event("timestamps", timestamps=words))
+
     def _type(self) -> str:
-        return "text/event-stream; charset=utf-8"
+        return EVENT_STREAM
 
     def _wrapped(self, audio: bytes) -> bytes:
         name = self._parsed.encoding.format
@@ -140,5 +152,8 @@ class Events(Stream):
 
 
 def _event(kind: str, **fields: Any) -> bytes:
-    name = f"speech.audio.{kind}"
-    return b"event: %s\ndata: %s\n\n" % (name.encode(), compact({"type": name} | fields))
+    return as_event({"type": f"speech.audio.{kind}"} | fields)
+
+
+def as_event(fields: dict[str, Any]) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (fields["type"].encode(), compact(fields))

@@ -13,16 +13,21 @@ from starlette.types import Receive, Scope, Send
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server import ignored, voices
 from voxcpm2_talker.server.batches import reply_to_batch
+from voxcpm2_talker.server.cartesia.http import reply_with_bytes, reply_with_events
+from voxcpm2_talker.server.cartesia.socket import CartesiaSocket
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body
 from voxcpm2_talker.server.replies import reply
 from voxcpm2_talker.server.schemas import SPEECH_FIELDS, SpeechBody
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.server.websocket import SpeechSocket
+from voxcpm2_talker.server.sockets.connection import Connection
+from voxcpm2_talker.server.sockets.omni import SpeechSocket
 from voxcpm2_talker.version import version
 
 SPEECH, BATCH, STREAM = "/v1/audio/speech", "/v1/audio/speech/batch", "/v1/audio/speech/stream"
 VOICES = "/v1/audio/voices"
+CARTESIA = BYTES, SSE, CONTEXTS = "/tts/bytes", "/tts/sse", "/tts/websocket"
+SOCKETS = STREAM, CONTEXTS
 SPEECH_SCHEMA = {"content": {"application/json": {"schema": SpeechBody.model_json_schema()}}}
 
 Replier = Callable[[Service, Any, str, Send], Awaitable[None]]
@@ -44,7 +49,26 @@ async def speak_batch() -> Response:
 
 @router.websocket(STREAM)
 async def speak_as_written(socket: WebSocket) -> None:
-    await SpeechSocket(_service(socket), socket, socket.state.request_id).serve()
+    connection = Connection(socket)
+    await connection.serve(SpeechSocket(connection).converse)
+
+
+@router.post(BYTES)
+async def cartesia_bytes() -> Response:
+    """Speaks a request of Cartesia's into one file."""
+    return Spoken(reply_with_bytes)
+
+
+@router.post(SSE)
+async def cartesia_events() -> Response:
+    """Speaks a request of Cartesia's as server-sent events."""
+    return Spoken(reply_with_events)
+
+
+@router.websocket(CONTEXTS)
+async def cartesia_contexts(socket: WebSocket) -> None:
+    connection = Connection(socket)
+    await connection.serve(CartesiaSocket(connection).converse)
 
 
 @router.get(VOICES)

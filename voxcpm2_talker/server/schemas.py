@@ -20,11 +20,10 @@ OTHER_MODELS_FIELDS = (
     "speaker_embedding",
     "initial_codec_chunk_frames",
     "non_streaming_mode",
-    "word_timestamps",
 )
 
 
-def _voice_name(voice: Any) -> Any:
+def voice_name(voice: Any) -> Any:
     """OpenAI's clients send a saved voice as an object."""
     if isinstance(voice, dict) and "id" not in voice:
         raise ValueError("a voice that is an object must have an 'id'")
@@ -35,7 +34,7 @@ class _Speech(BaseModel):
     """What a request and a WebSocket's config share."""
 
     model: str | None = None
-    voice: Annotated[str | None, BeforeValidator(_voice_name)] = Field(
+    voice: Annotated[str | None, BeforeValidator(voice_name)] = Field(
         None, validation_alias=AliasChoices("voice", "speaker")
     )
     instructions: str | None = None
@@ -44,23 +43,25 @@ class _Speech(BaseModel):
     speed: float | None = Field(1.0, ge=0.25, le=4)
     seed: int | None = Field(None, ge=-INT64, lt=INT64)
     max_new_tokens: int | None = Field(None, ge=1, lt=INT64)
+    sample_rate: int | None = Field(None, gt=0)
+    word_timestamps: bool = False
+    extra_params: dict[str, Any] | None = None
     # These are for other models, and are refused by name if they ask for anything.
     task_type: str | None = None
     x_vector_only_mode: bool | None = None
     speaker_embedding: list[Any] | None = None
     initial_codec_chunk_frames: int | None = None
     non_streaming_mode: bool | None = None
-    word_timestamps: bool = False
 
 
 class SpeechBody(_Speech):
     input: str
     ref_audio: str | Annotated[list[str], Field(min_length=1)] | None = None
-    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] | None = None
-    sample_rate: int | None = Field(None, gt=0)
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"] | None = (
+        None
+    )
     stream: bool = False
     stream_format: Literal["sse", "audio"] | None = None
-    extra_params: dict[str, Any] | None = None
     # For other models too.
     ref_audio_2: str | None = None
     ambient_sound: str | None = None
@@ -87,21 +88,22 @@ class SpeechBody(_Speech):
 
 class SessionConfig(_Speech):
     ref_audio: str | None = None
-    response_format: Literal["mp3", "opus", "flac", "wav", "pcm"] = "wav"
+    response_format: Literal["mp3", "opus", "flac", "wav", "pcm", "mulaw", "alaw"] = "wav"
     stream_audio: bool = False
     split_granularity: Granularity = "none"
+    max_buffer_delay_ms: int | None = Field(None, ge=0, le=60_000)
 
     @model_validator(mode="after")
     def _check_streaming(self) -> Self:
-        if self.stream_audio and (self.response_format != "pcm" or self.speed not in (None, 1)):
-            raise ValueError("stream_audio requires response_format='pcm' and speed=1.0")
+        if self.stream_audio and self.response_format not in ("pcm", "mulaw", "alaw"):
+            raise ValueError("stream_audio requires response_format='pcm', 'mulaw' or 'alaw'")
         return self
 
 
 SPEECH_FIELDS = frozenset({"references", "speaker", *SpeechBody.model_fields})
 SESSION_FIELDS = frozenset({"type", "speaker", *SessionConfig.model_fields})
 ITEM_FIELDS = SPEECH_FIELDS - {
-    *("model", "references", "stream", "stream_format", "word_timestamps"),
+    *("model", "references", "stream", "stream_format"),
     *("speaker_embedding", "ref_audio_2", "ambient_sound", "duration_seconds"),
 }
 

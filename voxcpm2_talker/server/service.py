@@ -3,8 +3,10 @@
 import asyncio
 import logging
 from functools import partial
+from typing import Any
 
 from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
@@ -13,6 +15,7 @@ from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
+from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.backups import recover
 from voxcpm2_talker.voices.store import VoiceStore
@@ -24,6 +27,7 @@ class Service:
     def __init__(self, synthesizer: Synthesizer, settings: Settings) -> None:
         self.synthesizer, self.settings = synthesizer, settings
         self.store = VoiceStore(synthesizer.voices.folder)
+        self.sockets = 0  # that are open
         self._fetcher = ClipFetcher(settings.media)
 
     def check_model(self, name: str | None) -> None:
@@ -40,13 +44,21 @@ class Service:
     ) -> SynthesisSession:
         """A session of the request's whole text. `clip` stands for its `ref_audio`."""
         request = await asyncio.to_thread(parsed.request)
+        clip = clip or self.clip_at(parsed.clip_url)
+        return self.session(parsed, request, request_id, clip=clip).close()
+
+    def session(
+        self, parsed: ParsedSpeechRequest, request: Request, request_id: str, **parts: Any
+    ) -> SynthesisSession:
+        """`parts` are `SynthesisSession`'s."""
         return SynthesisSession(
             self.synthesizer,
             request,
             "whole" if parsed.delivery == "buffered" else "live",
-            clip=clip or self.clip_at(parsed.clip_url),
+            aligner=estimate if parsed.body.word_timestamps else None,
             request_id=request_id,
-        ).close()
+            **parts,
+        )
 
 
 def served_synthesizer(

@@ -39,6 +39,7 @@ class Generations:
         self._reserved: dict[Segment, tuple[Place, Prompt]] = {}
         self._unstarted: list[Segment] = []
         self._tasks: set[asyncio.Task[None]] = set()
+        self._aborting: list[asyncio.Task[None]] = []
 
     def use_clip(self, ref_audio: object, clip: SharedClip) -> None:
         self._clip = ref_audio, clip
@@ -52,6 +53,10 @@ class Generations:
         place.release()
         return None
 
+    async def read_clip(self, request: Request) -> None:
+        """For a text that is yet to come, so that its first segment need not wait for this."""
+        await self._clip_of(request)
+
     def start_due(self) -> None:
         due, self._unstarted = [*self._unstarted, *self._queue.due()], []
         for segment in due:
@@ -61,9 +66,14 @@ class Generations:
     def cancel(self) -> None:
         """Each task is cancelled once, since a second time would interrupt its abort."""
         while self._tasks:
-            self._tasks.pop().cancel()
+            self._aborting.append(self._tasks.pop())
+            self._aborting[-1].cancel()
         while self._reserved:
             self._reserved.popitem()[1][0].release()
+
+    async def wait_for_aborts(self) -> None:
+        if self._aborting:
+            await asyncio.wait(self._aborting)
 
     async def _run(self, segment: Segment) -> None:
         place, prompt = self._reserved.pop(segment, (None, None))

@@ -7,63 +7,83 @@ A session starts a generation for each segment that is `due`, passes on what it 
 import hashlib
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.inputs.request import Request, has_speech
+from voxcpm2_talker.inputs.request import Request, mode_of
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.joins import Joins
+from voxcpm2_talker.synthesis.opening import Opening
 from voxcpm2_talker.synthesis.segment import Segment
+from voxcpm2_talker.synthesis.text_buffer import Flush
+from voxcpm2_talker.synthesis.words import Word
 from voxcpm2_talker.text import numbers
-from voxcpm2_talker.text.cutting import cut
-from voxcpm2_talker.text.segment_size import SegmentSize
+from voxcpm2_talker.text.tags import Pause
 
 AHEAD = 4
 MAX_TRIES = 3  # as in the authors' package
 PATCH_SECONDS = 0.16
-# Without a clip, the opening is the reference for the rest. A heading alone would be too little.
-MIN_OPENING_SECONDS, MAX_OPENING_SECONDS = 3, 8
 SILENCE: Samples = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Audio:
     samples: Samples
-    text: str  # of its segment, as it was written
-    ends_segment: bool
+    text: str = ""  # of its segment, as it was written. A pause has none
+    ends_segment: bool = False
+    words: Sequence[Word] = ()  # those of the segment that it ends, if they are being timed
+    is_flush: bool = False  # it has no samples, and all text before the flush has been spoken
 
 
 class SegmentQueue:
     def __init__(
-        self, request: Request, sample_rate: int, *, buffered: bool, ahead: int = AHEAD
+        self,
+        request: Request,
+        sample_rate: int,
+        *,
+        buffered: bool,
+        ahead: int = AHEAD,
+        opening: Opening | None = None,
     ) -> None:
-        """At most `ahead` segments are under way or waiting to be handed out."""
+        """At most `ahead` segments are under way or waiting to be handed out.
+
+        An `opening` is that of a call, which this text takes its voice from or adds to.
+        """
         self.texts: list[str] = []
         self.seed = secrets.randbits(32) if request.seed is None else int(request.seed)
         self.finish_reason: FinishReason = "stop"
         self._rate, self._buffered = sample_rate, buffered
-        self._language = numbers.language_of(request.text[:2000]) if request.normalize else None
+        self._language: str | None = None
+        self._style = ""
         # What is left of `max_new_tokens` is known only once the segment before has ended.
         self._ahead = ahead if request.max_new_tokens is None else 1
-        self._opening = SILENCE, sample_rate
+        self._opening, self._is_in_a_call = opening or Opening(sample_rate), bool(opening)
         self._joins = Joins(sample_rate)
         self._segments: deque[Segment] = deque()
         self._retries: list[Segment] = []
-        self._started = self._samples_out = 0
+        self._between: deque[tuple[int, int | Flush]] = deque()  # after so many segments; samples
+        self._started = self._ended = self._samples_out = 0
         self._has_heard = self._is_closed = self._began_open = False
         self.speak_as(request)
 
     def speak_as(self, request: Request) -> None:
         """Before the first segment, the request may change its voice's name for the clip."""
         self._request = request
-        self._needs_voice = request.ref_audio is None and request.voice is None
+        self._has_no_voice = request.ref_audio is None and request.voice is None
 
-    def add(self, texts: list[str]) -> None:
-        self.texts += texts
-        if texts and self._patches_left() == 0 and self.finish_reason == "stop":
+    def add(self, parts: Iterable[str | Pause | Flush], style: str = "") -> None:
+        self._style, before = style, len(self.texts)
+        for part in parts:
+            if isinstance(part, str):
+                self.texts.append(part)
+            elif gap := round(part.seconds * self._rate) if isinstance(part, Pause) else part:
+                self._between.append((len(self.texts), gap))
+        if self._request.normalize and not self._language:
+            self._language = numbers.language_of(" ".join(self.texts[before:][:20])[:2000])
+        if len(self.texts) > before and self._patches_left() == 0 and self.finish_reason == "stop":
             self.finish_reason = "length"
 
     def close(self) -> None:
@@ -77,7 +97,16 @@ class SegmentQueue:
     @property
     def is_over(self) -> bool:
         may_grow = not self._is_closed and self.finish_reason != "error"
-        return not (self._segments or self._has_more() or may_grow)
+        return self.is_idle and not (self._is_between() or may_grow)
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._segments or self._has_more())
+
+    @property
+    def has_room(self) -> bool:
+        """For a further segment to start at once."""
+        return not self._has_more() and len(self._segments) < self._room()
 
     def due(self) -> list[Segment]:
         due, self._retries = self._retries, []
@@ -100,8 +129,20 @@ class SegmentQueue:
 
     def ready(self) -> Iterator[Audio]:
         """A session may stop after any of it, and should ask what is `due` while it sends it."""
-        while self._segments and self._can_hand_out(segment := self._segments[0]):
-            yield self._hand_out(segment)
+        while self._is_between() or (self._segments and self._can_hand_out(self._segments[0])):
+            yield self._next_between() if self._is_between() else self._hand_out(self._segments[0])
+
+    def _is_between(self) -> bool:
+        is_due = bool(self._between) and self._between[0][0] == self._ended
+        return is_due and self.finish_reason != "error"
+
+    def _next_between(self) -> Audio:
+        place, gap = self._between.popleft()
+        if isinstance(gap, Flush):
+            return Audio(SILENCE, is_flush=True)
+        if gap > (patch := round(PATCH_SECONDS * self._rate)):
+            self._between.appendleft((place, gap - patch))
+        return Audio(np.zeros(min(gap, patch), np.float32))
 
     def _has_more(self) -> bool:
         has_failed = self.finish_reason == "error"
@@ -109,7 +150,8 @@ class SegmentQueue:
 
     def _room(self) -> int:
         """The first audio waits for no other segment."""
-        return self._ahead if self._has_heard and not self._needs_voice else 1
+        needs_voice = self._has_no_voice and not self._opening.is_settled
+        return self._ahead if self._has_heard and not needs_voice else 1
 
     def _patches_left(self) -> int | None:
         if (cap := self._request.max_new_tokens) is None:
@@ -124,9 +166,11 @@ class SegmentQueue:
             max_new_tokens=self._patches_left(),
             segment_chars=0,
         )
-        if len(self._opening[0]):
-            request = replace(request, ref_audio=self._opening, ref_text=None)
-        return Segment(self._started, request, self._language)
+        if self._has_no_voice and (clip := self._opening.clip):
+            request = replace(request, ref_audio=clip, ref_text=None)
+        # A continuation may read a style aloud, and should not do so again and again.
+        repeats_style = self._started == 0 or mode_of(request) in (None, "reference")
+        return Segment(self._started, request, self._language, self._style * repeats_style)
 
     def _may_retry(self, segment: Segment) -> bool:
         is_free = self._request.seed is None and self._request.max_new_tokens is None
@@ -139,9 +183,8 @@ class SegmentQueue:
 
     def _retry(self, segment: Segment) -> None:
         seed = secrets.randbits(32)
-        again = Segment(
-            segment.index, replace(segment.written, seed=seed), segment.language, segment.tries + 1
-        )
+        written = replace(segment.written, seed=seed)
+        again = Segment(segment.index, written, segment.language, segment.style, segment.tries + 1)
         self._segments[self._segments.index(segment)] = again
         self._retries.append(again)
         if not self.is_cut:
@@ -154,17 +197,17 @@ class SegmentQueue:
         samples = segment.audio.popleft() if segment.audio else SILENCE
         segment.has_begun = True
         self._samples_out += len(samples)
-        if self._needs_voice and self.is_cut:
-            wanted = MAX_OPENING_SECONDS * self._rate - len(opening := self._opening[0])
-            self._opening = np.concatenate([opening, samples[:wanted]]), self._rate
-        if ends_segment := bool(segment.finish_reason and not segment.audio):
+        ends_segment = bool(segment.finish_reason and not segment.audio)
+        if self._has_no_voice and (self.is_cut or self._is_in_a_call):
+            self._opening.hear(samples, ends_segment)
+        if ends_segment:
             self._close(segment)
         audio = self._joins.smooth(samples, ends_segment) if self.is_cut else samples
         return Audio(audio, segment.written.text, ends_segment)
 
     def _close(self, segment: Segment) -> None:
         self._segments.popleft()
-        self._needs_voice &= len(self._opening[0]) < MIN_OPENING_SECONDS * self._rate
+        self._ended += 1
         is_spent = self._patches_left() == 0 and self._started < len(self.texts)
         if segment.finish_reason == "error":
             self.finish_reason = "error"
@@ -172,17 +215,6 @@ class SegmentQueue:
             self._retries.clear()
         elif segment.finish_reason == "length" or is_spent:
             self.finish_reason = "length"
-
-
-def segments_of(text: str, request: Request, size: SegmentSize) -> list[str]:
-    if request.normalize:
-        numbers.check_installed()
-    if not has_speech(text):
-        return []
-    texts = cut(text, request.segment_chars, size)
-    # In a continuation, a space at the start is what parts each segment from the transcript.
-    is_parted = request.text[0].isspace() and texts[0] != text
-    return [f" {each}" for each in texts] if is_parted else texts
 
 
 def _seed_of_segment(seed: int, index: int) -> int:

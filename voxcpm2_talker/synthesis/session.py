@@ -1,23 +1,32 @@
 """`SynthesisSession`: the one path from a text to its audio, for every protocol and for Python."""
 
 import asyncio
+import math
+import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, NoReturn, Self
 
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.scheduling.playback import Playback
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.generations import Generations, Usage
-from voxcpm2_talker.synthesis.segment_queue import Audio, SegmentQueue, segments_of
+from voxcpm2_talker.synthesis.opening import Opening
+from voxcpm2_talker.synthesis.segment_queue import Audio, SegmentQueue
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
-from voxcpm2_talker.synthesis.text_buffer import TextBuffer
+from voxcpm2_talker.synthesis.text_buffer import Need, TextBuffer
+from voxcpm2_talker.synthesis.words import Aligner, WordTimer
+from voxcpm2_talker.text.script import Script
 
 # "live" gives audio as it is made. "segments" gives each once it is whole, so any may be made
 # again. "whole" is the same for a listener who wants all or nothing: it fails as soon as any does.
 Pace = Literal["live", "segments", "whole"]
 
+LEAD_SECONDS = 1  # a segment should start this long before its listener needs it
+
 
 class SynthesisSession:
-    """One voice speaking a text that may still be growing. The request's text is its start.
+    """One voice speaking a text that may still be growing.
 
     Iterate over it for the audio, in order. A segment that fails raises its error, after all that
     comes before it. Whoever stops early must `cancel`.
@@ -30,15 +39,26 @@ class SynthesisSession:
         pace: Pace,
         *,
         clip: SharedClip | None = None,
+        text: TextBuffer | None = None,
+        script: Script | None = None,
+        opening: Opening | None = None,
+        aligner: Aligner | None = None,
         request_id: str = "speech",
     ) -> None:
-        """A `clip` is read in place of the request's `ref_audio`."""
-        self.sample_rate = synthesizer.sample_rate
+        """`clip` and `text` stand for the request's own. With an `aligner`, words are timed.
+
+        Sessions that share a `script` are parts of one text, and with an `opening`, of one call.
+        """
+        self.sample_rate = rate = synthesizer.sample_rate
+        self.text = text or TextBuffer(request.text)
+        self.seconds = 0.0  # that have been given
         self.clip_samples = 0  # that each prompt carries, once the session is prepared
         self._synthesizer, self._request, self._pace = synthesizer, request, pace
-        self._text, self._has_news = TextBuffer(request.text), asyncio.Event()
+        self._script = script or Script(request, synthesizer.segment_size)
+        self._timer = WordTimer(aligner, rate) if aligner else None
+        self._playback, self._has_news = Playback(), asyncio.Event()
         self._queue = SegmentQueue(
-            request, synthesizer.sample_rate, buffered=pace != "live", ahead=synthesizer.ahead
+            request, rate, buffered=pace != "live", ahead=synthesizer.ahead, opening=opening
         )
         self._generations = Generations(synthesizer, self._queue, request_id, self._has_news.set)
         if clip:
@@ -46,16 +66,17 @@ class SynthesisSession:
         self._is_prepared = self._is_cancelled = False
 
     def push(self, text: str) -> None:
-        self._text.push(text)
+        self.text.push(text)
+        self._has_news.set()
 
     def flush(self) -> None:
-        """Speaks what has been pushed."""
-        self._text.flush()
+        """Speaks what has been pushed, and marks its end in the audio."""
+        self.text.flush()
         self._has_news.set()
 
     def close(self) -> Self:
         """Speaks what has been pushed, and says that no more will come."""
-        self._text.close()
+        self.text.close()
         self._has_news.set()
         return self
 
@@ -65,6 +86,11 @@ class SynthesisSession:
         self._generations.cancel()
         self._has_news.set()
 
+    async def aclose(self) -> None:
+        """Cancels, and waits until the engine has been told and its places are free."""
+        self.cancel()
+        await self._generations.wait_for_aborts()
+
     @property
     def seed(self) -> int:
         return self._queue.seed
@@ -72,6 +98,11 @@ class SynthesisSession:
     @property
     def usage(self) -> Usage:
         return self._generations.usage
+
+    @property
+    def is_idle(self) -> bool:
+        """All its text has been spoken, though more may come."""
+        return self._queue.is_idle and not self.text.unspoken
 
     @property
     def segment_count(self) -> int:
@@ -89,29 +120,46 @@ class SynthesisSession:
         return self._queue.finish_reason if self._queue.is_over else None
 
     async def cut(self) -> None:
-        """Cuts what has been flushed into segments. Iterating does so by itself."""
-        request, size = self._request, self._synthesizer.segment_size
-        while self._text.flushed:
-            texts = await asyncio.to_thread(segments_of, self._text.flushed[0], request, size)
-            self._queue.add(texts)
-            del self._text.flushed[0]
-        if self._text.is_closed:
+        """Cuts what is ready to be spoken into segments. Iterating does so by itself."""
+        while passage := self.text.take(self._need()):
+            if isinstance(passage, str):
+                parts = await asyncio.to_thread(self._script.read, passage)
+                self._queue.add(parts, self._script.style)
+            else:
+                self._queue.add([passage], self._script.style)
+        if self.text.is_spent:
+            self._script.check_end()
             self._queue.close()
 
-    async def prepare(self) -> None:
-        """Raises whatever refuses the request, and starts nothing. Iterating does so by itself."""
+    def _need(self) -> Need:
+        by = self._playback.runs_out_at - LEAD_SECONDS if self._queue.is_idle else math.inf
+        return Need(self._queue.has_room, by)
+
+    async def prepare(self, has_begun: bool = False) -> None:
+        """Raises whatever refuses the request, and starts nothing. Iterating does so by itself.
+
+        The later part of a text that `has_begun` waits for room, where a new text is refused.
+        """
         if self._is_prepared:
             return
         await self.cut()
-        place = await self._synthesizer.admission.enter()
+        admission = self._synthesizer.admission
+        place = await (admission.wait() if has_begun else admission.enter())
         try:
-            self._queue.speak_as(await self._synthesizer.apply_voice(self._request))
+            self._queue.speak_as(request := await self._synthesizer.apply_voice(self._request))
             if prompt := await self._generations.reserve_first(place):
                 self.clip_samples = prompt.reference.numel() + prompt.continuation.numel()
+            else:
+                await self._generations.read_clip(request)
         except BaseException:
             place.release()
             raise
         self._is_prepared = True
+
+    def start(self) -> None:
+        """Begins the first segment of a prepared session, ahead of its listener."""
+        if not self._is_cancelled:
+            self._generations.start_due()
 
     def __aiter__(self) -> Self:
         return self
@@ -140,9 +188,25 @@ class SynthesisSession:
                 break
             self._generations.start_due()
             if audio := next(self._queue.ready(), None):
-                return self._checked(audio)
-            await self._has_news.wait()
+                return await self._timed(self._checked(audio))
+            await self._wait_for_news()
         return None
+
+    async def _wait_for_news(self) -> None:
+        seconds = self.text.due_at(self._need()) - time.monotonic()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if seconds == math.inf else max(0, seconds)):
+                await self._has_news.wait()
+
+    async def _timed(self, audio: Audio) -> Audio:
+        self.seconds += (seconds := len(audio.samples) / self.sample_rate)
+        self._playback.add(seconds, time.monotonic())
+        if self._timer:
+            self._timer.hear(audio.samples, is_speech=bool(audio.text))
+            if audio.ends_segment:
+                words = await asyncio.to_thread(self._timer.end_segment, audio.text)
+                return replace(audio, words=words)
+        return audio
 
     def _checked(self, audio: Audio) -> Audio:
         """A failed segment gives the audio that it made, but no end."""

@@ -1,1 +1,1 @@
-"""Cutting a text, and spelling its numbers out."""
+"""Reading a text's tags, cutting it, and spelling its numbers out."""

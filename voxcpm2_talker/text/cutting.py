@@ -10,6 +10,7 @@ import regex
 from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE, SegmentSize
 from voxcpm2_talker.text.sentences import sentence_ends
+from voxcpm2_talker.text.tags import CODE
 
 Splitter = Callable[[str], list[str]]  # its parts join to the text again
 
@@ -18,6 +19,7 @@ SYLLABLE_WEIGHT = 3  # it takes as long to say as this many letters
 ENCLOSING = regex.compile(r"[\p{Ps}\p{Pe}]|(?<!\w)[\"'\p{Pi}\p{Pf}]|[\"'\p{Pi}\p{Pf}](?!\w)")
 CLOSING = regex.compile(r"[\"'\p{Pe}\p{Pf}]*")
 CHARACTER = r".[\p{GCB=Extend}\p{GCB=SpacingMark}]{0,30}"  # with its accents and vowel signs
+OUTSIDE_CODE = r"(?![A-Za-z0-9 :]{1,60}\}|[A-Za-z -]{1,30}\])"
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,9 @@ SPLITTERS: tuple[Splitter, ...] = (
     _sentences,
     _quoted_sentences,
     re.compile("(?<=[,;:\u2013\u060c\u061b] )|(?<=[\u2014\u3001\uff0c\uff1a\uff1b])").split,
-    re.compile("(?<=[^.] )").split,  # words, but "Dr." stays with its name
-    re.compile("(?<= )").split,
-    regex.compile(f"[!-~]+|{CHARACTER}").findall,  # characters, but "3.5" stays whole
-    regex.compile(CHARACTER).findall,
+    regex.compile(f"(?<=[^.] ){OUTSIDE_CODE}").split,  # words, but "Dr." stays with its name
+    regex.compile(f"(?<= ){OUTSIDE_CODE}").split,
+    # Characters, but "3.5" stays whole.
+    regex.compile(f"(?:{CODE.pattern}|[!-~])+|{CHARACTER}").findall,
+    regex.compile(f"{CODE.pattern}|{CHARACTER}").findall,
 )

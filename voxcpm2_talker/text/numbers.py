@@ -6,6 +6,7 @@ import regex
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.text.cutting import cut
+from voxcpm2_talker.text.tags import CODE
 
 MAX_CHARACTERS = 20_000  # more than one take can speak, and seconds of work
 SCRIPTS = {
@@ -14,8 +15,8 @@ SCRIPTS = {
     "other": regex.compile(r"(?V1)[\p{L}--\p{Latin}--\p{Han}]+"),
 }
 KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
-# wetext would put a backslash before either of the two that this leaves out.
-WITHOUT_QUOTES = regex.compile(r'[^"\\\s](?:[^"\\]*[^"\\\s])?')
+# wetext would put a backslash before a quote or a backslash, and spell the tone in {ni3}.
+LEFT_ALONE = regex.compile(rf'(\s*(?:{CODE.pattern}|["\\])\s*)')
 
 
 def check_installed() -> None:
@@ -37,9 +38,15 @@ def spell_out(text: str, usual_language: str | None) -> str:
     language = language_of(text) or usual_language or "en"
     if language == "other" or not any(map(str.isdecimal, text)):
         return text
-    return " ".join(
-        WITHOUT_QUOTES.sub(lambda match: _spelled(match[0], language), part) for part in cut(text)
-    )
+    return " ".join(_spelled_between(LEFT_ALONE.split(part), language) for part in cut(text))
+
+
+def _spelled_between(parts: list[str], language: str) -> str:
+    """Every second part is one to leave alone."""
+    parts[::2] = [
+        part.replace(part.strip(), _spelled(part.strip(), language)) for part in parts[::2]
+    ]
+    return "".join(parts)
 
 
 def _spelled(text: str, language: str) -> str:

@@ -30,24 +30,32 @@ def _endings(granularity: str) -> regex.Pattern[str]:
 
 
 ENDINGS = {granularity: _endings(granularity) for granularity in LATIN}
+CONTEXT = 100  # characters before a new one that can decide whether it is an ending
 
 
 class Splitter:
     def __init__(self, granularity: Granularity) -> None:
-        self.held = ""
+        self._earlier: list[str] = []  # in parts, or each feed would copy all that is held
+        self._recent = ""
         self._endings = ENDINGS.get(granularity)
 
     def feed(self, text: str) -> list[str]:
         """The units that this text completes."""
-        searched = len(self.held.rstrip(TRAILING))
-        self.held += text
+        searched, text = len(self._recent.rstrip(TRAILING)), self._recent + text
         units, start = [], 0
-        for ending in self._endings.finditer(self.held, searched) if self._endings else ():
-            units.append(self.held[start : ending.end()].strip())
-            start = ending.end()
-        self.held = self.held[start:]
+        for ending in self._endings.finditer(text, searched) if self._endings else ():
+            self._recent, start = text[start : ending.end()], ending.end()
+            units += self.flush()
+        edge = max(start, len(text) - CONTEXT)
+        self._earlier += filter(None, [text[start:edge]])
+        self._recent = text[edge:]
         return units
 
     def flush(self) -> list[str]:
-        rest, self.held = self.held.strip(), ""
+        rest = self.take_held().strip()
         return [rest] if rest else []
+
+    def take_held(self) -> str:
+        held = "".join([*self._earlier, self._recent])
+        self._earlier, self._recent = [], ""
+        return held

@@ -1,9 +1,10 @@
 """Speaks a text into a file, a piece at a time, so that a book takes no more memory than a page."""
 
+import itertools
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -18,8 +19,9 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
 from voxcpm2_talker.inputs.request import Request, check_length
 from voxcpm2_talker.machine.device import check_quantization, pick_device
-from voxcpm2_talker.synthesis.segment_queue import Audio, segments_of
+from voxcpm2_talker.synthesis.segment_queue import Audio
 from voxcpm2_talker.text import numbers
+from voxcpm2_talker.text.script import segments_of
 from voxcpm2_talker.text.segment_size import read_segment_size
 
 ADAPTER = "adapter"
@@ -32,7 +34,7 @@ def say(args: Namespace) -> int:
     _check_files(args)
     check_quantization(args.quantization, pick_device(args.device))  # before a download
     folder = _folder(args.model or DEFAULT_MODEL)
-    pieces = len(segments_of(request.text, request, read_segment_size(folder)))
+    pieces = len(segments_of(request, read_segment_size(folder)))
     engine = _engine(args, folder, 1 if pieces == 1 else min(2 * pieces, MAX_BATCH_SIZE))
     # Pieces end in bursts, so only the mean of the whole run gives the time that is left.
     with tqdm(desc="Speaking", total=pieces, unit="piece", delay=1, miniters=0, smoothing=0) as bar:
@@ -73,6 +75,8 @@ def _check_files(args: Namespace) -> None:
     check_destination(args.output)
     if args.subtitles:
         check_destination(args.subtitles, subtitles.FORMATS)
+    elif args.subtitle_words or args.aligner:
+        raise TalkerError("--subtitle-words and --aligner need --subtitles")
     if args.ref_audio and not args.ref_audio.exists():
         raise TalkerError(f"--ref-audio: there is no file {args.ref_audio}")
 
@@ -84,7 +88,7 @@ def _folder(model: str) -> Path:
 
 
 def _engine(args: Namespace, folder: Path, max_batch_size: int) -> Engine:
-    machine = {name: getattr(args, name) for name in ("device", "dtype", "quantization")}
+    machine = {name: getattr(args, name) for name in ("device", "dtype", "quantization", "aligner")}
     loras = {ADAPTER: args.lora} if args.lora else None
     return Engine(folder, max_batch_size=max_batch_size, loras=loras, **machine)
 
@@ -100,6 +104,7 @@ def _write(
     with ExitStack() as stack:
         cues = args.subtitles and stack.enter_context(draft_of(args.subtitles, lambda: pieces > 0))
         file = stack.enter_context(draft_of(args.output, lambda: pieces > 0))
+        numbered = itertools.count(1)
         write = stack.enter_context(audio_writer(file.fileno(), args.output.suffix, rate, is_huge))
         for chunk in chunks:
             write(chunk.samples)
@@ -107,8 +112,17 @@ def _write(
             if chunk.ends_segment:
                 pieces += 1
                 on_piece()
-                if cues:
-                    cue = subtitles.Cue(pieces, start / rate, end / rate, chunk.text)
+            if chunk.ends_segment and cues:
+                for span in _spans(chunk, start / rate, end / rate, args):
+                    cue = subtitles.Cue(next(numbered), *span)
                     cues.write(cue.written_as(args.subtitles.suffix).encode())
+            if chunk.ends_segment or not chunk.text:
                 start = end
     return end / rate
+
+
+def _spans(last: Audio, start: float, end: float, args: Namespace) -> Iterable[subtitles.Span]:
+    """The cues of one segment, from its last chunk."""
+    if not (args.subtitle_words or args.aligner):
+        return [(start, end, last.text)]
+    return subtitles.spans_of(last.text, last.words, args.subtitle_words or len(last.text))

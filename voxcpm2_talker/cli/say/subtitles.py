@@ -1,8 +1,13 @@
-"""One cue of a SubRip or WebVTT file."""
+"""The cues of a SubRip or WebVTT file."""
 
 import html
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+from voxcpm2_talker.synthesis.words import Word
+
+Span = tuple[float, float, str]
 
 FORMATS = (".srt", ".vtt")
 # SubRip has no escapes. A word joiner, which is drawn as nothing, keeps these from being markup.
@@ -25,6 +30,18 @@ class Cue:
             point, text = ".", html.escape(text, quote=False)
         times = f"{_clock(self.start, point)} --> {_clock(self.end, point)}"
         return f"{header}{self.number}\n{times}\n{text}\n\n"
+
+
+def spans_of(text: str, words: Sequence[Word], most: int) -> Iterator[Span]:
+    """Parts a segment into cues of about one length, which join to its text again."""
+    count, begin, at = -(-len(words) // most), 0, 0
+    for index in range(count):
+        own = words[index * len(words) // count : (index + 1) * len(words) // count]
+        for word in own:
+            at = text.index(word.text, at) + len(word.text)
+        end = len(text) if index == count - 1 else at
+        yield own[0].start, own[-1].end, text[begin:end]
+        begin = end
 
 
 def _clock(time: float, point: str) -> str:

@@ -23,6 +23,7 @@ from voxcpm2_talker.server.metrics import EngineCollector
 from voxcpm2_talker.server.parsing import clip_url_of, request_of
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.schemas import SERVER_PARAMS, check_supported
+from voxcpm2_talker.text.tags import BREAK, without
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE
 
@@ -51,7 +52,7 @@ class TalkerAdapter(base.ARTTSAdapter):
     def validate(self, request: HttpRequest) -> str | None:
         try:
             check_supported(request)
-            _check_needs_no_gateway(request.extra_params or {})
+            _check_needs_no_gateway(request)
         except RequestError as error:
             count_refusal(error)
             return str(error)
@@ -73,6 +74,8 @@ class TalkerAdapter(base.ARTTSAdapter):
     async def _prompt(self, body: HttpRequest) -> dict[str, Any]:
         synthesizer, url = self._synthesizer, clip_url_of(body)
         synthesizer.prompts.check_lengths(body.input, body.ref_text, body.instructions)
+        # One generation has no place for a pause, and must not read its tag aloud.
+        body = body.model_copy(update={"input": without(BREAK, body.input)})
         request = await synthesizer.apply_voice(request_of(body))
         source = request.ref_audio if url is None else await self._clips.fetch(url)
         clip = None if source is None else await synthesizer.read_clip(source)
@@ -123,10 +126,11 @@ class Speakers:
         return self._voices.is_reserved(str(name))
 
 
-def _check_needs_no_gateway(extra: dict[str, Any]) -> None:
-    for key, nothing in SERVER_PARAMS.items():
-        if extra.get(key) not in (None, nothing):
-            raise RequestError(
-                f"extra_params.{key} needs `voxcpm2-talker serve` and its speech route, "
-                "POST /v1/audio/speech"
-            )
+def _check_needs_no_gateway(request: HttpRequest) -> None:
+    extra = request.extra_params or {}
+    asked = [key for key, nothing in SERVER_PARAMS.items() if extra.get(key) not in (None, nothing)]
+    names = [f"extra_params.{key}" for key in asked] + ["word_timestamps"] * request.word_timestamps
+    if names:
+        raise RequestError(
+            f"{names[0]} needs `voxcpm2-talker serve` and its speech route, POST /v1/audio/speech"
+        )

@@ -1,0 +1,1 @@
+"""Cartesia's protocol, for which Pipecat and LiveKit have clients."""

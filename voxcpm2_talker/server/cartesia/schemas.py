@@ -1,0 +1,111 @@
+"""Cartesia's request, and what it means in ours."""
+
+import re
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from voxcpm2_talker.server.errors import invalid
+from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
+from voxcpm2_talker.server.schemas import voice_name
+from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
+
+CARTESIA_MODEL = re.compile(r"sonic([-.][\w.-]+)?")
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# For a client that names none of ours. LiveKit opens a new socket after each interruption, so the
+# voice cannot be one that a socket has picked.
+STEADY_VOICE = "alloy"
+FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
+SPEEDS = {"slow": 0.8, "normal": 1.0, "fast": 1.2}
+
+ContextId = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class OutputFormat(BaseModel):
+    container: Literal["raw", "wav", "mp3"] = "raw"
+    encoding: Literal["pcm_s16le", "pcm_f32le", "pcm_mulaw", "pcm_alaw"] = "pcm_s16le"
+    sample_rate: int = Field(gt=0)
+    bit_rate: Literal[32_000, 64_000, 96_000, 128_000, 192_000] | None = None
+
+
+class GenerationConfig(BaseModel):
+    speed: float | None = Field(None, ge=0.25, le=4)
+    volume: float | None = Field(None, gt=0, le=4)
+    emotion: str | None = Field(None, max_length=200)
+
+
+class Text(BaseModel):
+    """What counts in every message of a turn."""
+
+    context_id: ContextId | None = None
+    transcript: str | None = None
+    goes_on: bool | None = Field(None, alias="continue")
+    flush: bool | None = None
+    cancel: bool | None = None
+
+
+class Generation(Text):
+    """A request over HTTP, or a turn's first message."""
+
+    output_format: OutputFormat
+    voice: Annotated[str | None, BeforeValidator(voice_name)] = None
+    model: str | None = Field(None, alias="model_id")
+    language: str | None = None
+    speed: Literal["slow", "normal", "fast"] | None = None
+    generation_config: GenerationConfig | None = None
+    add_timestamps: bool | None = None
+    max_buffer_delay_ms: int | None = Field(None, ge=0, le=60_000)
+    # Ours.
+    seed: int | None = None
+    extra_params: dict[str, Any] | None = None
+
+
+FIELDS = frozenset(field.alias or name for name, field in Generation.model_fields.items())
+
+
+def read_text(fields: Any) -> Text:
+    try:
+        return Text.model_validate(fields)
+    except ValidationError as error:
+        raise invalid(error) from error
+
+
+def read_generation(fields: Any) -> Generation:
+    try:
+        return Generation.model_validate(fields)
+    except ValidationError as error:
+        raise invalid(error) from error
+
+
+def as_ours(asked: Generation, text: str, service: Service) -> ParsedSpeechRequest:
+    """It may list the saved voices, so it belongs on a thread."""
+    service.check_model(None if CARTESIA_MODEL.fullmatch(asked.model or "") else asked.model)
+    config, output = asked.generation_config or GenerationConfig(), asked.output_format
+    body = asked.model_dump(include={"language", "seed", "extra_params"}) | {
+        "input": text,
+        "voice": _voice(asked.voice, service),
+        "instructions": None if config.emotion == "neutral" else config.emotion,
+        "speed": config.speed or SPEEDS[asked.speed or "normal"],
+        "sample_rate": output.sample_rate,
+        "word_timestamps": bool(asked.add_timestamps),
+    }
+    parsed, samples = (
+        parse(read_body(body), service.synthesizer.sample_rate),
+        FORMATS[output.encoding],
+    )
+    encoding = replace(
+        parsed.encoding,
+        format=samples if output.container == "raw" else output.container,
+        in_wav=samples,
+        volume=config.volume or 1,
+        bit_rate=output.bit_rate,
+    )
+    return replace(parsed, encoding=encoding, delivery="audio")
+
+
+def _voice(name: str | None, service: Service) -> str:
+    key = key_of(name)
+    is_theirs = UUID.fullmatch(key) and key not in service.synthesizer.voices.names()
+    return STEADY_VOICE if key == DEFAULT_VOICE or is_theirs else key

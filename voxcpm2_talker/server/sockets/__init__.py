@@ -1,0 +1,1 @@
+"""What both WebSockets share, and vllm-omni's protocol."""

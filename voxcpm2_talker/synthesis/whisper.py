@@ -1,0 +1,87 @@
+"""Times words as Whisper does: by where its alignment heads listen while it is fed the text."""
+
+from itertools import accumulate, chain
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+import soxr
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.errors import CheckpointError
+from voxcpm2_talker.synthesis.words import Word, estimate, words_in
+
+RATE, FRAME_SECONDS, MAX_SECONDS = 16_000, 0.02, 30
+SMOOTHED_FRAMES = 7
+
+
+class WhisperAligner:
+    def __init__(self, name: str | Path, device: str) -> None:
+        try:
+            self._processor = WhisperProcessor.from_pretrained(name)
+            model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
+            self._heads = model.generation_config.alignment_heads
+        except (OSError, ValueError, AttributeError) as error:
+            raise CheckpointError(f"the aligner {name} is no Whisper model: {error}") from error
+        self._model, self._lock = model.to(device), Lock()  # type: ignore[arg-type]
+
+    def __call__(self, text: str, samples: Samples, rate: int) -> list[Word]:
+        """A segment that is too long for Whisper, or too short for its words, gets the estimate."""
+        words, tokenizer = words_in(text), self._processor.tokenizer
+        ids = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in words]
+        frames, count = int(len(samples) / rate / FRAME_SECONDS), sum(map(len, ids))
+        most = min(frames, self._model.config.max_target_positions) - SMOOTHED_FRAMES
+        if not 0 < count < most or len(samples) > MAX_SECONDS * rate:
+            return estimate(text, samples, rate)
+        with self._lock:
+            heard = self._attention(soxr.resample(samples, rate, RATE), [*chain(*ids)], frames)
+        starts = _first_frames(heard.cpu().numpy()) * FRAME_SECONDS
+        edges = starts[[0, *accumulate(map(len, ids))]].tolist()
+        return list(map(Word, words, edges[:-1], edges[1:]))
+
+    @torch.inference_mode()
+    def _attention(self, samples: Samples, ids: list[int], frames: int) -> Tensor:
+        """[tokens and the end, frames]: how hard it listens to each frame for each token."""
+        model, device = self._model, self._model.device
+        inputs = self._processor(samples, sampling_rate=RATE, return_tensors="pt").to(device)
+        model.set_attn_implementation("sdpa")
+        encoded = model.model.encoder(inputs.input_features)
+        prompt = self._prompt(encoded)
+        model.set_attn_implementation("eager")  # the only one that gives its weights
+        layers = model.model.decoder(
+            torch.tensor([prompt + ids], device=device),
+            encoder_hidden_states=encoded.last_hidden_state,
+            output_attentions=True,
+        ).cross_attentions
+        weights = torch.stack([layers[layer][0, head, :, :frames] for layer, head in self._heads])
+        weights = (weights - weights.mean(1, keepdim=True)) / (weights.std(1, keepdim=True) + 1e-9)
+        padded = torch.nn.functional.pad(weights, [SMOOTHED_FRAMES // 2] * 2, mode="reflect")
+        return padded.unfold(2, SMOOTHED_FRAMES, 1).median(3).values.mean(0)[len(prompt) - 1 :]
+
+    def _prompt(self, encoded: object) -> list[int]:
+        config = self._model.generation_config
+        prompt = [config.decoder_start_token_id]
+        if config.is_multilingual:
+            language = self._model.detect_language(encoder_outputs=encoded)
+            prompt += [int(language), config.task_to_id["transcribe"]]
+        return [*prompt, config.no_timestamps_token_id]
+
+
+def _first_frames(scores: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Gives each token a run of frames, in order, so that their scores add up to the most."""
+    tokens, frames = scores.shape
+    best, begins = np.full(tokens, -np.inf), np.zeros((frames, tokens), bool)
+    best[0] = 0
+    for frame in range(1, frames):
+        before = np.append(-np.inf, best[:-1])
+        begins[frame] = before > best
+        best = np.maximum(before, best) + scores[:, frame]
+    firsts, token = np.zeros(tokens, np.intp), tokens - 1
+    for frame in range(frames - 1, 0, -1):
+        if begins[frame, token]:
+            firsts[token], token = frame, token - 1
+    return firsts

@@ -1,0 +1,69 @@
+"""The marks in a text that are not words: pauses, a style, phonemes and sounds."""
+
+from dataclasses import dataclass
+
+import regex
+
+from voxcpm2_talker.errors import RequestError
+
+MAX_PAUSE_SECONDS = 10  # in a row
+STRENGTHS = {"none": 0, "x-weak": 0.1, "weak": 0.25, "medium": 0.5, "strong": 0.75, "x-strong": 1.2}
+
+QUOTES = "\"'\u201c\u201d\u2018\u2019"  # an editor may have curled them
+ATTRIBUTE = rf"(?P<name>\w{{1,20}})\s?=\s?[{QUOTES}]?(?P<value>[^<>={QUOTES}/]{{0,40}})[{QUOTES}]?"
+ATTRIBUTES = rf"(?:\s{{1,8}}{ATTRIBUTE}){{0,3}}\s{{0,8}}/?>"
+MAX_TAG_CHARACTERS = 250
+BREAK = regex.compile(rf"(?i)<(?P<closes>/)?break{ATTRIBUTES}")
+# Pipecat and LiveKit write these for Cartesia's models.
+CARTESIA = regex.compile(rf"(?i)</?(?:spell|emotion|speed|volume){ATTRIBUTES}")
+TIME = regex.compile(r"(?i)([0-9]+\.?[0-9]*|\.[0-9]+) ?(ms|s)")
+
+STYLE = regex.compile(r"\s*+\((?:[^()]++|\([^()]*+\))*+\)")
+# Phonemes such as {HH AH0 L OW1}, and sounds such as [laughing].
+CODE = regex.compile(r"\{[A-Za-z0-9 :]{1,60}\}|\[[A-Za-z -]{1,30}\]")
+LEADING_BRACKETS = regex.compile(r"(\s*)\([\s()]*")
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+def split_at_breaks(text: str) -> list[str | Pause]:
+    parts: list[str | Pause] = []
+    start = 0
+    for tag in BREAK.finditer(text):
+        parts.append(text[start : tag.start()])
+        if not tag["closes"]:
+            parts.append(Pause(_seconds(tag)))
+        start = tag.end()
+    return [*parts, text[start:]]
+
+
+def _seconds(tag: regex.Match[str]) -> float:
+    pairs = zip(tag.captures("name"), tag.captures("value"), strict=True)
+    given = {name.lower(): value.strip().lower() for name, value in pairs}
+    if time := TIME.fullmatch(given.get("time", "")):
+        return float(time[1]) / (1000 if time[2] == "ms" else 1)
+    if given.keys() <= {"strength"} and (strength := given.get("strength", "medium")) in STRENGTHS:
+        return STRENGTHS[strength]
+    raise RequestError(f'{tag[0]!r} needs a time with its unit, as in <break time="500ms"/>')
+
+
+def without(tags: regex.Pattern[str], text: str) -> str:
+    """A tag between two letters leaves a space."""
+
+    def gap(tag: regex.Match[str]) -> str:
+        before, after = text[tag.start() - 1 : tag.start()], text[tag.end() : tag.end() + 1]
+        return " " if before.isalnum() and (after.isalnum() or after == "<") else ""
+
+    return tags.sub(gap, text)
+
+
+def unbracketed(text: str) -> str:
+    """Takes off brackets at the start, whose words the model would take for a style."""
+    if not (opening := LEADING_BRACKETS.match(text)):
+        return text
+    inside, _, rest = text[opening.end() :].partition(")")
+    runs_on = inside[-1:].isalnum() and rest.lstrip()[:1].isalnum()
+    return opening[1] + inside + (f", {rest.lstrip()}" if runs_on else rest)
