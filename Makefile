@@ -13,7 +13,7 @@ demo: .venv/serve.done
 	$(BIN)/voxcpm2-talker serve demo $(ARGS)
 
 # Two workers of one thread each: neither tiny models nor a server's start can use more.
-test: .venv/dev.done
+test: .venv/dev.done .venv/frameworks.done
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 accept:
@@ -44,4 +44,9 @@ $(BIN)/uv:
 .venv/dev.done: .venv/serve.done
 	$(INSTALL) --editable '.[serve,normalize]' --group dev
 	$(INSTALL) --no-deps voxcpm==2.0.3
+	touch $@
+
+.venv/frameworks.done: e2e/frameworks/requirements.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/frameworks
+	$(BIN)/uv pip install --quiet --python .venv/frameworks/bin/python -r $<
 	touch $@

@@ -19,6 +19,7 @@ class Relay(ThreadingHTTPServer):
         self.key = None  # asked for under /v1, if it is set
         self.answers = {}  # path -> (status, JSON), in place of the server's
         self.parts = lambda events: events  # yields what is sent of a take's events, and when
+        self.seen = []  # every request's method and path
         self.requests, self.events = [], []  # of speech: every body, and the last take's events
 
 
@@ -26,6 +27,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         relay, path = self.server, self.path.removeprefix(ROOT)
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        relay.seen.append((self.command, path))
         is_let_in = not relay.key or self.headers["authorization"] == f"Bearer {relay.key}"
         if self.path == "/ear.js":
             self.answer(200, {"content-type": "text/javascript"}, [EAR_WORKLET.encode()])
@@ -39,7 +41,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.forward(path, body)
 
-    do_POST = do_GET
+    do_POST = do_DELETE = do_GET
 
     def forward(self, path, body):
         relay, kind = self.server, {"content-type": self.headers.get("content-type", "")}

@@ -5,86 +5,20 @@ import json
 import re
 import threading
 import time
-from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 from starlette.testclient import TestClient
 
-from e2e.browser import EAR, INSECURE_HOST, chromium, heard
+from e2e.browser import EAR, INSECURE_HOST, heard
 from e2e.ear import pitch
-from e2e.relay import relaying
-from e2e.server import KEY, ROUTE, from_pcm, from_wav, wait_for
+from e2e.page import MARKUP, PATIENCE, SHORT, VOICES, alert, download, press, speak, upload, visit
+from e2e.server import KEY, ROUTE, from_pcm, wait_for
 from e2e.voices import TRANSCRIPT, voice_of
-from tests.oracle import LOW
 from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
 from voxcpm2_talker.server.page import page as page_app
-
-SHORT = "Nine one."
-MARKUP = "<img src=x onerror=alert(1)><b>x"
-VOICES = "/v1/audio/voices"
-PATIENCE = 120  # seconds, for a busy machine
-
-expect.set_options(timeout=1000 * PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(microphone=LOW) as browser:
-        yield browser
-
-
-@pytest.fixture
-def relay(demo):
-    with relaying(demo) as relay:
-        yield relay
-
-
-@pytest.fixture
-def page(browser, relay):
-    """In every test, no script fails, the policy blocks nothing, and no request leaves."""
-    faults, urls = [], []
-    with browser.new_context(permissions=["microphone"]) as context:
-        context.set_default_timeout(1000 * PATIENCE)
-        context.on("request", lambda request: urls.append(request.url))
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        yield page
-        origin = urlsplit(page.url)._replace(path="/").geturl()
-    assert not faults
-    assert urls
-    assert all(url.removeprefix("blob:").startswith((origin, "data:")) for url in urls), urls
-
-
-def visit(page, url, text=SHORT):
-    page.goto(url)
-    expect(page.locator("#model")).not_to_be_empty()
-    if text:
-        page.get_by_label("Text", exact=True).fill(text)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def download(page):
-    with page.expect_download() as saved:
-        page.get_by_role("link", name="Download").click()
-    return saved.value.suggested_filename, from_wav(Path(saved.value.path()).read_bytes())
-
-
-def speak(page):
-    press(page, "Speak")
-    expect(page.locator("#status")).to_contain_text("Done.")
-    return download(page)[1]
-
-
-def upload(page, clip=LOW):
-    page.get_by_role("radio", name="Upload").check()
-    page.get_by_label("Clip of a voice").set_input_files(clip)
 
 
 def audio_of(events):
@@ -171,7 +105,7 @@ def test_speaking_again_replaces_the_take_in_progress(page, relay):
     take = speak(page)
     rest.set()
     assert np.array_equal(take, audio_of(relay.events))
-    expect(page.get_by_role("alert")).to_be_empty()
+    expect(alert(page)).to_have_count(0)
 
 
 def test_the_keyboard_alone_speaks_the_default_text_straight_from_the_server(page, demo):
@@ -267,23 +201,26 @@ def test_the_servers_refusal_is_shown_as_text_and_the_next_take_clears_it(page, 
     visit(page, relay.url)
     page.get_by_role("combobox").select_option(MARKUP)
     press(page, "Speak")
-    expect(page.get_by_role("alert")).to_contain_text(MARKUP)
+    expect(alert(page)).to_contain_text(MARKUP)
     page.get_by_role("combobox").select_option("default")
     speak(page)
-    expect(page.get_by_role("alert")).to_be_empty()
+    expect(alert(page)).to_have_count(0)
 
 
 def test_a_missing_or_unreadable_clip_is_named(page, relay):
     visit(page, relay.url)
     page.get_by_role("radio", name="Upload").check()
     press(page, "Speak")
-    expect(page.get_by_role("alert")).to_have_text("Choose a clip first.")
+    expect(alert(page)).to_have_text("Choose a clip first.")
     upload(page, {"name": "notes.wav", "mimeType": "audio/wav", "buffer": b"no audio"})
     press(page, "Speak")
-    expect(page.get_by_role("alert")).to_contain_text("ref_audio")
+    expect(alert(page)).to_contain_text("not audio")
     page.get_by_label("Save as").fill("notes")
-    press(page, "Save voice")
-    expect(page.get_by_role("alert")).to_contain_text("audio_sample")
+    with page.expect_response(lambda response: response.request.method == "POST"):
+        press(page, "Save voice")
+    expect(page.get_by_label("Clip of a voice")).to_have_accessible_description(
+        "That file is not audio that can be read. Try wav, mp3, m4a or flac."
+    )
 
 
 @pytest.mark.parametrize(
@@ -315,6 +252,7 @@ def test_it_asks_for_a_key_only_after_a_401_and_stores_none(page, relay):
         field.fill(wrong)
         field.press("Enter")
         expect(field).to_have_accessible_description(re.compile(why))
+        expect(alert(page)).to_contain_text(why)
     field.fill(f"{KEY} ")
     field.press("Enter")
     expect(field).to_be_hidden()
@@ -332,7 +270,7 @@ def test_it_says_why_it_cannot_record(page, relay, host, message):
     visit(page, relay.url.replace("127.0.0.1", host))
     page.get_by_role("radio", name="Record").check()
     press(page, "Start recording")
-    expect(page.get_by_role("alert")).to_contain_text(message)
+    expect(alert(page)).to_contain_text(message)
 
 
 def test_it_fits_a_phone_even_with_a_long_name(page, relay):
@@ -341,7 +279,7 @@ def test_it_fits_a_phone_even_with_a_long_name(page, relay):
     page.set_viewport_size({"width": 320, "height": 568})
     visit(page, relay.url)
     press(page, "Speak")
-    expect(page.get_by_role("alert")).to_be_in_viewport()
+    expect(alert(page)).to_be_in_viewport()
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 

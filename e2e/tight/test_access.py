@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from e2e.routes import ANY_BODY, assert_no_route_reaches_the_engine, routes_of, sockets_of
-from e2e.server import KEY, ROUTE
+from e2e.server import KEY, ROUTE, wait_for
 from tests.loopback import serving
 from tests.oracle import LOW, assert_same_audio
 
@@ -31,13 +31,23 @@ def test_with_the_key_no_route_stops_the_engine(tight):
     assert_no_route_reaches_the_engine(tight)
 
 
-def test_only_the_speech_socket_opens(tight):
+def test_only_the_speech_sockets_open(tight):
+    ours = "/v1/audio/speech/stream", "/tts/websocket"
     for url in sockets_of(tight):
         try:
             connect(url, proxy=None, additional_headers={"Authorization": f"Bearer {KEY}"}).close()
-            assert url.endswith("/v1/audio/speech/stream")
+            assert url.endswith(ours)
         except InvalidStatus:
-            assert not url.endswith("/v1/audio/speech/stream")
+            assert not url.endswith(ours)
+
+
+def test_a_key_in_the_query_opens_cartesias_socket_and_stays_out_of_the_log(tight):
+    start, url = len(tight.log), f"ws://127.0.0.1:{tight.port}/tts/websocket?api_key={KEY}"
+    connect(url, proxy=None).close()
+    with pytest.raises(InvalidStatus):
+        connect(f"{url}-mistyped", proxy=None)
+    wait_for(lambda: "WebSocket /tts/websocket 101" in tight.log[start:], "its line in the log")
+    assert KEY not in tight.log[start:]
 
 
 def test_with_the_key_a_text_can_be_tokenised(tight):

@@ -130,6 +130,19 @@ def test_a_refused_sentence_ends_as_an_error_and_a_whole_one_as_stop(session):
         assert [opened.hear()[0]["finish_reason"] for _ in range(2)] == ["error", "stop"]
 
 
+def test_the_text_after_a_cancel_is_spoken_as_if_alone(session, solo):
+    with session(seed=LONG["seed"]) as opened:
+        for _ in range(5):
+            opened.say(LONG["text"])
+            assert json.loads(opened.socket.recv(60))["type"] == "audio.start"
+            opened.send("input.cancel")
+            while "session.done" not in str(opened.socket.recv(60)):
+                pass
+        opened.send("session.config", seed=0, response_format="pcm")
+        opened.say("Hi")
+        assert_spoken(opened.hear()[0], solo, "Hi")
+
+
 @pytest.mark.parametrize("stream_audio", [True, False])
 def test_a_session_closes_in_mid_sentence(session, stream_audio):
     """The bystander's fixture checks that its states and blocks return to zero."""

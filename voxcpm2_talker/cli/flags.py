@@ -85,7 +85,7 @@ def _bench(bench: ArgumentParser) -> None:
         type=lambda text: list(dict.fromkeys(name.strip() for name in text.split(","))),
         default="short,long,cloned,staggered,poisson",
         metavar="A,B",
-        help="(default: %(default)s; there are also clips and deep)",
+        help="(default: %(default)s; there are also clips, deep and agent)",
     )
     add("--rounds", type=_count, default=3, metavar="N", help="of each scenario (default: 3)")
     add("--max-new-tokens", type=_count, metavar="N", help="cut every take at this many patches")

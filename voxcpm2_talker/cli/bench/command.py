@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 
+from voxcpm2_talker.cli.bench import agent
 from voxcpm2_talker.cli.bench.authors import Authors, require_authors
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
 from voxcpm2_talker.cli.bench.local import Local
@@ -28,23 +29,27 @@ from voxcpm2_talker.machine.device import pick_device
 def bench(args: Namespace) -> int:
     _check(args)
     device = pick_device(args.device)
-    scenarios = plan(args.scenarios, args.concurrency)
+    scenarios = plan([name for name in args.scenarios if name != agent.NAME], args.concurrency)
     benchmark = Benchmark(scenarios, args.rounds, args.max_new_tokens, device)
     try:
         # Each is made in its turn, so that memory holds one model at a time.
-        for make in _targets(args, device, benchmark.results.notes):
+        for make in _targets(args, device, benchmark.results.notes) if scenarios else ():
             benchmark.measure(make())
             gc.collect()
+        for url in args.url if agent.NAME in args.scenarios else ():
+            benchmark.results.agents.append(agent.measure(Remote(url, args.api_key), args.rounds))
     finally:  # what was measured outlives a later target's failure, and Ctrl-C
-        if benchmark.results.lines:
+        if benchmark.results.lines or benchmark.results.agents:
             _publish(benchmark.results, args)
     return int(benchmark.results.failed)
 
 
 def _check(args: Namespace) -> None:
     """Everything that would otherwise show only after minutes of measuring."""
-    if unknown := set(args.scenarios) - set(NAMES):
-        raise TalkerError(f"unknown scenario {min(unknown)!r}; there are {', '.join(NAMES)}")
+    if unknown := set(args.scenarios) - set(known := (*NAMES, agent.NAME)):
+        raise TalkerError(f"unknown scenario {min(unknown)!r}; there are {', '.join(known)}")
+    if agent.NAME in args.scenarios and not args.url:
+        raise TalkerError("the agent scenario calls a server: start `serve`, and give its --url")
     if args.url and (args.quantization or (args.dtype and args.authors is None)):
         raise TalkerError("a server's dtype and quantization are set where it starts, not here")
     for path in filter(None, (args.json, args.plot)):

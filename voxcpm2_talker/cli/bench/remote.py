@@ -3,13 +3,17 @@
 import base64
 import json
 import re
+import socket
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from websockets.sync.client import ClientConnection, connect
 
 from voxcpm2_talker.cli.bench.jobs import Job, as_wav
 from voxcpm2_talker.errors import TalkerError
@@ -69,6 +73,22 @@ class Remote:
             bytes_per_second = _read_header(response)
             while data := response.read1(1 << 20):
                 yield len(data) / bytes_per_second
+
+    def first_audio(self, body: dict[str, Any]) -> float:
+        """The seconds to a stream's first byte. It reads the rest too."""
+        began = time.perf_counter()
+        with self._ask("/v1/audio/speech", body | self._model) as response:
+            response.read1(1)
+            waited = time.perf_counter() - began
+            response.read()
+        return waited
+
+    def socket(self, route: str) -> ClientConnection:
+        """Given a connection, `connect` looks for no proxy."""
+        url = f"{'wss' if self._secure else 'ws'}://{self.name}{route}"
+        direct = socket.create_connection((self._host, self._port), 30)
+        direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        return connect(url, sock=direct, additional_headers=self._headers, compression=None)
 
     def memory(self) -> int | None:
         """Only our own server says."""

@@ -16,12 +16,25 @@ class Line:
     share_of_limit: float | None
 
 
+@dataclass(frozen=True)
+class AgentLine:
+    """Medians."""
+
+    target: str
+    turns: int
+    http_first_audio: float
+    first_audio: float
+    cancel_to_silence: float
+    first_audio_after_cancel: float
+
+
 @dataclass
 class Results:
     machine: dict[str, str]
     limit: Limit | None = None
     notes: list[str] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
+    agents: list[AgentLine] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 
 from voxcpm2_talker.cli.bench.figures import Spread
-from voxcpm2_talker.cli.bench.results import Line, Results
+from voxcpm2_talker.cli.bench.results import AgentLine, Line, Results
 
 HEADINGS = (
     *("Target", "Scenario", "RTF", "First audio p50, p95 (ms)", "Requests/s", "Audio s/s"),
     *("Gap p50, max (ms)", "Underruns", "Peak GB", "Of limit"),
+)
+AGENT_HEADINGS = (
+    *("Target", "Turns", "First audio over HTTP (ms)", "From the first clause"),
+    *("After a cancel", "Cancel to silence"),
 )
 
 
@@ -24,6 +28,7 @@ def render(results: Results) -> str:
     parts = [
         _bullets([*facts, *results.notes]),
         grid([HEADINGS, *map(_cells, results.lines)]) if results.lines else "",
+        grid([AGENT_HEADINGS, *map(_agent_cells, results.agents)]) if results.agents else "",
         _bullets([*_comparisons(results.lines), *failures]),
     ]
     return "\n\n".join(filter(None, parts))
@@ -41,6 +46,13 @@ def grid(rows: list[tuple[str, ...]]) -> str:
 
 def _name(line: Line) -> str:
     return f"{line.scenario} x{line.streams}"
+
+
+def _agent_cells(line: AgentLine) -> tuple[str, ...]:
+    http, waits = line.http_first_audio, (line.first_audio, line.first_audio_after_cancel)
+    beside_http = (f"{wait * 1e3:.0f} ({wait / http:.2f}x)" for wait in waits)
+    silence = f"{line.cancel_to_silence * 1e3:.1f}"
+    return (line.target, str(line.turns), f"{http * 1e3:.0f}", *beside_http, silence)
 
 
 def _cells(line: Line) -> tuple[str, ...]:

@@ -1,9 +1,16 @@
 // The server's routes. Every URL is relative, so that the page works under a root path.
 
+import { FieldError, plainly } from "./complaints.js";
+
 const VOICES = "v1/audio/voices";
 const MAX_CLIP_MEGABYTES = 100; // in base64, that nearly fills the largest body that is taken
 
-export class KeyError extends Error {}
+export class KeyError extends Error {
+  constructor(message, isWrong = true) {
+    super(message);
+    this.isWrong = isWrong;
+  }
+}
 
 let credentials = {};
 
@@ -21,8 +28,16 @@ export async function modelName() {
 }
 
 export async function listVoices() {
-  const { voices } = await (await call(VOICES)).json();
-  return voices.map((voice) => ({ id: voice.id ?? voice, name: voice.name ?? voice.id ?? voice }));
+  const { voices, uploaded_voices = [] } = await (await call(VOICES)).json();
+  const saved = new Map(uploaded_voices.map(({ name }) => [name.toLowerCase(), name]));
+  return voices.map((voice) => {
+    const id = voice.id ?? voice;
+    return { id, name: saved.get(id) ?? voice.name ?? id, isSaved: saved.has(id) };
+  });
+}
+
+export async function deleteVoice(id) {
+  await call(`${VOICES}/${encodeURIComponent(id)}`, { method: "DELETE" });
 }
 
 export async function saveVoice(name, clip, transcript) {
@@ -34,17 +49,18 @@ export async function saveVoice(name, clip, transcript) {
   await call(VOICES, { method: "POST", body });
 }
 
-/** Passes each chunk of samples to `hear` as it arrives, and gives the reason that the take ended. */
-export async function speak(fields, hear, signal) {
+/** Passes on samples and word times as they arrive, and gives the reason that the take ended. */
+export async function speak(fields, hear, time, signal) {
   const response = await call("v1/audio/speech", {
     method: "POST",
     headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ ...fields, response_format: "pcm", stream_format: "sse" }),
+    body: JSON.stringify({ ...fields, response_format: "pcm", stream_format: "sse", word_timestamps: true }),
     signal,
   });
   for await (const event of events(response.body)) {
     signal.throwIfAborted();
     if (event.type === "speech.audio.delta") hear(samplesOf(event.audio));
+    if (event.type === "speech.audio.timestamps") time(event.timestamps);
     if (event.type === "speech.audio.done") return event.finish_reason;
     if (event.error) throw new Error(event.error.message);
   }
@@ -53,12 +69,12 @@ export async function speak(fields, hear, signal) {
 
 export async function dataUrl(clip) {
   if (clip.size > MAX_CLIP_MEGABYTES * 1e6) {
-    throw new Error(`The clip is larger than ${MAX_CLIP_MEGABYTES} MB.`);
+    throw new FieldError("clip", `The clip is larger than ${MAX_CLIP_MEGABYTES} MB.`);
   }
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error("The clip could not be read. Choose it again."));
+    reader.onerror = () => reject(new FieldError("clip", "The clip could not be read. Choose it again."));
     reader.readAsDataURL(new Blob([clip])); // without its type, which may hold a comma
   });
 }
@@ -70,9 +86,9 @@ async function call(path, options = {}) {
   });
   if (response.status === 401) {
     const wasSent = "authorization" in headers;
-    throw new KeyError(wasSent ? "The server refused that key." : "This server needs a key.");
+    throw new KeyError(wasSent ? "The server refused that key." : "This server needs a key.", wasSent);
   }
-  if (!response.ok) throw new Error(await complaint(response));
+  if (!response.ok) throw plainly(await complaint(response));
   return response;
 }
 

@@ -12,24 +12,28 @@ export function setStatus(text) {
 export function handler(action) {
   return async (event) => {
     event?.preventDefault();
-    $("error").textContent = "";
+    for (const alert of document.querySelectorAll("[role=alert]")) alert.textContent = "";
     try {
       await action();
     } catch (error) {
-      if (error instanceof KeyError) askForKey(error.message);
-      else showError(error.message);
+      if (error instanceof KeyError) askForKey(error);
+      else showError(error);
     }
   };
 }
 
-function showError(message) {
-  $("error").textContent = message;
-  $("error").scrollIntoView({ block: "nearest" });
+function showError({ message, field }) {
+  const beside = $(`${field}-error`);
+  const alert = beside && !beside.closest("[hidden]") ? beside : $("error");
+  alert.textContent = message;
+  alert.scrollIntoView({ block: "nearest" });
 }
 
-function askForKey(why) {
+/** Being asked for a key is no fault of the user's, but a wrong one is. */
+function askForKey({ message, isWrong }) {
   $("key-form").hidden = false;
-  $("key-note").textContent = why;
+  $("key-note").textContent = isWrong ? "" : message;
+  $("key-error").textContent = isWrong ? message : "";
   $("key").focus();
   $("key").select();
 }

@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { $, handler } from "./dom.js";
 import { speak, stop } from "./speech.js";
-import { showVoices } from "./voice.js";
+import { refreshVoices, showVoices } from "./voice.js";
 
 async function connect() {
   await showVoices();
@@ -27,6 +27,22 @@ function onKeyDown({ key, ctrlKey, metaKey, isComposing, target }) {
   if (key === "Enter" && (ctrlKey || metaKey) && target === $("text")) $("speak").click();
 }
 
+function fitText() {
+  $("text").style.height = "auto";
+  $("text").style.height = `${$("text").scrollHeight + 2 * $("text").clientTop}px`;
+}
+
+/** Someone else may have saved or deleted a voice, or the first listing may have failed. */
+function catchUp() {
+  if (!$("key-form").hidden) return;
+  if ($("model").textContent) refreshVoices();
+  else handler(connect)();
+}
+
+$("text").addEventListener("input", fitText);
+for (const event of ["pageshow", "resize"]) addEventListener(event, () => setTimeout(fitText));
+$("voice").addEventListener("focus", catchUp);
+addEventListener("focus", catchUp);
 $("key-form").addEventListener("submit", handler(useKey));
 $("speech-form").addEventListener("submit", handler(speak));
 $("stop").addEventListener("click", stop);

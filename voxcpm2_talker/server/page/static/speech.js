@@ -4,12 +4,14 @@ import * as api from "./api.js";
 import { $, pauseAudio, setAudio, setStatus } from "./dom.js";
 import { Player } from "./player.js";
 import { Take } from "./take.js";
-import { voiceFields } from "./voice.js";
+import { refreshVoices, voiceFields } from "./voice.js";
 import { drawWaveform } from "./waveform.js";
+import { Words } from "./words.js";
 
 const FRAME_MILLISECONDS = 80; // drawing takes time from a server on the same machine
 
 let take = new Take();
+let words = new Words();
 let live = null; // the player and the request's controller, while a take is made or played
 
 export async function speak() {
@@ -26,6 +28,7 @@ export async function speak() {
   } catch (error) {
     if (live !== own) return; // it was stopped
     end("");
+    if (error.field === "voice") await refreshVoices();
     throw error;
   }
 }
@@ -38,25 +41,27 @@ async function stream({ player, request: { signal } }) {
   const instructions = $("style").value.trim() || undefined;
   const fields = { input: $("text").value, instructions, ...(await voiceFields()) };
   signal.throwIfAborted();
-  begin();
-  const reason = await api.speak(fields, (chunk) => hear(chunk, player), signal);
+  const coming = { take: new Take(), words: new Words(fields.input), player };
+  const time = (timestamps) => coming.words.add(timestamps);
+  const reason = await api.speak(fields, (chunk) => hear(chunk, coming), time, signal);
   offer("speech.wav");
   return reason;
 }
 
-function begin() {
-  take = new Take();
+/** Only at its first sound, so that a request that is refused leaves the last result. */
+function begin(coming) {
+  ({ take, words } = coming);
+  setStatus("Speaking…");
   $("result").hidden = true;
   setAudio($("replay"), null);
-  showFigures();
   animate(live);
 }
 
-function hear(chunk, player) {
+function hear(chunk, coming) {
   if (!chunk.length) return;
-  if (!take.seconds) setStatus("Speaking…");
+  if (take !== coming.take) begin(coming);
   take.add(chunk);
-  player.add(chunk);
+  coming.player.add(chunk);
   showFigures();
 }
 
@@ -101,8 +106,16 @@ function draw() {
   const { paused, currentTime } = $("replay");
   const replayed = paused ? take.seconds : currentTime;
   drawWaveform($("waveform"), take, live ? live.player.playedSeconds : replayed);
+  words.show(live ? live.player.playedSeconds : paused ? null : currentTime);
+}
+
+/** `timeupdate` comes only four times a second, which is slower than words. */
+function followReplay() {
+  draw();
+  if (!$("replay").paused) setTimeout(followReplay, FRAME_MILLISECONDS);
 }
 
 $("replay").addEventListener("timeupdate", draw);
+$("replay").addEventListener("play", followReplay);
 new ResizeObserver(draw).observe($("waveform"));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);

@@ -1,6 +1,7 @@
 // The choice of a voice: one of the server's, a recording or a file.
 
 import * as api from "./api.js";
+import { FieldError, checkName } from "./complaints.js";
 import { $, handler, pauseAudio, setAudio, setStatus } from "./dom.js";
 import { MAX_SECONDS, record } from "./microphone.js";
 
@@ -11,12 +12,43 @@ const NO_CLIP = { record: "Record a clip first.", upload: "Choose a clip first."
 const sources = $("speech-form").elements.source;
 const clips = { record: null, upload: null };
 let recording = null;
+let listed = null;
+let described = null; // the clip that the transcript and the name were typed for
 
-export async function showVoices(wanted = $("voice").value) {
+export async function showVoices(wanted) {
   const voices = await api.listVoices();
-  $("voice").replaceChildren(...voices.map(({ id, name }) => new Option(name, id)));
-  const chosen = optionFor(wanted) ?? optionFor("default");
+  const before = $("voice").value; // after the wait, in which the user may have chosen
+  const listing = JSON.stringify(voices);
+  if (listing !== listed) $("voice").replaceChildren(...groupsOf(voices)); // or an open list closes
+  listed = listing;
+  const chosen = optionFor(wanted ?? before) ?? optionFor("default");
   if (chosen) chosen.selected = true;
+  offerDeleting();
+}
+
+/** For a list that may be stale. If this fails too, the error that led here is the one to show. */
+export async function refreshVoices() {
+  await showVoices().catch((error) => console.warn(error));
+}
+
+function groupsOf(voices) {
+  const optionsOf = (some) => some.map(({ id, name }) => new Option(name, id));
+  const saved = Object.assign(document.createElement("optgroup"), { label: "Saved voices" });
+  saved.append(...optionsOf(voices.filter(({ isSaved }) => isSaved)));
+  const others = optionsOf(voices.filter(({ isSaved }) => !isSaved));
+  return saved.children.length ? [saved, ...others] : others;
+}
+
+function offerDeleting() {
+  $("delete").hidden = !$("voice").selectedOptions[0]?.closest("optgroup");
+}
+
+async function deleteChosen() {
+  const [{ value, text }] = $("voice").selectedOptions;
+  if (!confirm(`Delete the voice “${text}” for everyone?`)) return;
+  await api.deleteVoice(value).finally(refreshVoices);
+  $("voice").focus();
+  setStatus(`Deleted the voice “${text}”.`);
 }
 
 /** The fields of a speech request that say whose voice it is. */
@@ -36,7 +68,7 @@ function transcriptBeforeText() {
 async function chosenClip() {
   recording?.stop();
   const clip = (await recording?.clip) ?? clips[sources.value];
-  if (!clip) throw new Error(NO_CLIP[sources.value]);
+  if (!clip) throw new FieldError("clip", NO_CLIP[sources.value]);
   return clip;
 }
 
@@ -49,6 +81,7 @@ function showSource() {
   for (const part of document.querySelectorAll("[data-for]")) {
     part.hidden = part.dataset.for !== sources.value;
   }
+  described = clips[sources.value] ?? described;
   $("clip-fields").hidden = !clips[sources.value];
   setAudio($("preview"), clips[sources.value]);
 }
@@ -60,6 +93,7 @@ async function toggleRecording() {
   // The browser may have asked for leave meanwhile, for as long as the user took.
   if (recording || sources.value !== "record") return started.stop();
   recording = started;
+  clearClipFields();
   showRecorder("Stop recording", `Recording, for up to ${MAX_SECONDS} seconds…`);
   clips.record = await recording.clip;
   recording = null;
@@ -73,13 +107,29 @@ function showRecorder(action, note) {
   $("record-note").textContent = note;
 }
 
+function clearClipFields() {
+  $("transcript").value = $("name").value = "";
+}
+
+/** Each source has a clip of its own, and a transcript belongs to one clip. */
+function changeSource() {
+  if (clips[sources.value] && clips[sources.value] !== described) clearClipFields();
+  showSource();
+}
+
 function takeFile() {
   clips.upload = $("file").files[0];
   showSource();
 }
 
+async function saveOnce() {
+  $("save").disabled = true;
+  await save().finally(() => ($("save").disabled = false));
+}
+
 async function save() {
   const [name, clip] = [$("name").value.trim(), await chosenClip()];
+  checkName(name);
   await showVoices(); // someone else may have taken the name since the page was opened
   if (optionFor(name) && !confirm(`Replace the voice “${name}” for everyone?`)) return;
   await api.saveVoice(name, clip, $("transcript").value.trim());
@@ -90,8 +140,12 @@ async function save() {
   setStatus(`Saved the voice “${name}”.`);
 }
 
-for (const radio of sources) radio.addEventListener("change", handler(showSource));
+for (const radio of sources) radio.addEventListener("change", handler(changeSource));
 $("record").addEventListener("click", handler(toggleRecording));
 $("file").addEventListener("change", handler(takeFile));
-$("save-form").addEventListener("submit", handler(save));
-takeFile(); // a browser may restore the form after a reload
+$("file").addEventListener("change", clearClipFields);
+$("save-form").addEventListener("submit", handler(saveOnce));
+$("delete").addEventListener("click", handler(deleteChosen));
+$("voice").addEventListener("change", offerDeleting);
+// After a reload or Back, a browser restores the form without an event, and later than this script.
+addEventListener("pageshow", () => setTimeout(takeFile));

@@ -1,0 +1,72 @@
+"""Pipecat's, LiveKit's and Cartesia's own clients, judged by ear."""
+
+import base64
+import io
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from e2e.ear import pitch, transcribe, words_of
+from e2e.server import BIN, from_pcm
+from e2e.voices import voice_of
+
+PYTHON = BIN.parent / "frameworks/bin/python"  # `make test` installs it
+SCRIPTS = Path(__file__).parents[1] / "frameworks"
+TEXT = "Sorry, the next train is delayed."
+FIRST = "Good morning, welcome. Please wait here. The next train leaves from platform seven today."
+
+
+@pytest.fixture
+def run(demo, tmp_path):
+    def run(script, *more):
+        command = [PYTHON, SCRIPTS / script, tmp_path / "out.json", demo.url, TEXT, *more]
+        with demo.counting():
+            ran = subprocess.run(command, capture_output=True, text=True, timeout=600, env={})
+            assert ran.returncode == 0, ran.stderr[-4000:]
+        return json.loads((tmp_path / "out.json").read_text())
+
+    return run
+
+
+def assert_heard(result, voice="low"):
+    samples, rate = from_pcm(base64.b64decode(result["audio"])), result["rate"]
+    assert transcribe(samples, rate) == words_of(TEXT)
+    assert voice_of(pitch(samples, rate)) == voice
+
+
+def heard_on_the_telephone(result):
+    file = io.BytesIO(base64.b64decode(result["audio"]).rstrip(b"\0"))  # Pipecat pads as for PCM
+    samples, rate = soundfile.read(file, format="RAW", subtype="ULAW", samplerate=8000, channels=1)
+    return transcribe(samples, rate)
+
+
+def test_pipecat_and_a_whole_call(run):
+    results = run("with_pipecat.py", FIRST, "4")
+    interrupted, reply = results.pop("call")
+    for result in results.values():
+        assert_heard(result)
+    assert reply["history"] == TEXT
+    assert heard_on_the_telephone(reply) == words_of(TEXT)
+    # The caller may have cut into a word, which then counts for one side and not for the other.
+    kept, heard = words_of(interrupted["history"]), heard_on_the_telephone(interrupted)
+    assert FIRST.startswith(interrupted["history"]) and 3 <= len(kept) <= 7
+    assert heard[:3] == kept[:3] and abs(len(heard) - len(kept)) <= 1
+
+
+def test_livekit(run):
+    results = run("with_livekit.py")
+    assert "unknown voice 'nobody'" in results.pop("refusal")
+    assert "".join(results["socket"]["words"]) == TEXT
+    assert_heard(results.pop("default voice"), "high")
+    for result in results.values():
+        assert_heard(result)
+
+
+def test_cartesias_sdk(run):
+    results = run("with_sdk.py")
+    assert results["sse"]["words"] == results["socket"]["words"] == TEXT.split()
+    for result in results.values():
+        assert_heard(result)

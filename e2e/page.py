@@ -1,0 +1,47 @@
+"""What a user does on the page."""
+
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from e2e.server import from_wav
+from tests.oracle import LOW
+
+SHORT = "Nine one."
+MARKUP = "<img src=x onerror=alert(1)><b>x"
+VOICES = "/v1/audio/voices"
+PATIENCE = 120  # seconds, for a busy machine
+
+expect.set_options(timeout=1000 * PATIENCE)
+
+
+def visit(page, url, text=SHORT):
+    page.goto(url)
+    expect(page.locator("#model")).not_to_be_empty()
+    if text:
+        page.get_by_label("Text", exact=True).fill(text)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def download(page):
+    with page.expect_download() as saved:
+        page.get_by_role("link", name="Download").click()
+    return saved.value.suggested_filename, from_wav(Path(saved.value.path()).read_bytes())
+
+
+def speak(page):
+    press(page, "Speak")
+    expect(page.locator("#status")).to_contain_text("Done.")
+    return download(page)[1]
+
+
+def upload(page, clip=LOW):
+    page.get_by_role("radio", name="Upload").check()
+    page.get_by_label("Clip of a voice").set_input_files(clip)
+
+
+def alert(page):
+    return page.locator("[role=alert]:not(:empty)")

@@ -1,0 +1,45 @@
+// The server names its fields, and quotes its decoder. These are the words for someone at the page.
+
+const PLAIN = [
+  [/cannot be decoded|no audio/, "That file is not audio that can be read. Try wav, mp3, m4a or flac."],
+  [/is silent/, "That clip is silent, so it has no voice to clone."],
+  [/takes (\d+) to (\d+) seconds, not ([\d.]+)/, "A saved voice needs $1 to $2 seconds, and this clip has $3."],
+  [/body is larger|larger than this route/, "That clip is too large. Choose a shorter one."],
+  [/is reserved/, "That name is reserved. Choose another."],
+  [/control characters/, "A name cannot hold a tab or another control character."],
+  [/^unknown voice (.*?); known/, "The server no longer has the voice $1. Pick another."],
+  [/text is empty|nothing to speak/, "Type some words to speak."],
+  [/requests in flight/, "The server is busy. Try again in a moment."],
+];
+const MAX_NAME_CHARACTERS = 200;
+
+/** An error to show beside the field with this id. */
+export class FieldError extends Error {
+  constructor(field, message) {
+    super(message);
+    this.field = field;
+  }
+}
+
+/** The server's complaint in plain words, and beside the field that it is about. */
+export function plainly(message) {
+  const [pattern, plain] = PLAIN.find(([known]) => known.test(message)) ?? [];
+  const said = pattern
+    ? plain.replace(/\$(\d)/g, (_, group) => message.match(pattern)[group])
+    : message.replace(/\b(ref_audio|audio_sample)\b/, "The clip");
+  if (/^unknown voice/.test(message)) return new FieldError("voice", said);
+  if (/ref_audio|audio_sample|a saved voice takes|body is larger/.test(message)) {
+    return new FieldError("clip", said);
+  }
+  return /^(the )?name\b/.test(message) ? new FieldError("name", said) : new Error(said);
+}
+
+export function checkName(name) {
+  const refuse = (why) => {
+    throw new FieldError("name", why);
+  };
+  if (/^\.{0,2}$/.test(name)) refuse("Type a name for the voice.");
+  if (/[/\\]/.test(name)) refuse("A name cannot hold a slash.");
+  if ([...name].length > MAX_NAME_CHARACTERS) refuse(`A name may have ${MAX_NAME_CHARACTERS} characters.`);
+  if (name.toLowerCase() === "default") refuse("That name is reserved. Choose another.");
+}
