@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import trange
 
+from training.muon import Muon
+
 Losses = Callable[[float], dict[str, Tensor]]  # from the progress, 0 to 1
 
 
@@ -14,18 +16,15 @@ def fit(name: str, module: nn.Module, losses: Losses, steps: int, rate: float) -
     named = list(module.train().named_parameters())
     matrices = [p for key, p in named if ".layers." in key and p.dim() == 2]
     others = [p for _, p in named if all(p is not matrix for matrix in matrices)]
-    optimisers: list[torch.optim.Optimizer] = [
-        torch.optim.AdamW(others, rate, (0.9, 0.98), weight_decay=0, fused=True)
-    ]
-    if matrices:
-        optimisers.append(torch.optim.Muon(matrices, rate, 0.02, adjust_lr_fn="match_rms_adamw"))
+    adam = torch.optim.AdamW(others, rate, (0.9, 0.98), weight_decay=0, fused=True)
+    muon = Muon(matrices)
     for step in (bar := trange(steps, desc=name, mininterval=30)):
         parts = losses(step / steps)
         module.zero_grad()
         torch.stack(list(parts.values())).sum().backward()
         nn.utils.clip_grad_norm_(module.parameters(), 1)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 100, 1, 2 - 2 * step / steps)
-            optimiser.step()
+        adam.param_groups[0]["lr"] = now = rate * min((step + 1) / 100, 1, 2 - 2 * step / steps)
+        adam.step()
+        muon.step(now)
         bar.set_postfix({key: loss.item() for key, loss in parts.items()}, refresh=False)
     module.eval()

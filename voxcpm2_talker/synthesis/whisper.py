@@ -24,10 +24,10 @@ class WhisperAligner:
         try:
             self._processor = WhisperProcessor.from_pretrained(name)
             model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
-            self._heads = model.generation_config.alignment_heads
-        except (OSError, ValueError, AttributeError) as error:
+            self._heads = model.generation_config.to_dict()["alignment_heads"]
+        except (OSError, ValueError, KeyError) as error:
             raise CheckpointError(f"the aligner {name} is no Whisper model: {error}") from error
-        self._model, self._lock = model.to(device), Lock()  # type: ignore[arg-type]
+        self._model, self._lock = model.to(device), Lock()
 
     def __call__(self, text: str, samples: Samples, rate: int) -> list[Word]:
         """A segment that is too long for Whisper, or too short for its words, gets the estimate."""

@@ -16,7 +16,8 @@ from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.text.cutting import SYLLABLE
 from voxcpm2_talker.text.tags import CODE
 
-Floats, Indices = NDArray[np.float64], NDArray[np.intp]
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
 
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"  # where each character counts as a word
 OPENERS = r"[\p{Ps}\p{Pi}]"

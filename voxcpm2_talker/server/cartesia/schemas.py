@@ -31,9 +31,9 @@ class OutputFormat(BaseModel):
 
 
 class GenerationConfig(BaseModel):
-    speed: float | None = Field(None, ge=0.25, le=4)
-    volume: float | None = Field(None, gt=0, le=4)
-    emotion: str | None = Field(None, max_length=200)
+    speed: float | None = Field(default=None, ge=0.25, le=4)
+    volume: float | None = Field(default=None, gt=0, le=4)
+    emotion: str | None = Field(default=None, max_length=200)
 
 
 class Text(BaseModel):
