@@ -163,11 +163,15 @@ def started(command, folder, **env):
         yield server
 
 
-@contextmanager
-def launched(command, folder, logs_steps=True, **env):
-    """`command` is a program of this environment and its arguments, without the port."""
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        server = Server(free.getsockname()[1], folder / "server.log")
+        return free.getsockname()[1]
+
+
+@contextmanager
+def launched(command, folder, logs_steps=True, port=None, **env):
+    """`command` is a program of this environment and its arguments, without the port."""
+    server = Server(port or free_port(), folder / "server.log")
     folder.mkdir(exist_ok=True)
     (folder / "logging.json").write_text(json.dumps(LOGGING))
     if "embedded" in command:

@@ -1,7 +1,6 @@
 """Several engines behind one API: on one host, and as a head with a worker."""
 
 import re
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +9,17 @@ import httpx
 import pytest
 import vllm_omni
 
-from e2e.server import ROUTE, body, from_pcm, is_healthy, launched, metrics_of, started, wait_for
+from e2e.server import (
+    ROUTE,
+    body,
+    free_port,
+    from_pcm,
+    is_healthy,
+    launched,
+    metrics_of,
+    started,
+    wait_for,
+)
 from e2e.test_shutdown import is_gone
 from tests.oracle import assert_same_audio, far_from_rounding
 from voxcpm2_talker import Engine
@@ -62,7 +71,7 @@ def ours(metrics, *names):
 
 def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
     command = ["voxcpm2-talker", "serve", endless, "--replicas", 2, "--max-num-queued-reqs", LIMIT]
-    command += ["--stage-overrides", '{"0": {"max_num_seqs": 2}}']
+    command += ["--stage-overrides", '{"0": {"max_num_seqs": 2}}', "--drain-seconds", 600]
     with started(command, tmp_path) as server, ThreadPoolExecutor(len(TAKES)) as pool:
         victim, survivor = engines_of(server)
         speak_together(server, 4)
@@ -80,35 +89,23 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
         victim.resume()
         wait_for(lambda: server.metrics()["voxcpm2_live_states"] == 2, "the victim to speak")
         victim.kill()
+
+        wait_for(lambda: server.http.get("/ready").status_code == 503, "the drain")
+        assert "replica is lost" in server.post(**SHORT).text
+        wanted, names = [1, 1, 1], ("replicas", "local_replicas", "replicas_lost_total")
+        wait_for(lambda: ours(server.metrics(), *names) == wanted, "the metrics to show it")
+        assert is_healthy(server) and "replica 0 is gone; still serving: 1" in server.log
         survivor.resume()
 
+        # Only a stream that had begun on the victim cannot be made again.
         results = [call.result(120) for call in calls]
         failed = sorted(result for result in results if isinstance(result, str))
-        assert failed[:3] == ["429"] * 3 and len(failed) == 3 + LIMIT // 2
-        assert set(failed[3:]) <= {"500", "broken"}
+        assert failed in (["429"] * 3, ["429"] * 3 + ["broken"])
         for request, result in zip(TAKES, results, strict=True):
             if not isinstance(result, str):
                 assert_same_audio(result, alone(request))
-
-        # The dead requests' places in the queue are free again, and their counts are kept.
-        for take in speak_together(server, LIMIT):
-            assert_same_audio(take, alone(SHORT))
-        names = "replicas", "local_replicas", "replicas_lost_total", "takes_total.length"
-        wanted = [1, 1, 1, 4 + LIMIT // 2 + LIMIT, 0, 0]
-        wait_for(
-            lambda: ours(server.metrics(), *names, "live_states", "kv_blocks_in_use") == wanted,
-            "the metrics to show one idle replica",
-        )
-        assert is_healthy(server) and "replica 0 is gone; still serving: 1" in server.log
-        assert all(server.http.get(path).is_success for path in ("/v1/models", "/v1/audio/voices"))
-
-        survivor.kill()
-        assert server.process.wait(60) == 1
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+        assert server.process.wait(60) == 1 and "only a restart replaces it" in server.log
+        wait_for(lambda: is_gone(survivor), "the other engine to end")
 
 
 def mended_stock_file(folder):
@@ -132,7 +129,6 @@ def test_a_worker_joins_a_head_and_dies(endless, alone, tmp_path):
     with (
         started([*command, "--omni-lb-policy", "round-robin"], tmp_path) as head,
         launched(worker_command, tmp_path / "worker") as worker,
-        ThreadPoolExecutor(4) as pool,
     ):
         assert "unused here: audio_emit_every" in head.log
 
@@ -152,13 +148,13 @@ def test_a_worker_joins_a_head_and_dies(endless, alone, tmp_path):
 
         family, (engine,) = worker.family(), engines_of(worker)
         engine.kill()
-        # Until its heartbeat is missed, the head still sends the worker its share.
-        calls = [pool.submit(outcome, head, SHORT, streams=False) for _ in range(4)]
-        results = [call.result(120) for call in calls]
-        assert [result for result in results if isinstance(result, str)] == ["500"] * 2
+        # Until its heartbeat is missed, the worker still gets its share, to be made again.
+        for take in speak_together(head, 4):
+            assert_same_audio(take, short)
         assert worker.process.wait(60) == 1
         wait_for(lambda: all(map(is_gone, family)), "the worker's processes to end")
         wait_for(lambda: head.metrics()["voxcpm2_replicas"] == 1, "the head to count one replica")
+        assert head.http.get("/ready").status_code == 200
         for take in speak_together(head, 4):
             assert_same_audio(take, short)
 

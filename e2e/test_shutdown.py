@@ -1,15 +1,18 @@
 """How a server ends, with requests in flight."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+from websockets.sync.client import connect
 
-from e2e.server import started, wait_for
+from e2e.server import is_healthy, started, wait_for
 
-SLOW = {"text": "It would go on for minutes. " * 10}
+SLOW = {"text": "It would go on for minutes. " * 40}
 
 
 def is_gone(process):
@@ -18,43 +21,59 @@ def is_gone(process):
     return True
 
 
-def status_of(server):
-    with suppress(httpx.TransportError):
-        return server.post(**SLOW).status_code
-    return None
-
-
 def end_under_load(server, end):
     """Gives the exit status, once no client has been left with a take that looks whole."""
     family = server.family()
     with ThreadPoolExecutor(1) as pool:
-        buffered, stream = pool.submit(status_of, server), server.chunks(**SLOW)
+        buffered, stream = pool.submit(server.post, **SLOW), server.chunks(**SLOW)
         next(stream)
-        wait_for(lambda: server.metrics()["voxcpm2_live_states"] == 2, "both to run")
+        wait_for(lambda: server.metrics()["voxcpm2_live_states"] >= 2, "both to run")
         end(family)
         with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
             list(stream)
-        assert buffered.result(60) in (500, None)
+        assert buffered.result(60).json()["error"]["code"] == 500
     wait_for(lambda: all(map(is_gone, family)), "every process to end")
     return server.process.wait()
 
 
-def test_a_dead_engine_ends_the_server_with_a_failure(endless, tmp_path):
-    def kill_the_engine(family):
-        (engine,) = [process for process in family if "EngineCore" in process.name()]
-        engine.kill()
+def engine_among(family):
+    (engine,) = [process for process in family if "EngineCore" in process.name()]
+    return engine
 
-    with started(["voxcpm2-talker", "serve", endless], tmp_path) as server:
-        assert end_under_load(server, kill_the_engine) == 1
-    assert "the engine is dead" in server.log
+
+@pytest.mark.parametrize("fault", ["kill", "suspend"])
+def test_a_dead_or_frozen_engine_ends_the_server_with_a_failure(endless, tmp_path, fault):
+    with started(["voxcpm2-talker", "serve", endless, "--hang-seconds", 8], tmp_path) as server:
+        assert end_under_load(server, lambda family: getattr(engine_among(family), fault)()) == 1
+    assert "engine is dead" in server.log
+    assert ("has hung for 8 s" in server.log) == (fault == "suspend")
+
+
+def test_an_embedded_engine_that_hangs_does_too(endless, tmp_path):
+    command = ["python", Path(__file__).with_name("hanging_server.py"), "serve", endless]
+    with started([*command, "--engine", "embedded", "--hang-seconds", 3], tmp_path) as server:
+        assert "has hung for 3 s" in server.post("Hello.").json()["error"]["message"]
+        assert server.process.wait(60) == 1
 
 
 @pytest.mark.parametrize("engine", ["vllm-omni", "embedded"])
-def test_sigterm_leaves_no_process(endless, tmp_path, engine):
-    command = ["voxcpm2-talker", "serve", endless, "--engine", engine]
+def test_sigterm_lets_calls_end_and_a_second_does_not(endless, tmp_path, engine):
+    def drain_and_then_stop(family):
+        with connect(f"ws://127.0.0.1:{server.port}/tts/websocket", proxy=None) as call:
+            family[0].terminate()
+            wait_for(lambda: server.http.get("/ready").status_code == 503, "the drain")
+            assert server.post("Hello.").json()["error"]["code"] == 503 and is_healthy(server)
+            call.send(json.dumps({"transcript": "Hi", "output_format": {"sample_rate": 8000}}))
+            while (kind := json.loads(call.recv(120))["type"]) == "chunk":
+                pass
+            assert kind == "done"
+        family[0].terminate()
+
+    command = ["voxcpm2-talker", "serve", endless, "--engine", engine, "--drain-seconds", 900]
     with started(command, tmp_path, logs_steps=False) as server:
         wait_for(lambda: "is ready" in server.log, "the greeting")
         at_start = server.log
-        assert end_under_load(server, lambda family: family[0].terminate()) == 0
+        assert server.http.get("/ready").status_code == 200
+        assert end_under_load(server, drain_and_then_stop) == 0
     assert "talker=voxcpm2-talker" in at_start and "ERROR" not in at_start
     assert len(at_start.splitlines()) < 60, "with the log that a newcomer gets"

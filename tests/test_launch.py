@@ -68,7 +68,7 @@ def test_a_head_counts_its_replicas_by_another_flag(launch):
         (("--device-ids", 1), 2, None, "--device-ids is not supported: use --replicas"),
         (("--data_parallel_size=2",), 2, None, "--data-parallel-size is not supported"),
         (("-dp", 2), 2, None, "use --replicas"),
-        (("--forced-aligner", "x"), 0, None, "no word timestamps"),
+        (("--forced-aligner", "x"), 0, None, "works without it"),
         (("--metrics-port", 1), 0, None, "for a --headless worker"),
         (("--deploy-config", "/absent.yaml"), 0, None, "cannot read the deploy file"),
     ],

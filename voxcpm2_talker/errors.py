@@ -21,6 +21,10 @@ class GenerationError(TalkerError):
     """A request that was accepted and then failed."""
 
 
+class ReplicaLostError(GenerationError):
+    """A generation whose engine died under it. Another replica may still make it."""
+
+
 class QueueFullError(TalkerError):
     """A server that has as many requests in flight as it takes. Over HTTP it is a 429."""
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from voxcpm2_talker import GenerationError, RequestError
 from voxcpm2_talker.embedded.app import make_app
+from voxcpm2_talker.errors import ReplicaLostError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.server.service import Service, served_synthesizer
@@ -42,13 +43,15 @@ class CuedClient:
             cue = None if cue == "lags" else "fails"
         if cue == "is refused":
             raise RequestError("refused")
-        for _ in range(0 if cue == "fails at once" else 2):
+        for _ in range(0 if cue in ("fails at once", "is lost at once") else 2):
             yield Chunk(self.patch)
-            await asyncio.sleep(0.05 if cue == "is slow" else 0)
+            await asyncio.sleep({"is slow": 0.05, "is lost": 0.2, "pauses": 0.8}.get(cue, 0))
         if cue == "stalls":
             await asyncio.Event().wait()
         if cue in ("fails", "fails at once"):
             raise GenerationError("planted")
+        if cue in ("is lost", "is lost at once"):
+            raise ReplicaLostError("its replica has died")
         if cue != "breaks off":
             yield Chunk(self.patch[:0], "length" if cue == "length" else "stop")
 

@@ -46,7 +46,7 @@ def test_without_the_key_a_route_can_only_report(http):
     stranger = {"Authorization": "Bearer wrong", "Origin": "null"}
     paths = http.get("/openapi.json").json()["paths"]
     answers = {p: http.request(m, p, headers=stranger) for p in paths for m in paths[p]}
-    reports = {"/health", "/ping", "/metrics", "/version", "/load"}
+    reports = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
     assert {path: answer.status_code for path, answer in answers.items()} == {
         path: 200 if path in reports else 401 for path in {*paths, ROUTE}
     }
@@ -101,5 +101,5 @@ def test_a_lost_device_is_unhealthy():
     loop._talker.step, http = lose_device, TestClient(app, headers=KEY)
     assert http.get("/health").status_code == 200
     assert "illegal memory access" in http.post(ROUTE, json=SHORT).json()["error"]["message"]
-    assert http.get("/health").status_code == 503
+    assert http.get("/health").status_code == http.get("/ready").status_code == 503
     assert "voxcpm2_replicas 0.0" in http.get("/metrics").text

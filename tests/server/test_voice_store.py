@@ -126,7 +126,11 @@ def test_our_answers_are_those_of_vllm_omnis_routes(store):
         assert saved["voice"].pop("created_at") == listed.pop("created_at") > 0
         return saved, listed, deleted
 
-    assert answers(Host()) == answers(Host(is_ours=False))
+    saved, listed, (deleted, missing) = answers(Host())
+    for ours in (saved, deleted):
+        for openais in ("id", "object", "type", "name", "created_at", "deleted"):
+            ours.pop(openais, None)
+    assert (saved, listed, [deleted, missing]) == answers(Host(is_ours=False))
 
 
 def test_a_store_that_3f9d35d_wrote_opens_whole(store):

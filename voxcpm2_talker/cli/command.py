@@ -7,6 +7,7 @@ from pathlib import Path
 
 from voxcpm2_talker.cli.flags import make_parser
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.server.settings import Patience
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -36,6 +37,10 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         from voxcpm2_talker.cli.say.command import say
 
         return say(args)
+    if args.command == "voices":
+        from voxcpm2_talker.cli.voices.command import voices
+
+        return voices(args)
     _serve(args, rest)
     return 0
 
@@ -43,6 +48,7 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
 def _serve(args: argparse.Namespace, flags: list[str]) -> None:
     # argparse cannot tell a positional from the value of a flag that it does not know.
     model = flags.pop(0) if flags and not flags[0].startswith("-") else args.model
+    Patience.announce(drain_seconds=args.drain_seconds, hang_seconds=args.hang_seconds)
     where = model, args.host, args.port, flags
     loras, voices = _by_name("--lora", args.lora), _by_name("--voice", args.voice)
     if (args.engine or _default_engine()) == "vllm-omni":

@@ -31,6 +31,7 @@ def make_parser() -> ArgumentParser:
     add = partial(commands.add_parser, allow_abbrev=False)
     _serve(add("serve", help="run the HTTP server"))
     _say(add("say", help="speak a text into a file"))
+    _voices(add("voices", help="list, add, remove or export saved voices"))
     _bench(add("bench", help="measure speed, in this process or against servers"))
     _doctor(add("doctor", help="check this machine and these weights"))
     return parser
@@ -48,6 +49,9 @@ def _serve(serve: ArgumentParser) -> None:
         help="(default: vllm-omni if it is installed)",
     )
     serve.add_argument("--replicas", type=_count, metavar="N", help="copies of it, one a GPU")
+    seconds = partial(serve.add_argument, metavar="S")
+    seconds("--drain-seconds", help="for calls to end after SIGTERM (default: 30)")
+    seconds("--hang-seconds", help="after which a stuck engine is dead; 0 is never (default: 90)")
     repeated = partial(serve.add_argument, type=_named, action="append", default=[])
     repeated("--lora", metavar="NAME=DIR", help="an adapter that requests may choose; repeatable")
     repeated("--voice", metavar="NAME=CLIP", help="give a voice's name this clip; repeatable")
@@ -70,6 +74,26 @@ def _say(say: ArgumentParser) -> None:
     add("--subtitle-words", type=_count, metavar="N", help="at most this many words in a cue")
     add("--aligner", metavar="WHISPER", help="time those words with this Whisper model")
     _machine(say)
+
+
+def _voices(voices: ArgumentParser) -> None:
+    where = ArgumentParser(add_help=False)
+    one = where.add_mutually_exclusive_group()
+    one.add_argument("--store", type=Path, metavar="DIR", help="(default: $SPEAKER_SAMPLES_DIR)")
+    one.add_argument("--url", help="a server, in place of a folder")
+    where.add_argument("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
+    actions = voices.add_subparsers(dest="action", required=True)
+    action = partial(actions.add_parser, parents=[where], allow_abbrev=False)
+    action("list", help="print each name and its transcript")
+    add = action("add", help="save a clip under a name")
+    export = action("export", help="write a voice's clip, and its transcript beside it")
+    for named in (add, action("remove", help="delete a voice"), export):
+        named.add_argument("name", type=_text, metavar="NAME")
+    add.add_argument("clip", type=Path, metavar="CLIP")
+    text = partial(add.add_argument, type=_text, metavar="TEXT")
+    text("--consent", required=True, help="your record of the speaker's consent")
+    text("--ref-text", help="what the clip says (default: a .txt file beside it)")
+    export.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a wav")
 
 
 def _bench(bench: ArgumentParser) -> None:
@@ -104,6 +128,11 @@ def _machine(command: ArgumentParser) -> None:
     add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--dtype", choices=["float32", "bfloat16"], help="(default: the model's)")
     add("--quantization", choices=["int8"], help="faster and smaller on a CPU, and less exact")
+
+
+def _text(text: str) -> str:
+    """Bytes that are not UTF-8 raise a `ValueError` here, which argparse reports."""
+    return text.encode().decode()
 
 
 def _count(text: str) -> int:

@@ -14,13 +14,14 @@ from voxcpm2_talker.engine.loop import Loop
 from voxcpm2_talker.server import routes
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.front import Front
-from voxcpm2_talker.server.metrics import REFUSALS, EngineCollector, ReplicaMetrics
+from voxcpm2_talker.server.metrics import OF_THE_SERVER, EngineCollector, ReplicaMetrics
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.version import version
 
 
 def make_app(service: Service, loop: Loop, root_path: str = "") -> FastAPI:
     app = FastAPI(title="voxcpm2-talker", version=version(), root_path=root_path)
+    app.state.service = service
     app.include_router(routes.router)
     app.include_router(_status_routes(service, loop))
     app.add_exception_handler(HTTPException, _as_api_error)
@@ -31,7 +32,8 @@ def make_app(service: Service, loop: Loop, root_path: str = "") -> FastAPI:
 
 def _status_routes(service: Service, loop: Loop) -> APIRouter:
     router, started, registry = APIRouter(), int(time.time()), CollectorRegistry()
-    registry.register(REFUSALS)
+    for metric in OF_THE_SERVER:
+        registry.register(metric)
     registry.register(EngineCollector(lambda: [_report(loop)]))
     replicas = ReplicaMetrics(registry)
     replicas.note({0})

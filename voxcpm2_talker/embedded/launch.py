@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import socket
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from fastapi import FastAPI
 
 from voxcpm2_talker.embedded.app import make_app
 from voxcpm2_talker.embedded.flags import read_flags, settings_of
+from voxcpm2_talker.embedded.server import Server
 from voxcpm2_talker.engine.client import EmbeddedClient
 from voxcpm2_talker.engine.loop import Loop
 from voxcpm2_talker.engine.startup import start_talker
@@ -53,7 +53,7 @@ def serve(
     )
     hello = greeting(model, host, port, given) if not given.uds else "voxcpm2-talker is ready"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again when it ends
-    Server(config, loop, hello).run()
+    Server(config, loop, app.state.service, hello).run()
 
 
 def load_app(
@@ -90,25 +90,3 @@ def _start_logging() -> None:
     if level not in logging.getLevelNamesMapping():
         raise TalkerError(f"VLLM_LOGGING_LEVEL must be a level such as INFO, not {level!r}")
     logging.getLogger("voxcpm2_talker").setLevel(level)
-
-
-class Server(uvicorn.Server):
-    """Lives as long as its engine, and ends the engine's requests when it is told to stop."""
-
-    def __init__(self, config: uvicorn.Config, loop: Loop, hello: str) -> None:
-        super().__init__(config)
-        self._engine, self._hello = loop, hello
-
-    async def main_loop(self) -> None:
-        print(self._hello, flush=True)
-        await super().main_loop()
-
-    async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._engine.fault is not None
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        fault = self._engine.fault
-        self._engine.stop("the server is shutting down")
-        await super().shutdown(sockets)
-        if fault:
-            raise TalkerError(f"the engine is dead; exiting with status 1: {fault}")

@@ -10,6 +10,7 @@ from voxcpm2_talker.core.report import report_of
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.engine.scheduler import Scheduler
 from voxcpm2_talker.machine.device import release_helper_threads
+from voxcpm2_talker.machine.pulse import Pulse
 from voxcpm2_talker.step.plan import Prompt, StepResult
 
 
@@ -30,6 +31,7 @@ class Loop:
     def __init__(self, talker: Talker, max_running: int) -> None:
         self.fault: str | None = None  # why it has stopped for good
         self.report = report_of(talker, 0)  # replaced whole, so any thread may read it
+        self.pulse = Pulse(talker.model.device.type)
         self._talker = talker
         self._scheduler = Scheduler(talker.cache.shape, max_running, talker.model.device.type)
         self._thread = ThreadPoolExecutor(1, "voxcpm2-talker")
@@ -68,7 +70,8 @@ class Loop:
     def _turn(self) -> None:
         if self.fault is None:
             try:
-                self._step()
+                with self.pulse.step():
+                    self._step()
                 self._stepping = self._scheduler.has_work
                 if self._stepping:
                     self._thread.submit(self._turn)

@@ -2,7 +2,7 @@
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from voxcpm2_talker.omni.frontend.service import service_of
+from voxcpm2_talker.omni.frontend.service import service_of, watchdog_of
 from voxcpm2_talker.server.front import Front
 from voxcpm2_talker.server.routes import router
 
@@ -18,5 +18,6 @@ class Gateway:
         if self._front is None:  # the first call is the server's start-up
             server = scope["app"]
             server.router.routes[:0] = router.routes
-            self._front = Front(self._app, service_of(server.state))
+            self._front = Front(self._app, service := service_of(server.state))
+            watchdog_of(server.state.engine_client).drain_at_sigterm(service)
         await self._front(scope, receive, send)

@@ -6,14 +6,17 @@ vllm-omni's RPC would hold up new requests until it is answered, which a dead re
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
+from typing import NamedTuple
 
 import psutil
 
 from voxcpm2_talker.core.report import Report
+from voxcpm2_talker.machine.pulse import BEAT_SECONDS, Pulse
 
 
 def _prefix(pid: int) -> str:
@@ -21,8 +24,17 @@ def _prefix(pid: int) -> str:
 
 
 class ReportFile:
-    def __init__(self) -> None:
+    def __init__(self, pulse: Pulse) -> None:
         self._folder = TemporaryDirectory(prefix=_prefix(os.getpid()), ignore_cleanup_errors=True)
+        threading.Thread(target=self._touch_while_moving, args=(pulse,), daemon=True).start()
+
+    def _touch_while_moving(self, pulse: Pulse) -> None:
+        """Unlike a write, that works on a full disk."""
+        while True:
+            time.sleep(BEAT_SECONDS / 2)
+            if pulse.is_moving():
+                with suppress(OSError):  # with no file, nobody takes the engine for hung
+                    os.utime(Path(self._folder.name, "report"))
 
     def write(self, report: Report) -> None:
         draft = Path(self._folder.name, "draft")
@@ -45,7 +57,7 @@ class Reports:
     def read(self) -> list[Report]:
         """A dead engine's counts stay, or their sum would fall, which reads as a restart."""
         with self._lock:
-            memory = dict(_living_engines())
+            memory = {engine.report: engine.resident_bytes for engine in living_engines()}
             for path in {*self._latest, *memory}:
                 with suppress(OSError, ValueError):
                     self._latest[path] = json.loads(path.read_text())
@@ -55,12 +67,20 @@ class Reports:
             ]
 
 
-def _living_engines() -> Iterator[tuple[Path, int]]:
-    """Each one's report file, and its resident memory."""
+class EngineProcess(NamedTuple):
+    process: psutil.Process
+    report: Path
+    touched: int
+    resident_bytes: int
+
+
+def living_engines() -> Iterator[EngineProcess]:
     for child in psutil.Process().children(recursive=True):
         with suppress(OSError, psutil.Error):
             paths = Path(gettempdir()).glob(f"{_prefix(child.pid)}*/report")
             # A killed engine leaves its file, and a container's next one has the same pid.
             newest = max(paths, key=lambda path: path.stat().st_mtime, default=None)
             if newest and child.status() != psutil.STATUS_ZOMBIE:
-                yield newest, child.memory_info().rss
+                yield EngineProcess(
+                    child, newest, newest.stat().st_mtime_ns, child.memory_info().rss
+                )

@@ -12,6 +12,7 @@ from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
 from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.machine.device import cache_budget, pick_device
+from voxcpm2_talker.machine.pulse import Pulse
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
 from voxcpm2_talker.omni.offline import OfflinePrompts
 from voxcpm2_talker.omni.reports import ReportFile
@@ -32,6 +33,7 @@ class TalkerWorker(WorkerBase):
         log_unused_settings(self.vllm_config)
         kind = self.device_config.device_type
         self.device = pick_device(f"cuda:{self.local_rank}" if kind == "cuda" else kind)
+        self._pulse = Pulse(self.device.type)
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
@@ -86,7 +88,8 @@ class TalkerWorker(WorkerBase):
         assert isinstance(scheduler_output, StepInput)  # the pipeline fixes the scheduler
         self._preemptions += len(scheduler_output.preempted_req_ids or ())
         self._blocks_in_use = scheduler_output.blocks_in_use
-        output = run_step(self.talker, scheduler_output, self._offline)
+        with self._pulse.step():
+            output = run_step(self.talker, scheduler_output, self._offline)
         # After a step that leaves nothing alive, there may be no other for hours.
         if not len(self.talker.registry) or time.monotonic() > self._next_report:
             self._publish()
@@ -97,6 +100,6 @@ class TalkerWorker(WorkerBase):
             self._report_file.remove()
 
     def _publish(self) -> None:
-        self._report_file = self._report_file or ReportFile()
+        self._report_file = self._report_file or ReportFile(self._pulse)
         self._report_file.write(report_of(self.talker, self._blocks_in_use, self._preemptions))
         self._next_report = time.monotonic() + REPORT_SECONDS

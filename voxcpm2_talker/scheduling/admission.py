@@ -22,13 +22,13 @@ class Admission:
     """A place that comes free goes to whoever waits, so newcomers cannot starve a playing text."""
 
     def __init__(self, limit: int | None) -> None:
-        self._limit = limit
+        self.limit = limit
         self._places = asyncio.Semaphore(sys.maxsize if limit is None else limit)
 
     async def enter(self) -> Place:
         """For a newcomer, who is refused if there is no room."""
         if self._places.locked():
-            raise QueueFullError(self._limit)
+            raise QueueFullError(self.limit)
         return await self.wait()
 
     async def wait(self) -> Place:

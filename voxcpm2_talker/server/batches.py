@@ -15,6 +15,7 @@ from starlette.types import Send
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server import ignored, replies, timestamps, usage
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.encoding import encode
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body
@@ -40,7 +41,7 @@ class Item:
         return "error" in self.result
 
 
-async def reply_to_batch(service: Service, body: Any, request_id: str, send: Send) -> None:
+async def reply_to_batch(service: Service, body: Any, call: Call, send: Send) -> None:
     own = _items_of(body, service.settings.max_batch_items)
     shared = given(body | {"items": None, "model": None})
     bodies = [
@@ -50,33 +51,35 @@ async def reply_to_batch(service: Service, body: Any, request_id: str, send: Sen
     service.check_model(None if is_openai(bodies[0].model) else bodies[0].model)
     with ExitStack() as files:
         items = [Item(each, files.enter_context(replies.spool(len(bodies)))) for each in bodies]
-        batch = Batch(service)
+        batch = Batch(service, call)
         async with anyio.create_task_group() as group:
-            for index, item in enumerate(items):
-                group.start_soon(batch.speak, item, f"{request_id}-{index}")
+            for item in items:
+                group.start_soon(batch.speak, item)
         await _send_results(items, ignored.naming(_unused(shared, own), send))
 
 
 class Batch:
     """Lets items in one at a time, so that it decodes no more clips than it has room to speak."""
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, call: Call) -> None:
+        self._service, self._call, self._has_begun = service, call, False
+        limit = service.synthesizer.admission.limit or 2 * service.settings.max_batch_items
+        self._share = asyncio.Semaphore(max(1, limit // 2))  # the rest of the queue is for others
         self._clips: WeakValueDictionary[str | None, SharedClip] = WeakValueDictionary()
         self._door, self._long_turn = asyncio.Lock(), asyncio.Lock()
         self._clip_room = asyncio.Semaphore(CLIP_UNITS)
 
-    async def speak(self, item: Item, request_id: str) -> None:
+    async def speak(self, item: Item) -> None:
         try:
             with as_api_errors():
-                item.result = await self._speak(item, request_id)
+                item.result = await self._speak(item)
         except ApiError as error:
             item.result = {"status": "error", "error": str(error)}
 
-    async def _speak(self, item: Item, request_id: str) -> dict[str, Any]:
+    async def _speak(self, item: Item) -> dict[str, Any]:
         parsed = parse(item.body, self._service.synthesizer.sample_rate)
         parsed = replace(parsed, delivery="buffered")
-        session = await self._service.open(parsed, request_id, self._clip_at(parsed.clip_url))
+        session = await self._service.open(parsed, self._call, self._clip_at(parsed.clip_url))
         async with AsyncExitStack() as held:
             held.callback(session.cancel)
             await self._let_in(session, held)
@@ -101,8 +104,10 @@ class Batch:
         await session.cut()
         if session.segment_count > 1:
             await held.enter_async_context(self._long_turn)
+        await held.enter_async_context(self._share)
         async with self._door:
-            await session.prepare()
+            await session.prepare(self._has_begun)
+            self._has_begun = True
             for _ in range(min(CLIP_UNITS // 2, math.ceil(session.clip_samples / SAMPLES_A_UNIT))):
                 await held.enter_async_context(self._clip_room)
 

@@ -30,7 +30,8 @@ class ApiError(Exception):
 
     def response(self) -> Response:
         body = json.dumps({"error": self.fields}, separators=(",", ":"))
-        return Response(body, self.status, media_type="application/json")
+        headers = {"Retry-After": "1"} if self.status in (429, 503) else None
+        return Response(body, self.status, headers, "application/json")
 
 
 @contextmanager

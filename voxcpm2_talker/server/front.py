@@ -1,4 +1,4 @@
-"""What every connection passes first: its id and log line, the key, and its body's limit."""
+"""What every connection passes first: its id and log line, the key, the drain and a limit."""
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
@@ -6,6 +6,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from voxcpm2_talker.server import bodies
+from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.keys import Keys, take_keys
 from voxcpm2_talker.server.page import PAGE_PATHS, page
 from voxcpm2_talker.server.request_log import logged
@@ -13,7 +14,8 @@ from voxcpm2_talker.server.routes import BATCH, BYTES, CARTESIA, SOCKETS, SPEECH
 from voxcpm2_talker.server.service import Service
 
 # They only report. vLLM itself asks for the key under /v1 and little else.
-KEYLESS = {"/health", "/ping", "/metrics", "/version", "/load", "/docs", "/redoc", "/openapi.json"}
+KEYLESS = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
+KEYLESS |= {"/docs", "/redoc", "/openapi.json"}
 BODY_LIMITS = dict.fromkeys((SPEECH, BATCH, BYTES, SSE), bodies.SPEECH) | {VOICES: bodies.UPLOAD}
 # Open WebUI wants `voices` as objects where vllm-omni's clients want strings, and nothing in its
 # request tells it from them. So it has a base URL of its own, which differs from /v1 in that alone.
@@ -38,7 +40,17 @@ class Front:
         if scope["type"] == "http":
             receive = bodies.limited(scope, receive, BODY_LIMITS.get(path, bodies.OTHER))
         with logged(scope, send, is_routine=path in KEYLESS or path in PAGE_PATHS) as send:
-            await self._app_for(path, scope, has_key)(scope, receive, send)
+            app = self._app_for(path, scope, has_key)
+            is_call = app is self._app and path not in KEYLESS
+            await (self._serve_call if is_call else app)(scope, receive, send)
+
+    async def _serve_call(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (drain := self._service.drain).cause is None:
+            with drain.call():
+                await self._app(scope, receive, send)
+        else:
+            refusal = ApiError(503, f"{drain.cause}; try another server, or later").response()
+            await self._with_cors(refusal)(scope, receive, send)
 
     def _app_for(self, path: str, scope: Scope, has_key: bool) -> ASGIApp:
         method = scope.get("method")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -30,6 +30,20 @@ LABELLED = {
     "failures": ("cause", "Requests that failed in the engine"),
 }
 REFUSALS = Counter(f"{PREFIX}refusals", "Requests refused before the engine", ["cause"])
+SPEECHES = Counter(f"{PREFIX}speeches", "Texts and turns, by how they ended", ["outcome"])
+CALLS = Counter(f"{PREFIX}calls", "Requests and sockets that streamed audio", ["gaps"])
+UNDERRUN = Counter(f"{PREFIX}underrun_seconds", "Time for which listeners had run out of audio")
+FIRST_AUDIO = Histogram(
+    f"{PREFIX}first_audio_seconds",
+    "From a stream's text to its first audio",
+    buckets=(0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 2, 3, 5, 10, 30),
+)
+OF_THE_SERVER = REFUSALS, SPEECHES, CALLS, UNDERRUN, FIRST_AUDIO
+# A series that first appears at 1 shows no increase.
+for outcome in ("done", "cancelled", "failed"):
+    SPEECHES.labels(outcome)
+for gaps in ("none", "some"):
+    CALLS.labels(gaps)
 
 
 class ReplicaMetrics:

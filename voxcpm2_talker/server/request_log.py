@@ -10,6 +10,8 @@ from urllib.parse import quote
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Scope, Send
 
+from voxcpm2_talker.server.calls import Call
+
 logger = logging.getLogger(__name__)
 
 HEADER = "X-Request-Id"  # OpenAI always sends one, and LiveKit warns without it
@@ -20,7 +22,7 @@ MAX_LOGGED_CHARACTERS = 200
 def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
     """A routine request, such as a health check, is logged only at the level DEBUG."""
     given = Headers(scope=scope).get(HEADER) or uuid.uuid4().hex
-    request_id = scope["state"]["request_id"] = _plain(given)
+    call = scope["state"]["call"] = Call(_plain(given))
     began, status, is_whole = time.monotonic(), "unanswered", True
 
     async def send_with_id(message: Message) -> None:
@@ -36,10 +38,10 @@ def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
     finally:
         logger.log(
             logging.DEBUG if is_routine else logging.INFO,
-            "%s %s %s%s %.2f s, id %s, from %s",
+            "%s %s %s%s %.2f s, id %s, from %s%s",
             *(scope.get("method", "WebSocket"), _plain(scope["path"])),
             *(status, "" if is_whole else " cut off", time.monotonic() - began),
-            *(request_id, _plain((scope.get("client") or ["socket"])[0])),
+            *(call.id, _plain((scope.get("client") or ["socket"])[0]), call.end()),
         )
 
 

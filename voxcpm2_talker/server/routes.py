@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server import ignored, voices
 from voxcpm2_talker.server.batches import reply_to_batch
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.cartesia.http import reply_with_bytes, reply_with_events
 from voxcpm2_talker.server.cartesia.socket import CartesiaSocket
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
@@ -30,7 +31,7 @@ CARTESIA = BYTES, SSE, CONTEXTS = "/tts/bytes", "/tts/sse", "/tts/websocket"
 SOCKETS = STREAM, CONTEXTS
 SPEECH_SCHEMA = {"content": {"application/json": {"schema": SpeechBody.model_json_schema()}}}
 
-Replier = Callable[[Service, Any, str, Send], Awaitable[None]]
+Replier = Callable[[Service, Any, Call, Send], Awaitable[None]]
 
 router = APIRouter()
 
@@ -50,7 +51,7 @@ async def speak_batch() -> Response:
 @router.websocket(STREAM)
 async def speak_as_written(socket: WebSocket) -> None:
     connection = Connection(socket)
-    await connection.serve(SpeechSocket(connection).converse)
+    await connection.serve(SpeechSocket(connection))
 
 
 @router.post(BYTES)
@@ -68,7 +69,7 @@ async def cartesia_events() -> Response:
 @router.websocket(CONTEXTS)
 async def cartesia_contexts(socket: WebSocket) -> None:
     connection = Connection(socket)
-    await connection.serve(CartesiaSocket(connection).converse)
+    await connection.serve(CartesiaSocket(connection))
 
 
 @router.get(VOICES)
@@ -86,6 +87,22 @@ async def save_voice(request: Request) -> Response:
 @router.delete(VOICES + "/{name}")
 async def forget_voice(name: str, request: Request) -> Response:
     return await _answer(voices.delete(_service(request), name))
+
+
+@router.get(VOICES + "/{name}/audio")
+async def export_voice(name: str, request: Request) -> Response:
+    """Gives a saved voice's clip."""
+    return await _answer(voices.export(_service(request), name, request))
+
+
+@router.get("/ready")
+async def readiness(request: Request) -> Response:
+    """200 while the server takes new calls."""
+    service = _service(request)
+    why = (
+        service.drain.cause if await service.synthesizer.client.is_healthy() else "no engine lives"
+    )
+    return ApiError(503, why).response() if why else Response()
 
 
 @router.get("/version")
@@ -106,18 +123,21 @@ def _service(connection: HTTPConnection) -> Service:
 async def _answer(work: Awaitable[Any]) -> Response:
     try:
         with as_api_errors():
-            return Response(json.dumps(await work), media_type="application/json")
+            answer = await work
+        if isinstance(answer, Response):
+            return answer
+        return Response(json.dumps(answer), media_type="application/json")
     except ApiError as error:
         return error.response()
     except ClientDisconnect:
         return Response(status_code=400)  # nobody gets it
 
 
-async def _reply_to_speech(service: Service, fields: Any, request_id: str, send: Send) -> None:
+async def _reply_to_speech(service: Service, fields: Any, call: Call, send: Send) -> None:
     body = read_body(fields)
     service.check_model(None if is_openai(body.model) else body.model)
     parsed = parse(body, service.synthesizer.sample_rate)
-    session = await service.open(parsed, request_id)
+    session = await service.open(parsed, call)
     await reply(parsed, session, ignored.naming(ignored.among(fields, SPEECH_FIELDS), send))
 
 
@@ -133,7 +153,7 @@ class Spoken(Response):
         try:
             with as_api_errors():
                 body, state = await _json(request), request.state
-                work = self._replier(state.service, body, state.request_id, send)
+                work = self._replier(state.service, body, state.call, send)
                 await _while_connected(receive, work)
         except ApiError as error:
             await error.response()(scope, receive, send)

@@ -1,8 +1,13 @@
 """What the operator has set. Each engine's launcher fills it from its own flags."""
 
+import math
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+from voxcpm2_talker.errors import TalkerError
 
 ANY = ("*",)
 
@@ -26,10 +31,42 @@ class Cors:
 
 
 @dataclass(frozen=True)
+class Patience:
+    """It travels in the environment, since vLLM's parser has no room for flags of ours."""
+
+    drain_seconds: float = 30
+    hang_seconds: float = 90
+
+    @classmethod
+    def announced(cls) -> "Patience":
+        given = {name: os.environ.get(_variable(name)) for name in asdict(cls())}
+        return cls(**{name: _seconds(name, text) for name, text in given.items() if text})
+
+    @classmethod
+    def announce(cls, **seconds: str | None) -> None:
+        """Checks the flags and the variables, and passes them on to the server."""
+        os.environ.update({_variable(name): text for name, text in seconds.items() if text})
+        cls.announced()
+
+
+def _variable(name: str) -> str:
+    return f"VOXCPM2_TALKER_{name.upper()}"
+
+
+def _seconds(name: str, text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    flag = f"--{name.replace('_', '-')}"
+    raise TalkerError(f"{flag} or {_variable(name)} must be a number from 0 up, not {text!r}")
+
+
+@dataclass(frozen=True)
 class Settings:
     model_names: Sequence[str]
     api_keys: Sequence[str] = ()
     media: MediaPolicy = MediaPolicy()
     cors: Cors = Cors()
     max_batch_items: int = 32
+    patience: Patience = field(default_factory=Patience.announced)
     versions: Mapping[str, str] = field(default_factory=dict)  # for /version, beside ours

@@ -1,4 +1,4 @@
-"""Lists, saves and deletes voices, in the shapes of vllm-omni's routes."""
+"""Lists, saves, exports and deletes voices. Answers have vllm-omni's fields, and OpenAI's."""
 
 import asyncio
 import logging
@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from starlette.requests import Request
+from starlette.responses import Response
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.errors import ApiError
@@ -64,7 +65,20 @@ async def upload(service: Service, request: Request) -> dict[str, Any]:
     except OSError as error:
         raise ApiError(500, f"Failed to save the voice: {error.strerror}") from error
     logger.info("saved voice %r, with consent %r", header["name"], header["consent"])
-    return {"success": True, "voice": _described(header)}
+    voice = _described(header)
+    for_openai = {"id": key_of(voice["name"]), "object": "audio.voice", "type": "audio_sample"}
+    for_openai |= {name: voice[name] for name in ("name", "created_at")}
+    return {"success": True, "voice": voice, **for_openai}
+
+
+async def export(service: Service, name: str, request: Request) -> Response:
+    """By default any site's page may read our answers, and a recording is more than it needs."""
+    if "origin" in request.headers:
+        raise ApiError(403, "a page on another site cannot download a voice")
+    saved = await asyncio.to_thread(service.synthesizer.voices.saved)
+    if not (voice := saved.get(key_of(name))):
+        raise ApiError(404, f"Voice '{name}' not found")
+    return Response(await service.synthesizer.decoding(voice.as_wav), media_type="audio/wav")
 
 
 async def delete(service: Service, name: str) -> dict[str, Any]:
@@ -74,4 +88,5 @@ async def delete(service: Service, name: str) -> dict[str, Any]:
         raise ApiError(500, f"Failed to delete the voice: {error.strerror}") from error
     if not was_there:
         raise ApiError(404, f"Voice '{name}' not found")
-    return {"success": True, "message": f"Voice '{name}' deleted successfully"}
+    for_openai = {"id": key_of(name), "object": "audio.voice.deleted", "deleted": True}
+    return {"success": True, "message": f"Voice '{name}' deleted successfully", **for_openai}

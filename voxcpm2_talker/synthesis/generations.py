@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from voxcpm2_talker.errors import GenerationError
+from voxcpm2_talker.errors import GenerationError, ReplicaLostError
 from voxcpm2_talker.inputs.prompt_clip import PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank
 from voxcpm2_talker.scheduling.admission import Place
@@ -79,7 +79,7 @@ class Generations:
         place, prompt = self._reserved.pop(segment, (None, None))
         try:
             place = place or await self._synthesizer.admission.wait()
-            await self._generate(segment, prompt or await self._prompt(segment))
+            await self._generate_on_any_replica(segment, prompt or await self._prompt(segment))
         except Exception as error:  # the session raises it, when the text gets there
             self.errors[segment.index] = error
             self._queue.end(segment, "error")
@@ -87,6 +87,16 @@ class Generations:
             if place:
                 place.release()
             self._on_news()
+
+    async def _generate_on_any_replica(self, segment: Segment, prompt: Prompt) -> None:
+        """Only once more, in case it is this prompt that kills them."""
+        try:
+            await self._generate(segment, prompt)
+        except ReplicaLostError:
+            if segment.has_begun or not await self._synthesizer.client.is_healthy():
+                raise
+            segment.audio.clear()
+            await self._generate(segment, prompt)
 
     async def _generate(self, segment: Segment, prompt: Prompt) -> None:
         client, config = self._synthesizer.client, self._synthesizer.prompts.config

@@ -52,6 +52,7 @@ class SynthesisSession:
         self.sample_rate = rate = synthesizer.sample_rate
         self.text = text or TextBuffer(request.text)
         self.seconds = 0.0  # that have been given
+        self.busy_since = time.monotonic()  # when it last got text after having had none
         self.clip_samples = 0  # that each prompt carries, once the session is prepared
         self._synthesizer, self._request, self._pace = synthesizer, request, pace
         self._script = script or Script(request, synthesizer.segment_size)
@@ -64,6 +65,7 @@ class SynthesisSession:
         if clip:
             self._generations.use_clip(request.ref_audio, clip)
         self._is_prepared = self._is_cancelled = False
+        self._failure: Exception | None = None
 
     def push(self, text: str) -> None:
         self.text.push(text)
@@ -83,6 +85,12 @@ class SynthesisSession:
     def cancel(self) -> None:
         """Aborts every generation, and ends the iteration."""
         self._is_cancelled = True
+        self._generations.cancel()
+        self._has_news.set()
+
+    def fail(self, error: Exception) -> None:
+        """Aborts every generation, and has the iteration raise this."""
+        self._failure = error
         self._generations.cancel()
         self._has_news.set()
 
@@ -122,6 +130,8 @@ class SynthesisSession:
     async def cut(self) -> None:
         """Cuts what is ready to be spoken into segments. Iterating does so by itself."""
         while passage := self.text.take(self._need()):
+            if self.text.is_streamed and self._queue.is_idle:
+                self.busy_since = time.monotonic()
             if isinstance(passage, str):
                 parts = await asyncio.to_thread(self._script.read, passage)
                 self._queue.add(parts, self._script.style)
@@ -182,6 +192,8 @@ class SynthesisSession:
             await self.cut()
             if self._is_cancelled:
                 break
+            if self._failure:
+                raise self._failure
             if self._generations.errors and (self._pace == "whole" or self._queue.is_over):
                 self._fail()
             if self._queue.is_over:

@@ -47,10 +47,11 @@ def _read(name: str, path: Path) -> Voice:
     except RequestError as error:
         cause = str(error).replace("ref_audio", "its clip", 1)
         raise TalkerError(f"voice {name!r} ({path}): {cause}") from error
-    return Voice(clip, _transcript(path.with_suffix(".txt")))
+    return Voice(clip, transcript_beside(path))
 
 
-def _transcript(path: Path) -> str | None:
+def transcript_beside(clip: Path) -> str | None:
+    path = clip.with_suffix(".txt")
     try:
         text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:

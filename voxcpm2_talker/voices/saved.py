@@ -1,5 +1,6 @@
 """Reads the store of saved voices, whose files vllm-omni reads and writes too."""
 
+import io
 import os
 from dataclasses import dataclass
 from functools import lru_cache
@@ -29,6 +30,15 @@ class SavedVoice:
                 f"voice {self.key!r} has no clip; upload it again as audio"
             ) from error
         return Voice(clip, header.get("ref_text"))
+
+    def as_wav(self) -> bytes:
+        """In float32, so that it loses nothing."""
+        import soundfile
+
+        clip = self.read().clip
+        assert isinstance(clip, tuple)
+        soundfile.write(file := io.BytesIO(), *clip, format="wav", subtype="FLOAT")
+        return file.getvalue()
 
 
 def store_folder() -> Path:

@@ -13,8 +13,7 @@ from vllm_omni.entrypoints.openai.tts_adapters import base, register_tts_adapter
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.omni import compat
 from voxcpm2_talker.omni.frontend.queue import Queue
-from voxcpm2_talker.omni.frontend.service import media_policy, synthesizer_of
-from voxcpm2_talker.omni.frontend.watchdog import exit_with_the_engine
+from voxcpm2_talker.omni.frontend.service import media_policy, synthesizer_of, watchdog_of
 from voxcpm2_talker.omni.names import STAGE
 from voxcpm2_talker.omni.reports import Reports
 from voxcpm2_talker.omni.wire import engine_prompt
@@ -46,8 +45,7 @@ class TalkerAdapter(base.ARTTSAdapter):
     async def warmup(self) -> None:
         """The one call that vllm-omni makes at start-up, inside the server's event loop."""
         REGISTRY.register(EngineCollector(Reports().read))
-        watch = exit_with_the_engine(self.ctx.engine_client, self._synthesizer.client)
-        self._watchdog = asyncio.create_task(watch)
+        watchdog_of(self.ctx.engine_client).start()
 
     def validate(self, request: HttpRequest) -> str | None:
         try:

@@ -11,10 +11,12 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.exceptions import EngineDeadError
 from vllm_omni.metrics.modality import observe_audio_first_packet, observe_audio_streaming_finalize
 
-from voxcpm2_talker.errors import GenerationError
+from voxcpm2_talker.errors import GenerationError, ReplicaLostError
 from voxcpm2_talker.omni.wire import engine_prompt
 from voxcpm2_talker.step.plan import Prompt
 from voxcpm2_talker.synthesis.client import Chunk
+
+WORKER_GONE = "stage replica disappeared"  # vllm-omni has no class for this error
 
 
 class OmniClient:
@@ -31,8 +33,9 @@ class OmniClient:
                     if (reason := chunk.finish_reason) or len(chunk.audio):
                         yield chunk
         except Exception as error:  # vllm-omni's have no base class
-            meter.abort("engine_dead" if isinstance(error, EngineDeadError) else "error")
-            raise GenerationError(str(error)) from error
+            is_lost = isinstance(error, EngineDeadError) or WORKER_GONE in str(error)
+            meter.abort("engine_dead" if is_lost else "error")
+            raise (ReplicaLostError if is_lost else GenerationError)(str(error)) from error
         except BaseException:
             meter.abort("cancelled")
             raise

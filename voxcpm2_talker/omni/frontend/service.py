@@ -12,6 +12,7 @@ from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.omni.frontend.client import OmniClient
 from voxcpm2_talker.omni.frontend.profiles import load_profiles
+from voxcpm2_talker.omni.frontend.watchdog import Watchdog
 from voxcpm2_talker.omni.model_view import behind_view
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Cors, MediaPolicy, Settings
@@ -29,6 +30,11 @@ def synthesizer_of(engine: Any) -> Synthesizer:
     client = OmniClient(engine, prompts.config.vae.out_sample_rate)
     seats, limit = scheduling.max_num_seqs, scheduling.max_num_queued_reqs
     return served_synthesizer(client, prompts, voices, seats, limit)
+
+
+@cache
+def watchdog_of(engine: Any) -> Watchdog:
+    return Watchdog(engine, synthesizer_of(engine).client)
 
 
 def media_policy(engine: Any) -> MediaPolicy:

@@ -44,7 +44,7 @@ REFUSED = {
     "--device-ids": ONE_A_GPU,
     "--data-parallel-size": ONE_A_GPU,
     "-dp": ONE_A_GPU,
-    "--forced-aligner": "this talker gives no word timestamps",
+    "--forced-aligner": "word_timestamps works without it",
 }
 QUIET_LOG = Path(__file__).with_name("logging.json")  # vLLM's warnings, and all of our lines
 NONE: Mapping[str, Path] = MappingProxyType({})

@@ -1,16 +1,34 @@
 """A worker that serves a head on another host, and has no API of its own."""
 
+import logging
+import os
+import threading
 from collections.abc import Callable
 
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.omni.hangs import EngineWatch
+from voxcpm2_talker.server.settings import Patience
+
+logger = logging.getLogger(__name__)
 
 
 def run_worker(main: Callable[[], None], host: str, metrics_port: int | None) -> None:
     if metrics_port is not None:
         _serve_metrics(host, metrics_port)
+    threading.Thread(target=_watch_for_hangs, daemon=True).start()
     main()
     # A signal leaves by SystemExit. After a crash vllm-omni returns, as if all were well.
     raise TalkerError("the worker's engines are dead; exiting with status 1")
+
+
+def _watch_for_hangs() -> None:
+    try:
+        engines = EngineWatch(Patience.announced().hang_seconds)
+        while True:
+            engines.beat()
+    except Exception:
+        logger.critical("the watchdog has failed; exiting with status 1", exc_info=True)
+        os._exit(1)  # from a thread, nothing else ends the process
 
 
 def _serve_metrics(host: str, port: int) -> None:

@@ -8,6 +8,7 @@ from starlette.types import Send
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server import ignored, replies
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.cartesia.events import Events
 from voxcpm2_talker.server.cartesia.schemas import FIELDS, Generation, as_ours, read_generation
 from voxcpm2_talker.server.errors import ApiError
@@ -17,19 +18,19 @@ from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.text.script import Script
 
 
-async def reply_with_bytes(service: Service, fields: Any, request_id: str, send: Send) -> None:
+async def reply_with_bytes(service: Service, fields: Any, call: Call, send: Send) -> None:
     asked = read_generation(fields).model_copy(update={"add_timestamps": False})
-    parsed, session = await _open(service, asked, request_id)
+    parsed, session = await _open(service, asked, call)
     unused = ignored.among(fields, FIELDS - {"add_timestamps"})
     await replies.reply(parsed, session, ignored.naming(unused, send))
 
 
-async def reply_with_events(service: Service, fields: Any, request_id: str, send: Send) -> None:
+async def reply_with_events(service: Service, fields: Any, call: Call, send: Send) -> None:
     asked = read_generation(fields)
     check_is_raw(asked)
-    parsed, session = await _open(service, asked, request_id)
+    parsed, session = await _open(service, asked, call)
     stream = EventStream(ignored.naming(ignored.among(fields, FIELDS), send))
-    events = Events(stream.send, asked.context_id, request_id)
+    events = Events(stream.send, asked.context_id, call.id)
     try:
         await events.speak(session, parsed.encoding)
         await events.done(session.finish_reason, [])
@@ -46,14 +47,14 @@ def check_is_raw(asked: Generation) -> None:
 
 
 async def _open(
-    service: Service, asked: Generation, request_id: str
+    service: Service, asked: Generation, call: Call
 ) -> tuple[ParsedSpeechRequest, SynthesisSession]:
     parsed = await asyncio.to_thread(as_ours, asked, asked.transcript or "", service)
     if parsed.encoding.format == "wav":  # so that its header has its length
         parsed = replace(parsed, delivery="buffered")
     request = await asyncio.to_thread(parsed.request)
     script = Script(request, service.synthesizer.segment_size, is_cartesia=True)
-    return parsed, service.session(parsed, request, request_id, script=script).close()
+    return parsed, service.session(parsed, request, call, script=script).close()
 
 
 class EventStream:

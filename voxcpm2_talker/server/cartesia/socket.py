@@ -31,6 +31,10 @@ class CartesiaSocket:
         # Turns that failed while their text was arriving. The rest of it must not start another.
         self._failed: deque[str] = deque(maxlen=MAX_TURNS)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._turns
+
     async def converse(self, group: TaskGroup) -> None:
         self._group = group
         while True:
@@ -121,4 +125,4 @@ class CartesiaSocket:
         if name and name in self._turns:
             await self._end(name, error)
         else:
-            await Events(self._connection.send, name, self._connection.request_id).error(error)
+            await Events(self._connection.send, name, self._connection.call.id).error(error)

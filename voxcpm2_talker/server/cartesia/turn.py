@@ -23,7 +23,7 @@ class Turn:
         self.is_open = True  # it takes more text
         self.written_at = time.monotonic()
         self._connection, self._asked, self._ignored = connection, asked, ignored
-        self.events = Events(connection.send, asked.context_id, connection.request_id)
+        self.events = Events(connection.send, asked.context_id, connection.call.id)
         self._interruption, self._has_stopped = anyio.CancelScope(), asyncio.Event()
 
     async def open(self) -> None:
@@ -33,7 +33,7 @@ class Turn:
         self.session = service.session(
             parsed,
             request,
-            self._connection.request_id,
+            self._connection.call,
             text=StreamedText((DEFAULT_DELAY_MS if delay is None else delay) / 1000),
             script=Script(request, service.synthesizer.segment_size, is_cartesia=True),
         )

@@ -34,6 +34,10 @@ class SpeechSocket:
         self._open: Utterance | None = None
         self._count, self._is_closing, self._has_news = 0, False, asyncio.Event()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
     async def converse(self, group: TaskGroup) -> None:
         if await self._read_first_config():
             group.start_soon(self._read)

@@ -12,6 +12,7 @@ import anyio
 from voxcpm2_talker.audio.encoders import Encoding, Pipe
 from voxcpm2_talker.errors import TooLongError
 from voxcpm2_talker.server import timestamps
+from voxcpm2_talker.server.calls import Player
 from voxcpm2_talker.server.encoding import Progress, encode
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.sockets.connection import Connection
@@ -39,6 +40,7 @@ class Speaker:
         self._connection, self._utterance, self._setup = connection, utterance, utterance.setup
         self._started: deque[Sentence] = deque()  # the first is being sent
         self._script: Script | None = None
+        self._player = Player(connection.call)
         self._sent, self._has_sounded, self._has_started_all = 0, False, False
         self._change = asyncio.Condition()
 
@@ -99,7 +101,9 @@ class Speaker:
                 request = await asyncio.to_thread((parsed := setup.parsed(text)).request)
                 self._script = self._script or Script(request, setup.synthesizer.segment_size)
                 shared = {"clip": setup.clip, "script": self._script, "opening": setup.opening}
-                session = service.session(parsed, request, self._connection.request_id, **shared)
+                session = service.session(
+                    parsed, request, self._connection.call, self._player, **shared
+                )
                 await session.close().prepare(has_begun=self._has_sounded)
         except ApiError as error:
             return Sentence(text, refusal=error)

@@ -1,0 +1,88 @@
+"""`voxcpm2-talker voices` on a folder and on a server, and OpenAI's SDK."""
+
+import shutil
+import socket
+import threading
+
+import httpx
+import numpy as np
+import openai
+import pytest
+import soundfile
+import uvicorn
+
+from tests.oracle import LOW
+from tests.server.echo import until
+from tests.server.host import app_on
+from voxcpm2_talker.cli import main
+
+KEY, NAME = "a-key", "Émile #1?"
+
+
+@pytest.fixture
+def url(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPEAKER_SAMPLES_DIR", str(tmp_path / "store"))
+    server = uvicorn.Server(uvicorn.Config(app_on(api_keys=[KEY]), log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        until(lambda: server.started)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture(params=["folder", "server"])
+def run(request, url, tmp_path, capsys):
+    places = {"folder": [f"--store={tmp_path}/store"], "server": ["--url", url, "--api-key", KEY]}
+
+    def run(*arguments, at=request.param, status=0):
+        assert main(["voices", *map(str, arguments), *places[at]]) == status
+        return capsys.readouterr()[status]
+
+    return run
+
+
+def test_a_voice_is_added_seen_everywhere_exported_whole_and_removed(run, tmp_path):
+    shutil.copy(LOW, clip := tmp_path / "clip.wav")
+    clip.with_suffix(".txt").write_bytes(b"\xef\xbb\xbfGood morning,\r\nwelcome.\r\n")
+    run("add", NAME, clip, "--consent", "form 7")
+    assert (
+        run("list", at="folder") == run("list", at="server") == f"{NAME}\tGood morning, welcome.\n"
+    )
+    run("export", NAME.upper(), "-o", out := tmp_path / "out.wav")
+    assert all(map(np.array_equal, soundfile.read(out), soundfile.read(LOW)))
+    assert out.with_suffix(".txt").read_text() == "Good morning, welcome.\n"
+    assert "exists" in run("export", NAME, "-o", out, status=1)
+    run("remove", NAME)
+    assert run("list", at="folder") == run("list", at="server") == ""
+
+
+def test_each_fault_is_named(run, tmp_path):
+    faults = {
+        "not found": ["remove", "nobody"],
+        "Voice 'nobody'": ["export", "nobody", "-o", tmp_path / "out.wav"],
+        "reserved": ["add", "Default", LOW, "--consent=y"],
+        "no slash": ["add", "../x", LOW, "--consent=y"],
+        "No such file": ["add", "a", tmp_path / "missing.wav", "--consent=y"],
+        "audio_sample": ["add", "a", __file__, "--consent=y"],
+    }
+    for cause, arguments in faults.items():
+        assert cause in run(*arguments, status=1)
+    assert run("list") == "" and not (tmp_path / "out.wav").exists()
+
+
+def test_a_transcript_forges_no_line(run):
+    run("add", "a", LOW, "--consent=y", "--ref-text", "One\nb\t\x1b[2J")
+    assert run("list") == "a\tOne b  [2J\n"
+
+
+def test_openais_sdk_gets_an_id_and_only_the_key_and_no_page_gets_the_clip(url, capsys):
+    voices = openai.OpenAI(base_url=f"{url}/v1", api_key=KEY).audio.voices
+    voice = voices.create(name="Anna", consent="yes", audio_sample=LOW)
+    assert (voice.id, voice.name, voice.object) == ("anna", "Anna", "audio.voice")
+    key = {"Authorization": f"Bearer {KEY}"}
+    with httpx.Client(base_url=f"{url}/v1/audio/voices", trust_env=False) as http:
+        answers = [http.get("anna/audio", headers=h) for h in (key, {}, key | {"Origin": "null"})]
+    assert [answer.status_code for answer in answers] == [200, 401, 403]
+    assert main(["voices", "list", "--url", url]) == 1 and "401" in capsys.readouterr().err
+    assert voices.delete(voice.id).deleted

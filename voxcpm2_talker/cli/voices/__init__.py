@@ -1,0 +1,1 @@
+"""`voxcpm2-talker voices`."""

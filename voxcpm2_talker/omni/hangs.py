@@ -1,0 +1,41 @@
+"""Kills an engine process that hangs. vllm-omni then treats it like any other that has died."""
+
+import logging
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import psutil
+
+from voxcpm2_talker.machine.pulse import BEAT_SECONDS, Stall
+from voxcpm2_talker.omni.reports import living_engines
+
+logger = logging.getLogger(__name__)
+
+
+class EngineWatch:
+    """Over the engines that this process started. Each touches its report while it is moving."""
+
+    def __init__(self, hang_seconds: float) -> None:
+        self.has_lost_one = False
+        self._seconds = hang_seconds
+        self._stalls: dict[psutil.Process, Stall] = defaultdict(lambda: Stall(hang_seconds))
+        self._touched: dict[psutil.Process, int] = {}
+
+    def beat(self) -> None:
+        """Blocks for one beat."""
+        for engine in living_engines():
+            has_moved = self._touched.get(engine.process) != engine.touched
+            self._touched[engine.process] = engine.touched
+            if self._stalls[engine.process].is_hung(has_moved):
+                logger.critical("an engine has hung for %g s, and is killed", self._seconds)
+                with suppress(psutil.NoSuchProcess):
+                    engine.process.kill()
+        self.has_lost_one = not all(map(_is_alive, self._touched))
+        time.sleep(BEAT_SECONDS)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
