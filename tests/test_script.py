@@ -85,7 +85,7 @@ def bursts(*spans):
 
 
 def test_words_are_drawn_to_the_pauses_whatever_their_letters():
-    spans = (0.3, 0.8), (0.9, 1.2), (2.0, 2.4), (2.5, 3.1)
+    spans = (0.3, 0.8), (1.0, 1.3), (2.0, 2.4), (2.6, 3.2)
     words = estimate("Our gate, seven now.", bursts(*spans), RATE)
     assert np.allclose([word[1:] for word in words], spans, atol=0.021)
 

@@ -29,8 +29,8 @@ def _list(store: Store, args: Namespace) -> None:
 
 
 def _add(store: Store, args: Namespace) -> None:
-    if args.clip.stat().st_size > UPLOAD:
-        raise TalkerError(f"{args.clip} is over the limit of {UPLOAD >> 20} MiB")
+    if args.clip.stat().st_size > UPLOAD.mebibytes << 20:
+        raise TalkerError(f"{args.clip} is over the limit of {UPLOAD.mebibytes} MiB")
     transcript = transcript_beside(args.clip) if args.ref_text is None else args.ref_text
     fields = {"name": args.name, "consent": args.consent, "ref_text": transcript or ""}
     store.add(fields, args.clip)
