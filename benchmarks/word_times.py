@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 import soxr
-from huggingface_hub import hf_hub_download
-from piper import PiperVoice
 from transformers import pipeline
 
+from training.takes import load_piper
 from voxcpm2_talker import Engine, Word
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
 from voxcpm2_talker.synthesis.whisper import WhisperAligner
-from voxcpm2_talker.synthesis.words import estimate
+from voxcpm2_talker.synthesis.words import Aligner, estimate
 
 Spoken = tuple[str, Samples, int]
 
@@ -52,10 +51,7 @@ def demo_speech(count: int = 24) -> Iterator[Spoken]:
 
 def fluent_speech() -> Iterator[Spoken]:
     for name in PIPER_VOICES:
-        files = (
-            hf_hub_download("rhasspy/piper-voices", f"en/{name}.onnx{e}") for e in ("", ".json")
-        )
-        voice = PiperVoice.load(*files)
+        voice = load_piper(f"en/{name}.onnx")
         for text in FLUENT:
             parts = [chunk.audio_float_array for chunk in voice.synthesize(text)]
             yield text, np.concatenate(parts), voice.config.sample_rate
@@ -86,7 +82,7 @@ def evenly(text: str, samples: Samples, rate: int) -> list[Word]:
 
 def main() -> None:
     whisper = pipeline("automatic-speech-recognition", WHISPER, device="cpu")
-    methods = {
+    methods: dict[str, Aligner] = {
         "even shares": evenly,
         "estimate": estimate,
         "aligner": WhisperAligner(WHISPER, "cpu"),
@@ -96,9 +92,7 @@ def main() -> None:
         for method, align in methods.items():
             found = [pair for spoken, words in cases for pair in errors(align(*spoken), words)]
             starts, ends = np.percentile(1000 * np.array(found), [50, 90], axis=0).T.round()
-            print(
-                f"{name}, {method}: {len(found)} words; p50, p90 in ms: starts {starts}, ends {ends}"
-            )
+            print(f"{name}, {method}: {len(found)} words; p50, p90 ms: start {starts}, end {ends}")
 
 
 if __name__ == "__main__":

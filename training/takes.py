@@ -1,11 +1,10 @@
-"""Has Piper say each word until two recognisers make it out, and keeps the clearest take.
+"""Has Piper say each word many times, and keeps the take that Whisper makes out best.
 
 A first take is often unclear: Piper learned from sentences, and swallows the start of a lone word.
-Neither recogniser is the `whisper-base` that the finished voice is measured with.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import cycle, islice
+import random
+from dataclasses import dataclass, field
 
 import librosa
 import numpy as np
@@ -16,9 +15,9 @@ from huggingface_hub import hf_hub_download
 from piper import PiperVoice, SynthesisConfig
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
-from transformers import AutoModelForCTC, AutoModelForSpeechSeq2Seq, AutoProcessor
+from tqdm import trange
 
+from training.listener import Listener
 from training.recordings import HOP, PATCH, RATE, Recordings
 from training.vocabulary import WORDS
 
@@ -26,75 +25,76 @@ PIPER_VOICES = {
     "high": "en/en_GB/cori/high/en_GB-cori-high.onnx",
     "low": "en/en_US/john/medium/en_US-john-medium.onnx",
 }
-MOST_TAKES = 24
-CLEAR = 1.0  # a doubt at which no further take is made
-PAUSES = ("", ". ", ", ")  # before the word
-NUMERALS = dict(zip(WORDS, map(str, [*range(13), 15, 20, 30]), strict=False))
+ROUNDS, NEW_TAKES, WORST_WORDS, KEPT = 10, 7, 14, 2
+LIST_LENGTH = 12
+MAX_PATCHES = 6  # the talker ends a generation at 6 for each token
+BEFORE, AFTER = ("", ". ", ", ", " "), ",.!"
+PRONUNCIATIONS = {"the": ["ð\u02c8ʌ", "ð\u02c8ə", "ðə", "ð\u02c8i\u02d0"]}
 
-Doubt = Callable[[Tensor, str], float]  # that these samples are this word, in nats
+
+@dataclass(eq=False)
+class Take:
+    word: str
+    samples: Tensor
+    doubts: list[float] = field(default_factory=list)
+
+    @property
+    def doubt(self) -> float:
+        """A take that has been heard only once may have been lucky."""
+        return (sum(self.doubts) + 0.5) / len(self.doubts)
 
 
 @torch.no_grad()
 def record() -> Recordings:
+    random.seed(0)
     onnxruntime.set_seed(0)
-    listeners, recordings = [_wav2vec2(), _whisper()], {}
-    for voice, path in PIPER_VOICES.items():
-        files = (hf_hub_download("rhasspy/piper-voices", path + end) for end in ("", ".json"))
-        piper = PiperVoice.load(*files)
-        recordings[voice] = [
-            _clearest(_takes(piper, word), word, listeners)
-            for word in tqdm(WORDS, desc=voice, mininterval=30)
-        ]
-    return recordings
+    listener = Listener()
+    return {voice: _clearest(voice, listener) for voice in PIPER_VOICES}
 
 
-def _clearest(takes: Iterator[Tensor], word: str, listeners: list[Doubt]) -> Tensor:
-    judged = []
-    for take in islice(takes, MOST_TAKES):
-        judged.append((sum(doubt(F.pad(take, (PATCH, 0)), word) for doubt in listeners), take))
-        if judged[-1][0] < CLEAR:
-            break
-    return min(judged, key=lambda pair: pair[0])[1]
+def load_piper(path: str) -> PiperVoice:
+    model, config = (hf_hub_download("rhasspy/piper-voices", path + e) for e in ("", ".json"))
+    return PiperVoice.load(model, config)
 
 
-def _takes(piper: PiperVoice, word: str) -> Iterator[Tensor]:
-    varied = SynthesisConfig(noise_scale=0.5, noise_w_scale=0.8)
-    for pause in cycle(PAUSES):
-        ids = piper.phonemes_to_ids([*pause, *piper.phonemize(word)[0], ","])
-        yield _fit(piper.phoneme_ids_to_audio(ids, varied), piper.config.sample_rate)
+def _clearest(voice: str, listener: Listener) -> list[Tensor]:
+    """Each round gives the least clear words new takes, and hears the best of all again."""
+    piper, wanted = load_piper(PIPER_VOICES[voice]), WORDS
+    kept: dict[str, list[Take]] = {word: [] for word in WORDS}
+    for number in (bar := trange(ROUNDS, desc=voice)):
+        for word in wanted if number < ROUNDS - 2 else ():
+            kept[word] += [Take(word, _take(piper, word)) for _ in range(NEW_TAKES)]
+        _hear([take for takes in kept.values() for take in takes], listener)
+        kept = {word: sorted(kept[word], key=lambda take: take.doubt)[:KEPT] for word in WORDS}
+        wanted = sorted(WORDS, key=lambda word: -kept[word][0].doubt)[:WORST_WORDS]
+        bar.set_postfix({word: kept[word][0].doubt for word in wanted[:6]})
+    return [kept[word][0].samples for word in WORDS]
+
+
+def _hear(takes: list[Take], listener: Listener) -> None:
+    random.shuffle(takes)
+    for start in range(0, len(takes), LIST_LENGTH):
+        some = takes[start : start + LIST_LENGTH]
+        doubts = listener.doubts(torch.cat([t.samples for t in some]), [t.word for t in some])
+        for take, doubt in zip(some, doubts, strict=True):
+            take.doubts.append(doubt)
+
+
+def _take(piper: PiperVoice, word: str) -> Tensor:
+    slowness = random.uniform(0.85, 1.35)
+    while True:
+        phonemes = random.choice(PRONUNCIATIONS.get(word) or piper.phonemize(word))
+        ids = piper.phonemes_to_ids([*random.choice(BEFORE), *phonemes, random.choice(AFTER)])
+        varied = SynthesisConfig(length_scale=slowness, noise_scale=0.6, noise_w_scale=0.9)
+        take = _fit(np.asarray(piper.phoneme_ids_to_audio(ids, varied)), piper.config.sample_rate)
+        if len(take) <= MAX_PATCHES * PATCH:
+            return take
+        slowness *= 0.85
 
 
 def _fit(samples: np.ndarray, rate: int) -> Tensor:
     """The trim spares an "h" or a "th", and the silence keeps the next word from running on."""
     samples = soxr.resample(samples / np.abs(samples).max(), rate, RATE)
-    trimmed, _ = librosa.effects.trim(samples, top_db=45, frame_length=512, hop_length=128)
-    word = F.pad(torch.from_numpy(trimmed) * 0.5, (0, 2 * HOP))
+    trimmed, _ = librosa.effects.trim(samples, top_db=40, frame_length=512, hop_length=128)
+    word = F.pad(torch.from_numpy(trimmed) * 0.5, (HOP, 3 * HOP))
     return F.pad(word, (0, -len(word) % PATCH))
-
-
-def _wav2vec2(name: str = "facebook/wav2vec2-base-960h") -> Doubt:
-    processor, model = AutoProcessor.from_pretrained(name), AutoModelForCTC.from_pretrained(name)
-
-    def doubt(samples: Tensor, word: str) -> float:
-        heard = processor(samples.numpy(), sampling_rate=RATE, return_tensors="pt")
-        letters = processor.tokenizer(word.upper() + "|", return_tensors="pt").input_ids
-        return float(model(**heard, labels=letters).loss)
-
-    return doubt
-
-
-def _whisper(name: str = "openai/whisper-tiny") -> Doubt:
-    processor = AutoProcessor.from_pretrained(name, language="en", task="transcribe")
-    model = AutoModelForSpeechSeq2Seq.from_pretrained(name)
-    start = processor.tokenizer("", return_tensors="pt").input_ids[:, :-1]
-
-    def first_token(text: str) -> int:
-        return int(processor.tokenizer.encode(f" {text}", add_special_tokens=False)[0])
-
-    def doubt(samples: Tensor, word: str) -> float:
-        heard = processor(samples.numpy(), sampling_rate=RATE, return_tensors="pt")
-        logits = model(**heard, decoder_input_ids=start).logits[0, -1]
-        spellings = {word, word.capitalize(), NUMERALS.get(word, word)}
-        return -float(logits.log_softmax(0)[[*map(first_token, spellings)]].logsumexp(0))
-
-    return doubt
