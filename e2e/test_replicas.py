@@ -104,7 +104,7 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
         for request, result in zip(TAKES, results, strict=True):
             if not isinstance(result, str):
                 assert_same_audio(result, alone(request))
-        assert server.process.wait(60) == 1 and "only a restart replaces it" in server.log
+        assert server.process.wait(60) == 1 and "needs a restart" in server.log
         wait_for(lambda: is_gone(survivor), "the other engine to end")
 
 

@@ -34,10 +34,13 @@ def proxy_for(ports, folder):
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     paths = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
     top = "daemon off; master_process off; pid pid; events {}"
+    if os.geteuid() == 0:  # it would look for a group that Debian lacks
+        top += " user root;"
     (folder / "nginx.conf").write_text(f"{top} http {{ access_log off; {paths}\n{config} }}")
     with subprocess.Popen([NGINX, "-p", folder, "-e", proxy.log_path, "-c", "nginx.conf"]) as nginx:
         try:
-            wait_for((folder / "pid").exists, "nginx")
+            wait_for(lambda: (folder / "pid").exists() or nginx.poll(), "nginx")
+            assert nginx.poll() is None, proxy.log
             yield proxy
         finally:
             nginx.terminate()

@@ -4,14 +4,13 @@ import logging
 import os
 import signal
 import socket
-import time
 from types import FrameType
 
 import uvicorn
 
 from voxcpm2_talker.engine.loop import Loop
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.machine.pulse import BEAT_SECONDS, Stall
+from voxcpm2_talker.machine.pulse import Beats, Stall
 from voxcpm2_talker.server.service import Service
 
 logger = logging.getLogger(__name__)
@@ -22,7 +21,7 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._engine, self._service, self._hello = loop, service, hello
         self._hang_seconds = service.settings.patience.hang_seconds
-        self._stall, self._next_beat = Stall(self._hang_seconds), 0.0
+        self._stall, self._beats = Stall(self._hang_seconds), Beats()
 
     async def main_loop(self) -> None:
         print(self._hello, flush=True)
@@ -35,10 +34,8 @@ class Server(uvicorn.Server):
             super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
-        if time.monotonic() >= self._next_beat:
-            self._next_beat = time.monotonic() + BEAT_SECONDS
-            if self._stall.is_hung(self._engine.pulse.is_moving()):
-                self._engine.stop(f"the engine has hung for {self._hang_seconds:g} s")
+        if self._beats.is_due() and self._stall.is_hung(self._engine.pulse.is_moving()):
+            self._engine.stop(f"the engine has hung for {self._hang_seconds:g} s")
         is_over = self._engine.fault is not None or self._service.drain.is_over
         return await super().on_tick(counter) or is_over
 

@@ -45,6 +45,18 @@ def _cpu_seconds(thread: int) -> float:
     return time.clock_gettime(time.pthread_getcpuclockid(thread))
 
 
+class Beats:
+    """For a loop that runs more often than a pulse is taken."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def is_due(self) -> bool:
+        if is_due := (now := time.monotonic()) >= self._next:
+            self._next = now + BEAT_SECONDS
+        return is_due
+
+
 class Stall:
     """Counts beats and not the clock's time, so that a machine may be suspended and resumed."""
 

@@ -1,13 +1,12 @@
 """Kills an engine process that hangs. vllm-omni then treats it like any other that has died."""
 
 import logging
-import time
 from collections import defaultdict
 from contextlib import suppress
 
 import psutil
 
-from voxcpm2_talker.machine.pulse import BEAT_SECONDS, Stall
+from voxcpm2_talker.machine.pulse import Beats, Stall
 from voxcpm2_talker.omni.reports import living_engines
 
 logger = logging.getLogger(__name__)
@@ -18,12 +17,13 @@ class EngineWatch:
 
     def __init__(self, hang_seconds: float) -> None:
         self.has_lost_one = False
-        self._seconds = hang_seconds
+        self._seconds, self._beats = hang_seconds, Beats()
         self._stalls: dict[psutil.Process, Stall] = defaultdict(lambda: Stall(hang_seconds))
         self._touched: dict[psutil.Process, int] = {}
 
-    def beat(self) -> None:
-        """Blocks for one beat."""
+    def check(self) -> None:
+        if not self._beats.is_due():
+            return
         for engine in living_engines():
             has_moved = self._touched.get(engine.process) != engine.touched
             self._touched[engine.process] = engine.touched
@@ -32,7 +32,6 @@ class EngineWatch:
                 with suppress(psutil.NoSuchProcess):
                     engine.process.kill()
         self.has_lost_one = not all(map(_is_alive, self._touched))
-        time.sleep(BEAT_SECONDS)
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -7,7 +7,6 @@ no replica. At SIGTERM it would stop the engines under the calls.
 import asyncio
 import logging
 import signal
-from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -27,78 +26,71 @@ GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their c
 
 
 class Watchdog:
+    """One task decides, since a second exit would interrupt the clean-up after the first."""
+
     def __init__(self, engine: Any, client: EngineClient) -> None:
         self._engine, self._client = engine, client
         self._engines = EngineWatch(Patience.announced().hang_seconds)
         self._service: Service | None = None
-        self._tasks: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
-        self._run(self._exit_with_the_engine())
-        self._run(self._watch_for_hangs())
+        self._task = asyncio.create_task(self._run())
 
     def drain_at_sigterm(self, service: Service) -> None:
         """For the gateway, at the app's start-up: by then vLLM has set its own handlers."""
         self._service = service
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, service.drain.on_sigterm)
-        self._run(self._exit_when_drained(service))
 
-    def _run(self, work: Awaitable[None]) -> None:
-        async def or_exit() -> None:
-            try:
-                await work
-            except Exception as error:
-                logger.critical("the watchdog has failed; exiting with status 1", exc_info=error)
-                raise SystemExit(1) from error
+    async def _run(self) -> None:
+        try:
+            failure = await self._watch()
+        except Exception:
+            logger.exception("the watchdog has failed")
+            failure = "nothing watches the engines"
+        if failure:
+            logger.critical("%s; exiting with status 1", failure)
+            with suppress(asyncio.CancelledError):  # if vLLM begins its own exit meanwhile
+                await asyncio.sleep(GRACE_SECONDS)
+            raise SystemExit(1)
+        signal.raise_signal(signal.SIGINT)  # its handler is still vLLM's
+        while await self._client.is_healthy():
+            await asyncio.sleep(CHECK_SECONDS)
+        await asyncio.sleep(GRACE_SECONDS)  # an idle server has exited by then
+        raise SystemExit(0)
 
-        self._tasks.append(asyncio.create_task(or_exit()))
+    async def _watch(self) -> str | None:
+        """Until the server should end. Gives the failure, if it is one."""
+        replicas = ReplicaMetrics()
+        while not (self._service and self._service.drain.is_over):
+            if not await self._count(replicas):
+                if self._was_told_to_stop():
+                    return None
+                if not envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH:
+                    return "the engine is dead"
+            await self._check_engines()
+            await asyncio.sleep(CHECK_SECONDS)
+        if self._service.end_sessions(str(self._service.drain.cause)):
+            await asyncio.sleep(GRACE_SECONDS)
+        return None if self._was_told_to_stop() else "an engine is dead, and needs a restart"
 
-    async def _watch_for_hangs(self) -> None:
-        while not is_shutting_down(self._engine):
-            await asyncio.to_thread(self._engines.beat)
-            if self._needs_restart() and self._service:
-                self._service.drain.begin("a replica is lost")
+    async def _count(self, replicas: ReplicaMetrics) -> bool:
+        """False if none is left."""
+        if not await self._client.is_healthy():
+            replicas.note(set())
+            return False
+        (pool,) = self._engine.engine.stage_pools
+        for replica in replicas.note(living := set(pool.available_replica_ids())):
+            logger.error("replica %d is gone; still serving: %d", replica, len(living))
+        return True
 
-    def _needs_restart(self) -> bool:
+    async def _check_engines(self) -> None:
         """A worker on another host is restarted there, and joins again."""
+        await asyncio.to_thread(self._engines.check)
         is_kept = envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH or self._was_told_to_stop()
-        return self._engines.has_lost_one and not is_kept
+        if self._engines.has_lost_one and self._service and not is_kept:
+            self._service.drain.begin("a replica is lost")
 
     def _was_told_to_stop(self) -> bool:
         """A SIGTERM to the whole process group ends the engines too, which is no crash."""
         is_signalled = self._service is not None and self._service.drain.was_signalled
         return is_signalled or is_shutting_down(self._engine)
-
-    async def _exit_when_drained(self, service: Service) -> None:
-        while not service.drain.is_over:
-            await asyncio.sleep(CHECK_SECONDS)
-        if service.end_sessions(str(service.drain.cause)):
-            await asyncio.sleep(GRACE_SECONDS)
-        if not service.drain.was_signalled:
-            await _exit_with_failure("an engine is dead, and only a restart replaces it")
-        signal.raise_signal(signal.SIGINT)  # its handler is still vLLM's
-
-    async def _exit_with_the_engine(self) -> None:
-        await self._watch_replicas()
-        if self._was_told_to_stop():
-            await asyncio.sleep(GRACE_SECONDS)  # an idle server has exited by then
-            raise SystemExit(0)
-        if not envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH:
-            await _exit_with_failure("the engine is dead")
-
-    async def _watch_replicas(self) -> None:
-        """Until none is left. `/health` says nothing before then, so the metrics do."""
-        (pool,), replicas = self._engine.engine.stage_pools, ReplicaMetrics()
-        while await self._client.is_healthy():
-            living = set(pool.available_replica_ids())
-            for replica in replicas.note(living):
-                logger.error("replica %d is gone; still serving: %d", replica, len(living))
-            await asyncio.sleep(CHECK_SECONDS)
-        replicas.note(set())
-
-
-async def _exit_with_failure(why: str) -> None:
-    logger.critical("%s; exiting with status 1", why)
-    with suppress(asyncio.CancelledError):  # if vLLM begins its own exit meanwhile
-        await asyncio.sleep(GRACE_SECONDS)
-    raise SystemExit(1)

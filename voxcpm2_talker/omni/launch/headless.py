@@ -3,9 +3,11 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.machine.pulse import BEAT_SECONDS
 from voxcpm2_talker.omni.hangs import EngineWatch
 from voxcpm2_talker.server.settings import Patience
 
@@ -25,7 +27,8 @@ def _watch_for_hangs() -> None:
     try:
         engines = EngineWatch(Patience.announced().hang_seconds)
         while True:
-            engines.beat()
+            engines.check()
+            time.sleep(BEAT_SECONDS)
     except Exception:
         logger.critical("the watchdog has failed; exiting with status 1", exc_info=True)
         os._exit(1)  # from a thread, nothing else ends the process
