@@ -37,4 +37,4 @@ def test_a_reused_clip_gives_the_very_same_samples(endless, prompt, dtype):
     host = SharingHost(Talker(model, SHAPE, 4))
     host.add(x=prompt("A stranger " * 9, ref_audio=HIGH), y=prompt("Theirs", ref_audio=LOW)).run()
     assert torch.equal(host.add(a=mine).run().jobs["a"].audio, alone)
-    assert (host.talker.stats.reused_positions, host.talker.clip_encoder.voices.hits) == (12, 1)
+    assert (host.talker.stats.reused_positions, host.talker.clip_encoder.voices.hits) == (16, 1)

@@ -89,6 +89,9 @@ def test_a_long_clip_is_refused_without_being_read_whole(make):
     assert file.tell() < len(data) / 4
 
 
+ONCE = len(speech(16_000)) / 16_000
+
+
 def mp3(**options):
     return recorded("mp3", "libmp3lame", 44_100, **options)
 
@@ -104,7 +107,7 @@ def mp3_of_varying_rate():
     """With no header that counts its frames, and a first frame that is far above the mean."""
     loud, lean = (
         recorded("mp3", "libmp3lame", 44_100, seconds=seconds, live=True, bit_rate=bits)
-        for seconds, bits in ((1.76, 320_000), (3.52, 48_000))
+        for seconds, bits in ((ONCE, 320_000), (2 * ONCE, 48_000))
     )
     return loud + lean
 
@@ -115,7 +118,7 @@ def mp3_of_varying_rate():
         lambda: mp3() * 3,
         lambda: mp3(id3v2_version="0") * 3,
         lambda: (cover(30_000) + mp3(id3v2_version="0")) * 3,
-        lambda: mp3(seconds=5.28) + bytes(3000),
+        lambda: mp3(seconds=3 * ONCE) + bytes(3000),
         mp3_of_varying_rate,
     ],
     ids=["joined", "joined without tags", "joined with covers", "padded", "from a pipe"],

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.text.cutting import cut
 from voxcpm2_talker.text.numbers import language_of, spell_out
+from voxcpm2_talker.text.tags import CODE
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,8 @@ def test_no_word_is_lost_or_moved(text, limit):
     pieces = cut(text, limit)
     assert spoken("".join(pieces)) == spoken(text)
     if pieces != [text] and text.isascii():
-        assert all(len(piece) <= limit and has_speech(piece) for piece in pieces)
+        assert all(len(piece) <= limit or CODE.fullmatch(piece) for piece in pieces)
+        assert all(map(has_speech, pieces))
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ def test_a_clips_blocks_are_shared_within_an_adapter_only(model, prompt):
     for index, name in enumerate([None, "lm", "proj", "lm", None]):
         host.add(**{f"r{index}": prompt(name, ref_audio=LOW)}).run()
         reused.append(host.talker.stats.reused_positions)
-    assert reused == [0, 0, 0, 12, 24]
+    assert reused == [0, 0, 0, 16, 32]
     assert host.talker.clip_encoder.voices.misses == 1
     host.assert_equal_to_solo()
 

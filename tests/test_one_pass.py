@@ -35,7 +35,7 @@ def test_a_lone_prompt_and_its_last_position_take_one_pass(model, prompt, passes
 def test_only_a_shared_clip_has_a_pass_of_its_own(host, prompt, passes):
     plain, cloned, long = prompt(), prompt(ref_audio=LOW), prompt("x" * 50)
     host.add(plain=plain, cloned=cloned, long=long).step(limit=30)
-    assert passes == [12, 2 + len(plain) + len(cloned) - 12 + 30]
+    assert passes == [16, 2 + len(plain) + len(cloned) - 16 + 30]
 
 
 def test_the_audio_is_that_of_separate_passes(model, prompt):

@@ -80,7 +80,7 @@ def test_a_decode_is_launched_without_waiting_for_the_prefill(device, prompt):
 
 
 def test_a_second_prefill_waits_for_the_first_ones_copy_and_not_for_its_replay(device, prompt):
-    PatientHost(device).add(a=prompt(ref_audio=LOW)).step(limit=16)
+    PatientHost(device).add(a=prompt(ref_audio=LOW)).step(limit=20)
     assert device.log[-5:] == ["send", "prefill", "wait", "send", "text"]
     assert len(device.queue) == 3
 

@@ -1,18 +1,20 @@
 """The `agent` scenario: one call on Cartesia's WebSocket, whose every reply is interrupted."""
 
+from __future__ import annotations
+
 import json
 import random
 import statistics
 import time
-from typing import Any
-
-from websockets.exceptions import WebSocketException
-from websockets.sync.client import ClientConnection
+from typing import TYPE_CHECKING, Any
 
 from voxcpm2_talker.cli.bench.jobs import Kind, make_job
 from voxcpm2_talker.cli.bench.remote import NO_ANSWER, TIMEOUT, Remote
 from voxcpm2_talker.cli.bench.results import AgentLine
 from voxcpm2_talker.errors import TalkerError
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
 
 NAME, TURNS_A_ROUND, VOICE = "agent", 10, "alloy"
 CLAUSE, REST = Kind(words=4, patches=1), Kind(words=30, patches=1)
@@ -21,6 +23,8 @@ TELEPHONE = {"container": "raw", "encoding": "pcm_mulaw", "sample_rate": 8000}
 
 def measure(server: Remote, rounds: int) -> AgentLine:
     """HTTP and the socket take turns, so that both meet the same machine."""
+    from websockets.exceptions import WebSocketException  # `make accept` runs without it
+
     rng = random.Random()
     try:
         with server.socket("/tts/websocket") as socket:

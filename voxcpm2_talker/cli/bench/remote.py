@@ -10,16 +10,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
-
-from websockets.sync.client import ClientConnection, connect
 
 from voxcpm2_talker.cli.bench.jobs import Job, as_wav
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import find_downloaded
 from voxcpm2_talker.model.config import ModelConfig, read_config
 from voxcpm2_talker.text.segment_size import DEFAULT_CHARACTERS
+
+if TYPE_CHECKING:
+    from websockets.sync.client import ClientConnection
 
 TIMEOUT = 1800  # a long prompt on a slow machine is silent for minutes
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -83,8 +84,10 @@ class Remote:
             response.read()
         return waited
 
-    def socket(self, route: str) -> ClientConnection:
+    def socket(self, route: str) -> "ClientConnection":
         """Given a connection, `connect` looks for no proxy."""
+        from websockets.sync.client import connect  # `make accept` runs without it
+
         url = f"{'wss' if self._secure else 'ws'}://{self.name}{route}"
         direct = socket.create_connection((self._host, self._port), 30)
         direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
