@@ -6,7 +6,7 @@ import pytest
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.cli.say.subtitles import spans_of
 from voxcpm2_talker.synthesis.segment import Segment
-from voxcpm2_talker.synthesis.words import estimate, words_in
+from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
 from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 from voxcpm2_talker.text.tags import Pause
@@ -88,6 +88,12 @@ def test_words_are_drawn_to_the_pauses_whatever_their_letters():
     spans = (0.3, 0.8), (1.0, 1.3), (2.0, 2.4), (2.6, 3.2)
     words = estimate("Our gate, seven now.", bursts(*spans), RATE)
     assert np.allclose([word[1:] for word in words], spans, atol=0.021)
+
+
+def test_a_word_that_was_given_the_pause_before_it_starts_with_its_sound():
+    aligned = [Word("a", 0.0, 0.5), Word("b", 0.5, 2.0), Word("c", 2.0, 2.4)]
+    words = past_pauses(aligned, bursts((0.0, 0.6), (1.4, 2.4)), RATE)
+    assert [word.start for word in words] == pytest.approx([0, 1.4, 2])
 
 
 def test_without_a_pause_words_share_the_time_by_their_length():

@@ -13,7 +13,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import CheckpointError
-from voxcpm2_talker.synthesis.words import Word, estimate, words_in
+from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
 
 RATE, FRAME_SECONDS, MAX_SECONDS = 16_000, 0.02, 30
 SMOOTHED_FRAMES = 7
@@ -41,7 +41,7 @@ class WhisperAligner:
             heard = self._attention(soxr.resample(samples, rate, RATE), [*chain(*ids)], frames)
         starts = _first_frames(heard.cpu().numpy()) * FRAME_SECONDS
         edges = starts[[0, *accumulate(map(len, ids))]].tolist()
-        return list(map(Word, words, edges[:-1], edges[1:]))
+        return past_pauses(map(Word, words, edges[:-1], edges[1:]), samples, rate)
 
     @torch.inference_mode()
     def _attention(self, samples: Samples, ids: list[int], frames: int) -> Tensor:

@@ -71,6 +71,18 @@ def estimate(text: str, samples: Samples, rate: int) -> list[Word]:
     return list(map(Word, words, *((each * FRAME_SECONDS).tolist() for each in (starts, ends))))
 
 
+def past_pauses(words: Iterable[Word], samples: Samples, rate: int) -> list[Word]:
+    """For an aligner that gives a pause to the word after it: each starts where its sound does."""
+    sounding = np.flatnonzero(_levels(samples, round(FRAME_SECONDS * rate)) > -QUIET_DB)
+    onsets = sounding[np.diff(sounding, prepend=0) > LONG_PAUSE] * FRAME_SECONDS
+
+    def start_of(word: Word) -> float:
+        inside = onsets[(onsets > word.start) & (onsets < word.end - LONG_PAUSE * FRAME_SECONDS)]
+        return float(inside[0]) if len(inside) else word.start
+
+    return [word._replace(start=start_of(word)) for word in words]
+
+
 def _length(word: str) -> float:
     """In about the time of a letter."""
     letters, figures = sum(map(str.isalpha, word)), sum(map(str.isdecimal, word))
