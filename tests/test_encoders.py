@@ -38,6 +38,13 @@ def streamed(encoding, samples=TONE, size=PATCH):
     return [*parts, pipe.drain()]
 
 
+@pytest.mark.parametrize("rate", RATES)
+@pytest.mark.parametrize("size", [PATCH, PATCH - 240], ids=["whole", "less a join's fade"])
+def test_most_of_the_first_patch_leaves_at_once(rate, size):
+    first = streamed(Encoding("pcm", rate), size=size)[0]
+    assert len(first) / 2 / rate > 0.12
+
+
 def buffered(encoding, samples=TONE):
     encoder = Encoder(file := io.BytesIO(), encoding, RATE)
     encoder.write(samples)
@@ -110,7 +117,7 @@ def test_16_bit_samples_pass_unchanged_and_louder_ones_do_not_wrap():
 
 @pytest.mark.parametrize("rate", RATES[:-1])
 def test_resampled_chunks_join_to_the_whole(rate):
-    whole = soxr.resample(TONE, RATE, rate)
+    whole = soxr.resample(TONE, RATE, rate, "VHQ" if rate == 8000 else "HQ")
     np.testing.assert_allclose(from_pcm(streamed(Encoding("pcm", rate))), whole, atol=1e-4)
 
 

@@ -69,7 +69,9 @@ class Resampler:
     def __init__(self, source: int, target: int) -> None:
         import soxr
 
-        self._stream = soxr.ResampleStream(source, target, 1, dtype="float32", quality="HQ")
+        # At 8 kHz, HQ's first block is longer than a patch less its fade, which costs a step.
+        quality = "VHQ" if target == 8000 else "HQ"
+        self._stream = soxr.ResampleStream(source, target, 1, dtype="float32", quality=quality)
 
     def __call__(self, samples: Samples, is_last: bool) -> Samples:
         resampled: Samples = self._stream.resample_chunk(samples, last=is_last)
