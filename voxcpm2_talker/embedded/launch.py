@@ -52,7 +52,7 @@ def serve(
         app, host, port, log_level="warning", timeout_graceful_shutdown=GRACE_SECONDS, **listening
     )
     hello = greeting(model, host, port, given) if not given.uds else "voxcpm2-talker is ready"
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again when it ends
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # before and after the server has it
     Server(config, loop, app.state.service, hello).run()
 
 

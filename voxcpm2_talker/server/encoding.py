@@ -62,14 +62,13 @@ async def encode(
 class _Writer:
     def __init__(self, session: SynthesisSession, encoder: Encoder, speed: float) -> None:
         self._session, self._encoder, self._speed = session, encoder, speed
-        self._seconds = self._drift = 0.0
+        self._drift = 0.0
 
     def write(self, audio: Audio) -> Progress:
         self._encoder.write(audio.samples)
-        self._seconds += len(audio.samples) / self._session.sample_rate
         words = moved(audio.words, self._drift, self._speed)
         # The next text may be long in coming, and the end of the last word must not wait for it.
         if self._session.text.is_streamed and (audio.ends_segment or audio.is_flush):
             self._encoder.settle()
-            self._drift = self._encoder.seconds - self._seconds / self._speed
+            self._drift = self._encoder.seconds - self._session.seconds / self._speed
         return Progress(self._encoder.seconds, words, audio.is_flush)

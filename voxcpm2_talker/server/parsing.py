@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from voxcpm2_talker.audio.encoders import G711, TELEPHONE_RATE, Encoding
 from voxcpm2_talker.errors import RequestError
@@ -13,6 +13,7 @@ from voxcpm2_talker.server.errors import invalid
 from voxcpm2_talker.server.schemas import SpeechBody, check_supported, given
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
+Schema = TypeVar("Schema", bound=BaseModel)
 Delivery = Literal["buffered", "audio", "sse"]
 
 OPENAI_MODEL = re.compile(r"(tts-1|tts-1-hd|gpt-4o-mini-tts)(-[0-9-]+)?")  # or a dated snapshot
@@ -35,8 +36,12 @@ class ParsedSpeechRequest:
 
 
 def read_body(fields: Any, place: tuple[str | int, ...] = ()) -> SpeechBody:
+    return validated(SpeechBody, fields, place)
+
+
+def validated(schema: type[Schema], fields: Any, place: tuple[str | int, ...] = ()) -> Schema:
     try:
-        return SpeechBody.model_validate(fields)
+        return schema.model_validate(fields)
     except ValidationError as error:
         raise invalid(error, place) from error
 

@@ -10,23 +10,23 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server import ignored, replies
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.cartesia.events import Events
-from voxcpm2_talker.server.cartesia.schemas import FIELDS, Generation, as_ours, read_generation
+from voxcpm2_talker.server.cartesia.schemas import FIELDS, Generation, as_ours
 from voxcpm2_talker.server.errors import ApiError
-from voxcpm2_talker.server.parsing import ParsedSpeechRequest
+from voxcpm2_talker.server.parsing import ParsedSpeechRequest, validated
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.text.script import Script
 
 
 async def reply_with_bytes(service: Service, fields: Any, call: Call, send: Send) -> None:
-    asked = read_generation(fields).model_copy(update={"add_timestamps": False})
+    asked = validated(Generation, fields).model_copy(update={"add_timestamps": False})
     parsed, session = await _open(service, asked, call)
     unused = ignored.among(fields, FIELDS - {"add_timestamps"})
     await replies.reply(parsed, session, ignored.naming(unused, send))
 
 
 async def reply_with_events(service: Service, fields: Any, call: Call, send: Send) -> None:
-    asked = read_generation(fields)
+    asked = validated(Generation, fields)
     check_is_raw(asked)
     parsed, session = await _open(service, asked, call)
     stream = EventStream(ignored.naming(ignored.among(fields, FIELDS), send))

@@ -4,9 +4,8 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
-from voxcpm2_talker.server.errors import invalid
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
 from voxcpm2_talker.server.schemas import voice_name
 from voxcpm2_talker.server.service import Service
@@ -63,20 +62,6 @@ class Generation(Text):
 
 
 FIELDS = frozenset(field.alias or name for name, field in Generation.model_fields.items())
-
-
-def read_text(fields: Any) -> Text:
-    try:
-        return Text.model_validate(fields)
-    except ValidationError as error:
-        raise invalid(error) from error
-
-
-def read_generation(fields: Any) -> Generation:
-    try:
-        return Generation.model_validate(fields)
-    except ValidationError as error:
-        raise invalid(error) from error
 
 
 def as_ours(asked: Generation, text: str, service: Service) -> ParsedSpeechRequest:

@@ -12,9 +12,10 @@ from voxcpm2_talker.inputs.request import is_blank
 from voxcpm2_talker.server import ignored
 from voxcpm2_talker.server.cartesia.events import Events
 from voxcpm2_talker.server.cartesia.http import check_is_raw
-from voxcpm2_talker.server.cartesia.schemas import FIELDS, Text, read_generation, read_text
+from voxcpm2_talker.server.cartesia.schemas import FIELDS, Generation, Text
 from voxcpm2_talker.server.cartesia.turn import Turn
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
+from voxcpm2_talker.server.parsing import validated
 from voxcpm2_talker.server.sockets.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
 
 MAX_TURNS = 32
@@ -49,7 +50,7 @@ class CartesiaSocket:
     async def _answer(self, fields: dict[str, Any], length: int) -> None:
         if length > MAX_TEXT_MESSAGE:
             raise RequestError(f"a message may have {MAX_TEXT_MESSAGE} characters; send several")
-        text = read_text(fields)
+        text = validated(Text, fields)
         if text.context_id is None and (text.cancel or text.goes_on):
             raise RequestError("cancel and continue need a context_id")
         name = text.context_id or uuid.uuid4().hex
@@ -79,7 +80,7 @@ class CartesiaSocket:
         turn.add(text)
 
     async def _open(self, name: str, fields: dict[str, Any]) -> Turn:
-        check_is_raw(asked := read_generation(fields | {"context_id": name}))
+        check_is_raw(asked := validated(Generation, fields | {"context_id": name}))
         await self._make_room()
         unused = (field for field in ignored.among(fields, FIELDS) if fields[field] is not False)
         await (turn := Turn(self._connection, asked, ignored.few_of(unused))).open()
