@@ -72,7 +72,7 @@ class Host:
         self.jobs |= {req_id: Job(prompt) for req_id, prompt in prompts.items()}
         return self
 
-    def plan(self, only=None, limit=None):
+    def plan(self, only=None, limit=None, evaluations=None):
         """Schedules the ids in `only`, or all, with at most `limit` positions each."""
         new, spans = {}, {}
         for req_id in self.live if only is None else only:
@@ -83,7 +83,7 @@ class Host:
                 new[req_id] = job.prompt
             job.announced, job.computed = True, end
         finished, self.finished = self.finished, set()
-        return StepPlan(finished, new, spans)
+        return StepPlan(finished, new, spans, evaluations)
 
     def allocate(self, job, limit):
         end = min(job.length, job.computed + (limit or job.length))
@@ -97,18 +97,20 @@ class Host:
         for req_id, result in results.items():
             if result.audio is not None:
                 self.jobs[req_id].chunks.append(result.audio)
+            elif plan.spans[req_id].generates:  # its solve is paused
+                self.jobs[req_id].computed -= 1
             if result.finish_reason:
                 self.finish(req_id, result)
         return results
 
-    def step(self, only=None, limit=None):
-        return self.execute(self.plan(only, limit))
+    def step(self, only=None, limit=None, evaluations=None):
+        return self.execute(self.plan(only, limit, evaluations))
 
-    def run(self, limit=None):
+    def run(self, limit=None, evaluations=None):
         for _ in range(2000):
             if not self.live and not self.finished:
                 return self
-            self.step(limit=limit)
+            self.step(limit=limit, evaluations=evaluations)
         raise AssertionError("the requests never ended")
 
     def preempt(self, req_id):

@@ -150,13 +150,13 @@ def test_a_dropped_stream_ends_its_request(small):
 
 
 def test_the_scheduler_splits_long_prompts_and_waits_for_blocks(prompt):
-    scheduler = Scheduler(CacheShape(num_blocks=50, block_size=16, max_length=512), 8, "cpu")
+    scheduler = Scheduler(CacheShape(num_blocks=50, block_size=16, max_length=512), 8)
     for req_id in "abc":
         scheduler.add(req_id, prompt("x" * 350))
     first = scheduler.plan()
     assert list(first.new) == ["a", "b"], "c has no blocks yet"
     assert [span.generates for span in first.spans.values()] == [True, False]
-    assert sum(len(span.positions) for span in first.spans.values()) == PREFILL_BUDGET + 1
+    assert sum(len(span.positions) for span in first.spans.values()) == PREFILL_BUDGET + 8
     scheduler.update({"a": StepResult.failure("gone"), "b": StepResult()})
     second = scheduler.plan()
     assert (second.finished_req_ids, list(second.new)) == ({"a"}, ["c"])

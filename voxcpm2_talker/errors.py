@@ -28,8 +28,13 @@ class ReplicaLostError(GenerationError):
 class QueueFullError(TalkerError):
     """A server that has as many requests in flight as it takes. Over HTTP it is a 429."""
 
+    limited = "requests in flight (--max-num-queued-reqs)"
+
     def __init__(self, limit: int | None) -> None:
-        super().__init__(
-            f"the server is at its limit of {limit} requests in flight "
-            "(--max-num-queued-reqs); try again shortly"
-        )
+        super().__init__(f"the server is at its limit of {limit} {self.limited}; try again shortly")
+
+
+class OverloadedError(QueueFullError):
+    """A server on which one more stream would make the others stutter."""
+
+    limited = "live streams (--max-live-streams)"

@@ -24,11 +24,13 @@ class EchoClient:
 
     def __init__(self):
         self.texts, self.prompts, self.running, self.released = [], [], 0, False
+        self.deadlines = []
 
-    async def generate(self, prompt, request_id):
+    async def generate(self, prompt, request_id, deadline=None):
         tokens = (TOKENS.id_to_token(id) for id in prompt.token_ids.tolist() if id > 104)
         self.texts.append(text := "".join(tokens).replace("▁", " ").strip())
         self.prompts.append(prompt)
+        self.deadlines.append(deadline)
         self.running += 1
         try:
             spelled = f"{text}\n".encode()

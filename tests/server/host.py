@@ -26,7 +26,7 @@ class CuedClient:
         self.cues, self.patch, self.asked = dict(cues), patch, []
         self.running = self.most_running = 0
 
-    async def generate(self, prompt, request_id):
+    async def generate(self, prompt, request_id, deadline=None):
         self.asked.append(prompt)
         cues = self.cues.get(int(request_id.rpartition("-")[2]))
         self.running += 1
@@ -64,10 +64,11 @@ class CuedClient:
         return True
 
 
-def synthesizer_on(client, limit=None):
-    return served_synthesizer(client, PROMPTS, Voices(DEMO_FOLDER), 32, limit)
+def synthesizer_on(client, limit=None, capacity=None, rows=32):
+    return served_synthesizer(client, PROMPTS, Voices(DEMO_FOLDER), rows, limit, lambda: capacity)
 
 
-def app_on(client=None, limit=None, **settings):
-    service = Service(synthesizer_on(client or CuedClient(), limit), Settings(["demo"], **settings))
+def app_on(client=None, limit=None, capacity=None, **settings):
+    synthesizer = synthesizer_on(client or CuedClient(), limit, capacity)
+    service = Service(synthesizer, Settings(["demo"], **settings))
     return make_app(service, Bag(fault=None))

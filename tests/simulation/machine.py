@@ -54,6 +54,13 @@ class Lifecycle(RuleBasedStateMachine):
         rng, live = random.Random(seed), self.host.live
         self.host.step(rng.sample(live, rng.randint(0, len(live))), limit)
 
+    @rule(seed=PICK, evaluations=st.sampled_from([1, 1, 4]), steps=st.integers(1, 2))
+    def spread_solves(self, seed, evaluations, steps):
+        rng = random.Random(seed)
+        for _ in range(steps):
+            live = self.host.live
+            self.host.step(rng.sample(live, len(live))[seed % 2 :], evaluations=evaluations)
+
     @precondition(lambda self: len(self.host.live) < MAX_LIVE)
     @rule(role=PICK, short_by=st.integers(1, 2))
     def admit_and_split(self, role, short_by):

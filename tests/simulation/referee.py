@@ -12,6 +12,7 @@ class Referee:
     def __init__(self, talker, reached):
         self.talker, self.reached = talker, reached
         self.model, self.cache = talker.model, talker.cache
+        self.costs = talker.costs
         self.known = set()  # announced, and not yet listed as finished
         self.doomed = set()  # their next prefill writes NaN and raises
 
@@ -68,6 +69,9 @@ class Referee:
             kind == "prefill" and spans[state.req_id].positions.start == state.length - 1
             for state, kind in zip(old, kinds, strict=True)
         )
+        paused = [kind for state, kind in zip(old, kinds, strict=True) if state.paused]
+        seen["solve resumed in company"] += 0 < len(paused) < len(spans)
+        seen["solve resumed alone"] += 0 < len(paused) == len(spans)
         seen["resumed"] += "recompute" in kinds
         seen["prefix reused"] += any(spans[req_id].positions.start for req_id in plan.new)
         seen["block shared in a step"] += len(set(blocks)) < len(blocks)

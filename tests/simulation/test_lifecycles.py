@@ -16,6 +16,8 @@ RARE_PATHS = [
     "split prefill",
     "last piece of one position",
     "resumed",
+    "solve resumed in company",
+    "solve resumed alone",
     "padded batch",
     "prefix reused",
     "block shared in a step",

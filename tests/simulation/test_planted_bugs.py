@@ -96,6 +96,19 @@ def an_absent_request_loses_its_decoder_slot(monkeypatch):
     wrap(monkeypatch, Talker, "step", step)
 
 
+def a_resumed_solve_takes_its_rows_old_context(monkeypatch):
+    monkeypatch.setattr(staging.DecodeStaging, "load_contexts", lambda *_, **__: None)
+
+
+def a_paused_row_moves_its_decoder_on(monkeypatch):
+    wrap(
+        monkeypatch,
+        staging.DecodeStaging,
+        "keep_states",
+        lambda keep, self, rows: keep(self, range(rows.stop)),
+    )
+
+
 def voices_are_keyed_by_length(monkeypatch):
     monkeypatch.setattr(clip_encoder, "fingerprint", len)
 
@@ -130,6 +143,8 @@ def blocks_are_published_when_scheduled(monkeypatch):
         (a_recompute_draws_new_noise, "differs from solo"),
         (a_decoder_slot_is_handed_on_as_it_was, "differs from solo"),
         (an_absent_request_loses_its_decoder_slot, "differs from solo"),
+        (a_resumed_solve_takes_its_rows_old_context, "differs from solo|an innocent request"),
+        (a_paused_row_moves_its_decoder_on, "differs from solo"),
         (voices_are_keyed_by_length, "differs from solo"),
         (prefixes_are_keyed_by_token_ids, "an innocent request failed"),
         (prefixes_are_keyed_by_token_ids_and_nothing_checks, "differs from solo"),

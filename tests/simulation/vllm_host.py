@@ -1,7 +1,7 @@
 """vLLM's real scheduler and block manager, in this process, with the other host's controls."""
 
 import math
-import time
+from dataclasses import replace
 
 import torch
 from vllm.plugins import load_general_plugins
@@ -16,9 +16,13 @@ from vllm_omni.engine.serialization import serialize_additional_information
 from vllm_omni.request import OmniRequest
 
 from tests.host import Job
+from voxcpm2_talker.omni import compat
 from voxcpm2_talker.omni.scheduler import TalkerScheduler
 from voxcpm2_talker.omni.settings import WORKER
 from voxcpm2_talker.omni.wire import STOP_TOKEN, engine_prompt, run_step
+from voxcpm2_talker.scheduling.costs import UNMEASURED
+from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.scheduling.timetable import Timetable
 from voxcpm2_talker.step.plan import StepResult
 
 BLOCKS, BUDGET = 24, 48  # room for about three requests
@@ -50,6 +54,7 @@ def vllm_config(folder, shape, max_rows):
 class VllmHost:
     def __init__(self, config, talker):
         self.talker, self.size, self.jobs = talker, config.cache_config.block_size, {}
+        self.deadlines = {}
         spec = FullAttentionSpec(
             block_size=self.size, num_kv_heads=1, head_size=1, dtype=torch.float32
         )
@@ -59,6 +64,7 @@ class VllmHost:
             structured_output_manager=StructuredOutputManager(config),
             block_size=self.size,
         )
+        self.scheduler.timetable = Timetable(UNMEASURED, lambda: 0)  # no test depends on speed
         self.manager = self.scheduler.kv_cache_manager
         talker.cache.data.fill_(math.nan)
 
@@ -75,8 +81,11 @@ class VllmHost:
         return self.scheduler.finished_req_ids
 
     def add(self, **prompts):
+        """Every other one is a stream, unless `deadlines` names it."""
         for req_id, prompt in prompts.items():
-            self.jobs[req_id], sent = Job(prompt), engine_prompt(prompt)
+            usual = Deadline(req_id, 0, 0.0, 0.16) if len(self.jobs) % 2 else None
+            deadline = self.deadlines.get(req_id, usual)
+            self.jobs[req_id], sent = Job(prompt), engine_prompt(prompt, deadline)
             sent["additional_information"] = serialize_additional_information(
                 sent["additional_information"]
             )
@@ -92,11 +101,12 @@ class VllmHost:
             self.scheduler.add_request(request)
         return self
 
-    def step(self, only=None, limit=None, meanwhile=lambda: None):
+    def step(self, only=None, limit=None, evaluations=None, meanwhile=lambda: None):
         """vLLM picks who runs, so `only` can do no more than shrink the budget."""
         self.scheduler.max_num_scheduled_tokens = BUDGET if only is None or limit else len(only)
         self.scheduler.scheduler_config.long_prefill_token_threshold = limit or 0
         step = self.scheduler.schedule()
+        step = replace(step, evaluations=evaluations or step.evaluations)
         output = run_step(self.talker, step)
         meanwhile()
         for batch in self.scheduler.update_from_output(step, output).values():
@@ -110,10 +120,7 @@ class VllmHost:
             job.end = StepResult(finish_reason=str(sent.finish_reason), error=sent.stop_reason)
 
     def preempt(self, req_id):
-        request = self.scheduler.requests[req_id]
-        self.scheduler.running.remove(request)
-        self.scheduler._preempt_request(request, time.monotonic())
-        self.scheduler.prev_step_scheduled_req_ids.discard(req_id)  # as a step between would
+        compat.preempt(self.scheduler, self.scheduler.requests[req_id])
 
     def finish(self, req_id):
         self.scheduler.finish_requests(req_id, RequestStatus.FINISHED_ABORTED)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from voxcpm2_talker.cli.flags import make_parser
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.server.settings import Patience
+from voxcpm2_talker.server.settings import Patience, announce_live_streams
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -49,6 +49,7 @@ def _serve(args: argparse.Namespace, flags: list[str]) -> None:
     # argparse cannot tell a positional from the value of a flag that it does not know.
     model = flags.pop(0) if flags and not flags[0].startswith("-") else args.model
     Patience.announce(drain_seconds=args.drain_seconds, hang_seconds=args.hang_seconds)
+    announce_live_streams(args.max_live_streams)
     where = model, args.host, args.port, flags
     loras, voices = _by_name("--lora", args.lora), _by_name("--voice", args.voice)
     if (args.engine or _default_engine()) == "vllm-omni":

@@ -52,6 +52,11 @@ def _serve(serve: ArgumentParser) -> None:
     seconds = partial(serve.add_argument, metavar="S")
     seconds("--drain-seconds", help="for calls to end after SIGTERM (default: 30)")
     seconds("--hang-seconds", help="after which a stuck engine is dead; 0 is never (default: 90)")
+    serve.add_argument(
+        "--max-live-streams",
+        metavar="N",
+        help="more get a 429 (default: auto, as many as can play without a gap)",
+    )
     repeated = partial(serve.add_argument, type=_named, action="append", default=[])
     repeated("--lora", metavar="NAME=DIR", help="an adapter that requests may choose; repeatable")
     repeated("--voice", metavar="NAME=CLIP", help="give a voice's name this clip; repeatable")
@@ -109,7 +114,7 @@ def _bench(bench: ArgumentParser) -> None:
         type=lambda text: list(dict.fromkeys(name.strip() for name in text.split(","))),
         default="short,long,cloned,staggered,poisson",
         metavar="A,B",
-        help="(default: %(default)s; there are also clips, deep and agent)",
+        help="(default: %(default)s; there are also clips, deep, agent and listeners)",
     )
     add("--rounds", type=_count, default=3, metavar="N", help="of each scenario (default: 3)")
     add("--max-new-tokens", type=_count, metavar="N", help="cut every take at this many patches")

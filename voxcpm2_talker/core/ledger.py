@@ -26,13 +26,18 @@ class Ledger:
 
     def check(self, spans: Mapping[str, Span], registry: Registry) -> None:
         """A request without state is left to the check of the rows."""
-        states = registry.among(spans)
-        if lost := [s.req_id for s in states if not self._holds_past(s, spans[s.req_id])]:
+        pairs = ((state, spans[state.req_id]) for state in registry.among(spans))
+        if lost := [
+            s.req_id for s, span in pairs if not self._holds(s, span, span.positions.start)
+        ]:
             raise RowMismatch(dict.fromkeys(lost, NOT_ITS_PAST))
 
-    def _holds_past(self, state: RequestState, span: Span) -> bool:
-        """Every block before the span is the request's, and all but the last are full."""
-        past = span.positions.start
+    def holds_newest(self, state: RequestState, span: Span) -> bool:
+        """Whether the span is only the request's newest position, and that is written already."""
+        return span.positions.start == state.length - 1 and self._holds(state, span, state.length)
+
+    def _holds(self, state: RequestState, span: Span, past: int) -> bool:
+        """Every block before `past` is the request's, and all but the last are full."""
         if not (count := math.ceil(past / self._size)):
             return True
         blocks = span.blocks[:count]

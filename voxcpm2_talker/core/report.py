@@ -3,17 +3,21 @@
 from typing import Any
 
 from voxcpm2_talker.core.talker import Talker
+from voxcpm2_talker.scheduling.capacity import Capacity
 
 Report = dict[str, Any]
 
 
-def report_of(talker: Talker, blocks_in_use: int, preemptions: int = 0) -> Report:
-    """The two arguments are the scheduler's to count."""
+def report_of(talker: Talker, blocks_in_use: int, preemptions: int, capacity: Capacity) -> Report:
+    """The last three arguments are the scheduler's to count."""
     stats, runner, voices = talker.stats, talker.runner, talker.clip_encoder.voices
     return {
         "live_states": len(talker.registry),
         "kv_blocks_in_use": blocks_in_use,
         "voice_cache_bytes": voices.nbytes,
+        "live_stream_capacity": capacity.streams,
+        "costs": capacity.costs,
+        "prefill_seconds": capacity.prefill,
         "replays": runner.replays,
         "eager_steps": runner.eager_steps,
         "mixed_steps": stats.mixed_steps,

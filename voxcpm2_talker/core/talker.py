@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -15,13 +16,15 @@ from voxcpm2_talker.cuda_graphs.capture import Capture, CudaCapture
 from voxcpm2_talker.cuda_graphs.check import RowMismatch, block_faults
 from voxcpm2_talker.cuda_graphs.decoder_pool import DecoderPool
 from voxcpm2_talker.cuda_graphs.runner import DecodeRunner
+from voxcpm2_talker.cuda_graphs.timing import measure_costs
 from voxcpm2_talker.kernels.install import Verdicts, install_kernels
 from voxcpm2_talker.model.kv_cache import CacheShape, KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.scheduling.costs import UNMEASURED
 from voxcpm2_talker.state.registry import Registry
 from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import Prompt, StepPlan, StepResult
-from voxcpm2_talker.step.rows import Generated
+from voxcpm2_talker.step.rows import Generated, PausedSolve
 
 logger = logging.getLogger("voxcpm2_talker.talker")  # operators' logging configs name it
 
@@ -42,6 +45,7 @@ class Talker:
         self.kernels: Verdicts = {}
         self.clip_encoder = ClipEncoder(model, shape, self.decoders)
         self.stats = Stats(max_rows)
+        self.max_rows, self.costs = max_rows, UNMEASURED
 
     def start(self, graphs: bool = True) -> None:
         """Readies kernels, and graphs where the device has them, and says what will serve."""
@@ -50,6 +54,7 @@ class Talker:
             self.kernels = install_kernels(model, self.cache.shape.block_size)
         if graphs and model.device.type == "cuda":
             self.capture(CudaCapture(model.device))
+        self.costs = measure_costs(self.runner.time_stages, self.max_rows)
         kernels = [name for name, fault in self.kernels.items() if not fault]
         logger.info(
             "talker=voxcpm2-talker device=%s dtype=%s graphs=%s kernels=%s",
@@ -83,13 +88,16 @@ class Talker:
             return {req_id: span for req_id, span in plan.spans.items() if req_id not in results}
 
         for state in self.registry.among(healthy()):
+            span = plan.spans[state.req_id]
             if state.clips:
-                results |= self._listen(state, plan.spans[state.req_id].positions.stop)
+                results |= self._listen(state, span.positions.stop)
+            if state.paused:
+                state.paused.is_cached &= self.ledger.holds_newest(state, span)
         # Each alone, so that blocks which others will reuse owe nothing to this step's company.
         for req_id, span in batch.shared_spans(healthy(), self.registry).items():
             results |= self._run(self._prefill, {req_id: span})
-        together = self._run_together(healthy())
-        results |= self._run_apart(healthy()) if together is None else together
+        together = self._run_together(healthy(), plan.evaluations)
+        results |= self._run_apart(healthy(), plan.evaluations) if together is None else together
         return {req_id: results.get(req_id) or StepResult() for req_id in {**plan.spans, **results}}
 
     def _admit(self, req_id: str, prompt: Prompt) -> Results:
@@ -127,12 +135,12 @@ class Talker:
         alone = [self._run(launch, {req_id: span}) for req_id, span in spans.items()]
         return {req_id: result for results in alone for req_id, result in results.items()}
 
-    def _run_apart(self, spans: Spans) -> Results:
+    def _run_apart(self, spans: Spans, most: int | None) -> Results:
         failed = self._run(self._prefill, batch.prefill_spans(spans, self.registry))
         rest = {req_id: span for req_id, span in spans.items() if req_id not in failed}
-        return failed | self._run(self._decode, batch.decode_spans(rest))
+        return failed | self._run(partial(self._decode, most=most), batch.decode_spans(rest))
 
-    def _run_together(self, spans: Spans) -> Results | None:
+    def _run_together(self, spans: Spans, most: int | None) -> Results | None:
         """One pass for prefill and decode rows, since a CPU waits mostly for the weights.
 
         None leaves them to separate passes. After an error too: those find who is at fault.
@@ -144,18 +152,18 @@ class Talker:
         try:
             self.ledger.check(spans, self.registry)
             self.ledger.begin(spans, self.registry)
-            return self._prefill_and_decode(spans)
+            return self._prefill_and_decode(spans, most)
         except RowMismatch:
             return None
         except Exception as error:
             self._survive(error)
             return None
 
-    def _prefill_and_decode(self, spans: Spans) -> Results:
+    def _prefill_and_decode(self, spans: Spans, most: int | None) -> Results:
         registry, size = self.registry, self.cache.shape.block_size
         prefills = batch.prefill_batch(batch.prefill_spans(spans, registry), registry, size)
         decodes = batch.decode_batch(batch.decode_spans(spans), registry, size)
-        self.runner.launch(decodes, self.prefiller.with_decodes(prefills))
+        self.runner.launch(decodes, most, self.prefiller.with_decodes(prefills))
         return self._finish(spans)
 
     def _prefill(self, spans: Spans) -> Results:
@@ -164,8 +172,9 @@ class Talker:
         self.ledger.commit(spans, self.registry)
         return {}
 
-    def _decode(self, spans: Spans) -> Results:
-        self.runner.launch(batch.decode_batch(spans, self.registry, self.cache.shape.block_size))
+    def _decode(self, spans: Spans, most: int | None) -> Results:
+        rows = batch.decode_batch(spans, self.registry, self.cache.shape.block_size)
+        self.runner.launch(rows, most)
         return self._finish(spans)
 
     def _finish(self, spans: Spans) -> Results:
@@ -181,7 +190,10 @@ class Talker:
         for state in self.registry.among(spans):
             state.noise.draw_ahead()
 
-    def _deliver(self, state: RequestState, new: Generated) -> StepResult:
+    def _deliver(self, state: RequestState, new: Generated | PausedSolve) -> StepResult:
+        if isinstance(new, PausedSolve):
+            state.paused = new
+            return StepResult()
         if not new.is_finite:
             return self._fail("non_finite", {state.req_id: NOT_FINITE})[state.req_id]
         state.append(new)

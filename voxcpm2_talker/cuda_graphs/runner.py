@@ -1,6 +1,8 @@
 """Runs a batch of decode rows: check, load, replay, copy out."""
 
+import time
 from collections.abc import Iterator
+from itertools import pairwise
 
 import torch
 
@@ -11,10 +13,10 @@ from voxcpm2_talker.cuda_graphs.decoder_pool import DecoderPool
 from voxcpm2_talker.cuda_graphs.graphs import Graphs
 from voxcpm2_talker.cuda_graphs.stages import DEFAULT_EVALUATIONS, Lms, Stage, with_adapted
 from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, Row
-from voxcpm2_talker.model.flow import evaluations
+from voxcpm2_talker.model.flow import MAX_TIMESTEPS, evaluations
 from voxcpm2_talker.model.kv_cache import KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
-from voxcpm2_talker.step.rows import Batch, DecodeInputs, Generated
+from voxcpm2_talker.step.rows import Batch, DecodeInputs, Generated, PausedSolve
 
 
 class DecodeRunner:
@@ -27,65 +29,116 @@ class DecodeRunner:
         self._staging = DecodeStaging(model, cache.shape, self._buckets.rows[-1], pool)
         self.graphs = Graphs(model, cache, self._staging.buffers)
         self.replays = self.eager_steps = 0  # a step is eager if any of its stages is
-        self._launched: list[str] = []  # this pass's requests, by row
+        self._launched: list[DecodeInputs] = []  # this pass's, by row
+        self._most, self._unfinished = MAX_TIMESTEPS, 0  # evaluations a row; the leading rows
 
     @torch.inference_mode()
-    def launch(self, batch: Batch[DecodeInputs], lms: Lms | None = None) -> None:
+    def launch(
+        self, batch: Batch[DecodeInputs], most: int | None = None, lms: Lms | None = None
+    ) -> None:
         """Queues all of the device's work, and does not wait for it.
 
+        A row that needs more than `most` evaluations of the solver is paused after so many.
         `lms` takes the place of the stages' own way through the LMs, and makes the pass eager.
         Raises `RowMismatch`, with nothing touched, if the batch's two accounts differ.
         """
         check_rows(batch, self._shape.block_size)
         rows = list(zip(batch.residual_inputs, batch.slot_mapping, strict=True))
-        rows.sort(key=lambda row: row[0].inference_timesteps, reverse=True)
+        rows.sort(key=lambda row: _left(row[0]), reverse=True)
+        self._launched, self._most = [inputs for inputs, _ in rows], most or MAX_TIMESTEPS
+        self._unfinished = sum(_left(inputs) > self._most for inputs in self._launched)
         self._staging.load(rows, self._buckets.rows_for(len(rows)))
-        self._run(list(self._stages_for(rows, batch.is_adapted)), lms)
+        self._run(rows, batch.is_adapted, lms)
         self._staging.fetch(len(rows))
-        self._launched = [inputs.req_id for inputs, _ in rows]
 
-    def collect(self) -> dict[str, Generated]:
+    def collect(self) -> dict[str, Generated | PausedSolve]:
         """Waits for the device."""
-        return dict(zip(self._launched, self._staging.read(len(self._launched)), strict=True))
+        made = enumerate(zip(self._launched, self._staging.read(len(self._launched)), strict=True))
+        return {inputs.req_id: self._outcome(row, inputs, new) for row, (inputs, new) in made}
+
+    def _outcome(self, row: int, inputs: DecodeInputs, new: Generated) -> Generated | PausedSolve:
+        if before := inputs.paused:
+            new.wants_to_stop = before.wants_to_stop
+        if row >= self._unfinished:
+            return new
+        context = before.context if before else self._staging.buffers.context[row].clone()
+        return PausedSolve(
+            new.patch[None].copy(), context, new.wants_to_stop, inputs.solved + self._most
+        )
 
     @torch.inference_mode()
     def commit(self) -> None:
         """Moves the rows' decoder states on by the patch that was collected."""
-        self._staging.keep_states(len(self._launched))
+        if finished := range(self._unfinished, len(self._launched)):
+            self._staging.keep_states(finished)
         self._launched = []
 
-    def _run(self, stages: list[Stage], lms: Lms | None) -> None:
-        if not lms and all(stage in self.graphs.replays for stage in stages):
+    def _run(self, rows: list[Row], adapted: bool, lms: Lms | None) -> None:
+        size, buffers = self._buckets.rows_for(len(rows)), self._staging.buffers
+        first, solve = self._stages_for(rows, adapted, needs_lms=lms is not None)
+        if not lms and all(stage in self.graphs.replays for stage in (*first, *solve)):
             self.replays += 1
         else:
             self.eager_steps += 1
+        if finishes := self._unfinished < len(rows):
+            self._staging.load_states(size)
+        self._launch(first, lms)
+        if solve:
+            self._staging.load_contexts(rows, size, after_lms=bool(first))
+            self._launch(solve, lms)
+        if not finishes:
+            buffers.patch.narrow(0, 0, size).copy_(buffers.x.narrow(0, 0, size))
+
+    def _launch(self, stages: list[Stage], lms: Lms | None) -> None:
         for stage in stages:
             if lms:
                 self.graphs.run_with(stage, lms)
             else:
                 self.graphs.launch(stage)
 
-    def _stages_for(self, rows: list[Row], adapted: bool) -> Iterator[Stage]:
-        size = self._buckets.rows_for(len(rows))
+    def _stages_for(
+        self, rows: list[Row], adapted: bool, needs_lms: bool
+    ) -> tuple[list[Stage], list[Stage]]:
+        """Those that make the contexts, and those that follow."""
+        size, paused = self._buckets.rows_for(len(rows)), [inputs.paused for inputs, _ in rows]
         newest = max(slots.start for _, slots in rows)
         blocks = self._buckets.blocks_for(newest // self._shape.block_size + 1)
-        timesteps = [inputs.inference_timesteps for inputs, _ in rows]
-        if set(map(evaluations, set(timesteps))) == {DEFAULT_EVALUATIONS}:
-            yield Stage("whole", size, blocks, adapted)
-            return
-        yield Stage("lms", size, blocks, adapted)
-        counts = list(map(evaluations, timesteps))
+        counts = [min(_left(inputs), self._most) for inputs, _ in rows]
+        if set(counts) == {DEFAULT_EVALUATIONS} and not (self._unfinished or any(paused)):
+            return [Stage("whole", size, blocks, adapted)], []
+        needs_lms |= not all(solve and solve.is_cached for solve in paused)
         # The longest solves come first, so the batch shrinks from its end as rows finish.
-        for done in range(max(counts)):
-            solving = sum(count > done for count in counts)
-            yield Stage("solver", self._buckets.rows_for(solving), adapted=adapted)
-        yield Stage("vae", size)
+        solving = (sum(count > done for count in counts) for done in range(counts[0]))
+        solve = [Stage("solver", self._buckets.rows_for(n), adapted=adapted) for n in solving]
+        vae = [Stage("vae", size)] * (self._unfinished < len(rows))
+        return [Stage("lms", size, blocks, adapted)] * needs_lms, solve + vae
+
+    @torch.inference_mode()
+    def time_stages(self, rows: int) -> list[float]:
+        """The seconds of the LMs, of one evaluation and of the VAE, on padding alone."""
+        size, blocks = (
+            self._buckets.rows_for(min(rows, self._buckets.rows[-1])),
+            self._buckets.blocks[0],
+        )
+        device = self._model.device
+        self._staging.load([], size)
+        self._staging.load_states(size)
+        times = [time.perf_counter()]
+        for stage in (Stage("lms", size, blocks), Stage("solver", size), Stage("vae", size)):
+            self.graphs.launch(stage)
+            torch.get_device_module(device).synchronize(device)
+            times.append(time.perf_counter())
+        return [end - start for start, end in pairwise(times)]
 
     def capture(self, capture: Capture) -> None:
         by_context = self._model.ops.pays_for_unused_blocks
         buckets = Buckets.for_decode(self._buckets.rows[-1], self._shape, by_context)
         self.graphs.capture(with_adapted(_all_stages(buckets), self._model), capture)
         self._buckets = buckets
+
+
+def _left(inputs: DecodeInputs) -> int:
+    return evaluations(inputs.inference_timesteps) - inputs.solved
 
 
 def _all_stages(buckets: Buckets) -> Iterator[Stage]:

@@ -52,11 +52,23 @@ class DecodeStaging:
         host, inputs = self._inbound.on_host(), [row for row, _ in rows]
         _write_positions(host, rows, self._cache, size)
         _write(host["cfg_value"], [row.cfg_value for row in inputs], size)
-        _write(host["grid_row"], [first_grid_row(row.inference_timesteps) for row in inputs], size)
-        _write_patches(host["x"], np.concatenate([row.noise for row in inputs]), size)
+        grid_rows = [first_grid_row(row.inference_timesteps) + row.solved for row in inputs]
+        _write(host["grid_row"], grid_rows, size)
+        _write_patches(host["x"], [r.paused.x if r.paused else r.noise for r in inputs], size)
         _write(host["pool_slot"], self._pool.slots_of(row.owner for row in inputs), size, SILENCE)
         self._inbound.send(size)
-        self._pool.read(*self._decoder_rows(size))
+
+    def load_states(self, size: int) -> None:
+        """For a pass that reaches the VAE."""
+        self._pool.read(*self._decoder_rows(range(size)))
+
+    def load_contexts(self, rows: Sequence[Row], size: int, after_lms: bool) -> None:
+        """Gives each row that resumes its solve the context that it began with."""
+        if not after_lms:
+            self.buffers.context.narrow(0, len(rows), size - len(rows)).zero_()
+        for index, (inputs, _) in enumerate(rows):
+            if inputs.paused:
+                self.buffers.context.select(0, index).copy_(inputs.paused.context)
 
     def fetch(self, count: int) -> None:
         """Queues the copy of the outputs, behind the launches that make them."""
@@ -70,12 +82,13 @@ class DecodeStaging:
         flags = host["wants_to_stop"].tolist(), host["is_finite"].tolist()
         return list(map(Generated, host["patch"].copy(), audio, *flags))
 
-    def keep_states(self, count: int) -> None:
-        """Puts the new decoder states in the pool, in place of those that `load` read."""
-        self._pool.write(*self._decoder_rows(count))
+    def keep_states(self, rows: range) -> None:
+        """Puts the new decoder states in the pool, in place of those that were loaded."""
+        self._pool.write(*self._decoder_rows(rows))
 
-    def _decoder_rows(self, count: int) -> tuple[Tensor, Tensor]:
-        return self._pool_slots.narrow(0, 0, count), self.buffers.decoder_state.narrow(0, 0, count)
+    def _decoder_rows(self, rows: range) -> tuple[Tensor, Tensor]:
+        part = 0, rows.start, len(rows)
+        return self._pool_slots.narrow(*part), self.buffers.decoder_state.narrow(*part)
 
 
 def _position_layout(model: VoxCPM2, cache: CacheShape) -> Layout:
@@ -115,7 +128,7 @@ def _write_positions(
     inputs, entries = [run for run, _ in runs], [entry for _, entry in runs]
     _write(host["token_ids"], [token for run in inputs for token in run.token_ids], size)
     _write(host["is_audio"], [flag for run in inputs for flag in run.is_audio], size)
-    _write_patches(host["previous"], np.concatenate([run.patches for run in inputs]), size)
+    _write_patches(host["previous"], [run.patches for run in inputs], size)
     if "lora" in host:
         _write(host["lora"], lora_numbers(inputs), size, NO_ADAPTER)
     _write(host["positions"], [p for entry in entries for p in entry.positions], size)
@@ -143,8 +156,9 @@ def _write(buffer: Tensor, values: Sequence[float], size: int, padding: int = 0)
     array[len(values) : size] = padding
 
 
-def _write_patches(buffer: Tensor, patches: Floats, size: int) -> None:
+def _write_patches(buffer: Tensor, runs: Sequence[Floats], size: int) -> None:
     """Through torch, since NumPy has no bfloat16."""
-    buffer[: len(patches)] = torch.from_numpy(patches)
-    if len(patches) < size:
-        buffer[len(patches) : size] = 0
+    if count := sum(map(len, runs)):
+        buffer[:count] = torch.from_numpy(np.concatenate(runs))
+    if count < size:
+        buffer[count:size] = 0

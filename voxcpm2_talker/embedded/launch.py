@@ -78,9 +78,8 @@ def load_app(
     loop = Loop(talker, seats)
     prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names)
     client, limit = EmbeddedClient(loop), given.max_num_queued_reqs
-    service = Service(
-        served_synthesizer(client, prompts, voices, seats, limit), settings_of(given, model)
-    )
+    synthesizer = served_synthesizer(client, prompts, voices, seats, limit, lambda: loop.capacity)
+    service = Service(synthesizer, settings_of(given, model))
     return make_app(service, loop, given.root_path), loop
 
 

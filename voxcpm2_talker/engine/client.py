@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from voxcpm2_talker.engine.loop import Loop, RequestHandle
 from voxcpm2_talker.errors import GenerationError
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.step.plan import Prompt, StepResult
 from voxcpm2_talker.synthesis.client import Chunk
 
@@ -15,7 +16,9 @@ class EmbeddedClient:
         self._loop = loop
         self._arrivals: list[RequestHandle] = []
 
-    async def generate(self, prompt: Prompt, request_id: str) -> AsyncGenerator[Chunk, None]:
+    async def generate(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
+    ) -> AsyncGenerator[Chunk, None]:
         results: asyncio.Queue[StepResult] = asyncio.Queue()
         event_loop = asyncio.get_running_loop()
 
@@ -23,7 +26,7 @@ class EmbeddedClient:
             with suppress(RuntimeError):  # the event loop has closed, and nobody listens
                 event_loop.call_soon_threadsafe(results.put_nowait, result)
 
-        handle, reason = RequestHandle(prompt, deliver, request_id), None
+        handle, reason = RequestHandle(prompt, deliver, request_id, deadline), None
         try:
             await self._submit(handle)
             while not reason:

@@ -11,6 +11,7 @@ from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.engine.scheduler import Scheduler
 from voxcpm2_talker.machine.device import release_helper_threads
 from voxcpm2_talker.machine.pulse import Pulse
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.step.plan import Prompt, StepResult
 
 
@@ -21,6 +22,7 @@ class RequestHandle:
     prompt: Prompt
     deliver: Callable[[StepResult], object]  # called on the loop's thread
     name: str = "request"  # for the log
+    deadline: Deadline | None = None
     # A plain flag, because a generator's clean-up may run anywhere and must take no lock.
     abandoned: bool = False
 
@@ -30,10 +32,11 @@ class Loop:
 
     def __init__(self, talker: Talker, max_running: int) -> None:
         self.fault: str | None = None  # why it has stopped for good
-        self.report = report_of(talker, 0)  # replaced whole, so any thread may read it
         self.pulse = Pulse(talker.model.device.type)
         self._talker = talker
-        self._scheduler = Scheduler(talker.cache.shape, max_running, talker.model.device.type)
+        self._scheduler = Scheduler(talker.cache.shape, max_running, talker.costs)
+        self._max_running = max_running
+        self._take_stock()
         self._thread = ThreadPoolExecutor(1, "voxcpm2-talker")
         self._handles: dict[str, RequestHandle] = {}
         self._numbers = itertools.count()
@@ -43,10 +46,12 @@ class Loop:
         release_helper_threads()
         self._thread.submit(self._add, handles)
 
-    def stream(self, prompt: Prompt) -> Generator[StepResult, None, None]:
+    def stream(
+        self, prompt: Prompt, deadline: Deadline | None = None
+    ) -> Generator[StepResult, None, None]:
         """Closing it ends the request."""
         results: SimpleQueue[StepResult] = SimpleQueue()
-        handle = RequestHandle(prompt, results.put)
+        handle = RequestHandle(prompt, results.put, deadline=deadline)
         try:
             self.submit([handle])
             while not (result := results.get()).finish_reason:
@@ -63,7 +68,7 @@ class Loop:
         for handle in handles:
             req_id = f"{handle.name}-{next(self._numbers)}"
             self._handles[req_id] = handle
-            self._scheduler.add(req_id, handle.prompt)
+            self._scheduler.add(req_id, handle.prompt, handle.deadline)
         if not self._stepping:
             self._turn()
 
@@ -85,10 +90,15 @@ class Loop:
         for req_id in [req_id for req_id, handle in self._handles.items() if handle.abandoned]:
             self._scheduler.finish(req_id)
             del self._handles[req_id]
-        results = self._talker.step(self._scheduler.plan())
-        self._scheduler.update(results)
-        self.report = report_of(self._talker, self._scheduler.blocks_in_use)
+        self._scheduler.update(results := self._talker.step(self._scheduler.plan()))
+        self._take_stock()
         self._deliver(results)
+
+    def _take_stock(self) -> None:
+        """Both are replaced whole, so any thread may read them."""
+        self.capacity = self._scheduler.timetable.capacity(self._max_running)
+        counts = self._scheduler.blocks_in_use, self._scheduler.preemptions
+        self.report = report_of(self._talker, *counts, self.capacity)
 
     def _deliver(self, results: dict[str, StepResult]) -> None:
         for req_id, result in results.items():

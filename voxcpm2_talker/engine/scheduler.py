@@ -1,84 +1,89 @@
-"""A first-come scheduler. It reserves a request's blocks up front, so it never preempts."""
+"""The embedded engine's scheduler: KV blocks and spans for what the policy chooses.
+
+It reserves all of a request's blocks at once, so it preempts only to make room for a stream.
+"""
 
 import math
-from dataclasses import dataclass, field
-from itertools import islice
+import time
 
+from voxcpm2_talker.model.flow import evaluations
 from voxcpm2_talker.model.kv_cache import CacheShape
-from voxcpm2_talker.scheduling.pacing import prefill_budget
+from voxcpm2_talker.scheduling.costs import UNMEASURED, StepCosts
+from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.scheduling.job import Job
+from voxcpm2_talker.scheduling.policy import Limits
+from voxcpm2_talker.scheduling.seats import seat
+from voxcpm2_talker.scheduling.timetable import Clock, Timetable
 from voxcpm2_talker.step.plan import Prompt, Span, StepPlan, StepResult
 
-PREFILL_BUDGET = 512  # positions a step, while no stream is playing
-
-
-@dataclass
-class Progress:
-    length: int
-    blocks: list[int] = field(default_factory=list)
-    computed: int = 0
-    is_playing: bool = False
+PREFILL_BUDGET = 512  # positions a step, at most
 
 
 class Scheduler:
-    def __init__(self, cache: CacheShape, max_running: int, device_type: str) -> None:
-        self._device_type = device_type
-        self._block_size, self._max_running = cache.block_size, max_running
-        self._num_blocks = cache.num_blocks
+    def __init__(
+        self,
+        cache: CacheShape,
+        rows: int,
+        costs: StepCosts = UNMEASURED,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        self.timetable, self.preemptions = Timetable(costs, clock), 0
+        self._cache, self._limits = cache, Limits(rows, rows + PREFILL_BUDGET)
         self._free = list(range(cache.num_blocks))
-        self._waiting: dict[str, Prompt] = {}
-        self._running: dict[str, Progress] = {}
+        self._needed: dict[str, int] = {}
+        self._blocks: dict[str, list[int]] = {}
+        self._unannounced: dict[str, Prompt] = {}
         self._finished: set[str] = set()
+        self._spans: dict[str, Span] = {}
 
     @property
     def has_work(self) -> bool:
         """Finished ids count: the talker keeps a state until a step tells it otherwise."""
-        return bool(self._waiting or self._running or self._finished)
+        return bool(self._needed or self._finished)
 
     @property
     def blocks_in_use(self) -> int:
-        return self._num_blocks - len(self._free)
+        return self._cache.num_blocks - len(self._free)
 
-    def add(self, req_id: str, prompt: Prompt) -> None:
-        self._waiting[req_id] = prompt
+    def add(self, req_id: str, prompt: Prompt, deadline: Deadline | None = None) -> None:
+        solve = evaluations(prompt.inference_timesteps)
+        self.timetable.add(req_id, prompt.is_audio.tolist(), solve, deadline)
+        longest = len(prompt) + prompt.max_patches
+        self._needed[req_id] = math.ceil(longest / self._cache.block_size)
+        self._unannounced[req_id] = prompt
 
     def finish(self, req_id: str) -> None:
-        self._waiting.pop(req_id, None)
-        if progress := self._running.pop(req_id, None):
-            self._free[:0] = progress.blocks
+        self.timetable.remove(req_id)
+        self._free[:0] = self._blocks.pop(req_id, ())
+        if self._needed.pop(req_id, None) and self._unannounced.pop(req_id, None) is None:
             self._finished.add(req_id)
 
     def plan(self) -> StepPlan:
         finished, self._finished = self._finished, set()
-        new, spans = self._admit(), {}
-        playing = sum(progress.is_playing for progress in self._running.values())
-        budget = prefill_budget(playing, len(self._running), self._device_type, PREFILL_BUDGET)
-        for req_id, progress in self._running.items():
-            # A sequence's last position is a decode row, which the budget does not count.
-            prefill = progress.length - 1 - progress.computed
-            generates = prefill <= budget
-            end = progress.length if generates else progress.computed + budget
-            budget = max(0, budget - prefill)
-            if end > progress.computed:
-                spans[req_id] = Span(range(progress.computed, end), progress.blocks, generates)
-                progress.computed = end
-        return StepPlan(finished, new, spans)
+        self._seat()
+        seated = (job for job in self.timetable.jobs.values() if job.is_seated)
+        choice = self.timetable.choose(seated, self._limits)
+        self._spans = {job.req_id: self._span(job, n) for job, n in choice.positions().items()}
+        new = {i: self._unannounced.pop(i) for i in self._spans if i in self._unannounced}
+        return StepPlan(finished, new, self._spans, choice.evaluations)
 
     def update(self, results: dict[str, StepResult]) -> None:
+        self.timetable.record(self._spans, results)
         for req_id, result in results.items():
             if result.finish_reason:
                 self.finish(req_id)
-            elif result.audio is not None:
-                self._running[req_id].length += 1
-                self._running[req_id].is_playing = True
 
-    def _admit(self) -> dict[str, Prompt]:
-        new = {}
-        places = self._max_running - len(self._running)
-        for req_id, prompt in list(islice(self._waiting.items(), places)):
-            needed = math.ceil((len(prompt) + prompt.max_patches) / self._block_size)
-            if needed > len(self._free):
-                break
-            self._running[req_id] = Progress(len(prompt), self._free[:needed])
-            del self._free[:needed]
-            new[req_id] = self._waiting.pop(req_id)
-        return new
+    def _span(self, job: Job, count: int) -> Span:
+        end = job.computed + count
+        return Span(range(job.computed, end), self._blocks[job.req_id], end == job.length)
+
+    def _seat(self) -> None:
+        jobs, needed = self.timetable.jobs.values(), self._needed
+        seating = seat(jobs, self._limits.rows, len(self._free), lambda job: needed[job.req_id])
+        for job in seating.evicted:
+            self._free[:0] = self._blocks.pop(job.req_id)
+            job.is_seated, job.was_evicted, job.computed = False, True, 0
+            self.preemptions += 1
+        for job in seating.admitted:
+            self._blocks[job.req_id], job.is_seated = self._free[: needed[job.req_id]], True
+            del self._free[: needed[job.req_id]]

@@ -41,8 +41,11 @@ def time_grid(timesteps: int, dtype: torch.dtype) -> Tensor:
 
 
 def first_grid_row(timesteps: int) -> int:
-    """Where a solve begins in the tables of all grids. Each evaluation takes the next row."""
-    return timesteps * MAX_TIMESTEPS
+    """Where a solve begins in the tables of all grids. Each evaluation takes the next row.
+
+    A row that resumes at its grid's end may pad the longest solve, and must not reach the next.
+    """
+    return timesteps * 2 * MAX_TIMESTEPS
 
 
 class TimeEmbedding(nn.Module):

@@ -1,6 +1,7 @@
 """Every private member of vLLM or vllm-omni that we touch, and the versions that have them."""
 
 import logging
+import time
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -36,6 +37,21 @@ def count_usage_with(speech_server: Any, encode: Callable[[str], list[int]]) -> 
 
 def reread_uploads(speech_server: Any) -> None:
     speech_server._restore_uploaded_speakers()
+
+
+def preempt(scheduler: Any, request: Any) -> None:
+    scheduler.running.remove(request)
+    scheduler._preempt_request(request, time.monotonic())
+    scheduler.prev_step_scheduled_req_ids.discard(request.request_id)  # it may be back at once
+
+
+class SizedSpans:
+    """Lets a scheduler say how many positions each request gets. vLLM skips one that gets none."""
+
+    positions_for: Callable[[Any, int], int]
+
+    def _reserve_prefill_lookahead(self, request: Any, computed: int, offered: int) -> int:
+        return min(offered, self.positions_for(request, computed))
 
 
 def is_shutting_down(engine: Any) -> bool:

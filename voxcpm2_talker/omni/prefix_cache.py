@@ -35,6 +35,9 @@ class ProvenBlocks:
             self._manager.cache_blocks(request, result.shareable)
 
     @property
+    def free_blocks(self) -> int:
+        return self._manager.block_pool.get_num_free_blocks()
+
+    @property
     def in_use(self) -> int:
-        pool = self._manager.block_pool
-        return pool.num_gpu_blocks - pool.get_num_free_blocks() - 1  # vLLM keeps one for itself
+        return self._manager.block_pool.num_gpu_blocks - self.free_blocks - 1  # one is vLLM's own

@@ -9,7 +9,9 @@ from vllm_omni.engine.serialization import deserialize_additional_information
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.omni.offline import OfflinePrompts, is_offline
+from voxcpm2_talker.omni.payload import DEADLINE
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.step.plan import Prompt, StepPlan, StepResult, cache_salt
 
 # vLLM counts tokens, so each patch is reported as one. The pipeline stops at STOP_TOKEN.
@@ -17,11 +19,11 @@ PATCH_TOKEN, STOP_TOKEN = 0, 1
 NOT_SPEECH = "VoxCPM2 serves only /v1/audio/speech, and prompts from build_voxcpm2_prompt"
 
 
-def engine_prompt(prompt: Prompt) -> dict[str, Any]:
+def engine_prompt(prompt: Prompt, deadline: Deadline | None = None) -> dict[str, Any]:
     return {
         "prompt_token_ids": prompt.token_ids.tolist(),
         "cache_salt": cache_salt(prompt),
-        "additional_information": dict(vars(prompt)),
+        "additional_information": vars(prompt) | ({DEADLINE: list(deadline)} if deadline else {}),
     }
 
 
@@ -34,7 +36,7 @@ def run_step(talker: Talker, step: StepInput, offline: OfflinePrompts | None = N
             talker.stats.count_failure(request.req_id, "bad_prompt", str(error))
             refused[request.req_id] = StepResult.failure(str(error))
     spans = {req_id: span for req_id, span in step.spans.items() if req_id not in refused}
-    results = talker.step(StepPlan(step.finished_req_ids, new, spans)) | refused
+    results = talker.step(StepPlan(step.finished_req_ids, new, spans, step.evaluations)) | refused
 
     rate = torch.tensor(talker.model.config.vae.out_sample_rate)
     return StepOutput(
@@ -46,6 +48,7 @@ def run_step(talker: Talker, step: StepInput, offline: OfflinePrompts | None = N
             for result in results.values()
         ],
         results=results,
+        costs=talker.costs,
     )
 
 

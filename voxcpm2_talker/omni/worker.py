@@ -19,6 +19,7 @@ from voxcpm2_talker.omni.reports import ReportFile
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
 from voxcpm2_talker.omni.settings import check_settings, log_unused_settings
 from voxcpm2_talker.omni.wire import run_step
+from voxcpm2_talker.scheduling.capacity import Capacity
 
 REPORT_SECONDS = 0.25
 
@@ -81,6 +82,7 @@ class TalkerWorker(WorkerBase):
     def compile_or_warm_up_model(self) -> CompilationTimes:
         began = time.perf_counter()
         self.talker.start(graphs=not self.model_config.enforce_eager)
+        self._capacity = Capacity(self.talker.costs, self.talker.max_rows)
         self._publish()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
 
@@ -88,6 +90,7 @@ class TalkerWorker(WorkerBase):
         assert isinstance(scheduler_output, StepInput)  # the pipeline fixes the scheduler
         self._preemptions += len(scheduler_output.preempted_req_ids or ())
         self._blocks_in_use = scheduler_output.blocks_in_use
+        self._capacity = scheduler_output.capacity or self._capacity
         with self._pulse.step():
             output = run_step(self.talker, scheduler_output, self._offline)
         # After a step that leaves nothing alive, there may be no other for hours.
@@ -101,5 +104,6 @@ class TalkerWorker(WorkerBase):
 
     def _publish(self) -> None:
         self._report_file = self._report_file or ReportFile(self._pulse)
-        self._report_file.write(report_of(self.talker, self._blocks_in_use, self._preemptions))
+        report = report_of(self.talker, self._blocks_in_use, self._preemptions, self._capacity)
+        self._report_file.write(report)
         self._next_report = time.monotonic() + REPORT_SECONDS

@@ -1,1 +1,1 @@
-"""Who is admitted, and how much a step may carry. Both engines ask here."""
+"""Who is admitted, and who runs in each step. Both engines ask here."""

@@ -59,7 +59,7 @@ class MeteredSession(SynthesisSession):
         self, *session: Any, call: Call, player: Player | None, speed: float, **parts: Any
     ) -> None:
         """A reply that is buffered has no `player`."""
-        super().__init__(*session, **parts)
+        super().__init__(*session, speed=speed, **parts)
         self._call, self._player, self._speed = call, player, speed
         self._has_listener = self._is_counted = False
 

@@ -12,13 +12,24 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.websockets import WebSocketDisconnect
 
-from voxcpm2_talker.errors import GenerationError, QueueFullError, RequestError, TooLongError
+from voxcpm2_talker.errors import (
+    GenerationError,
+    OverloadedError,
+    QueueFullError,
+    RequestError,
+    TooLongError,
+)
 from voxcpm2_talker.server.metrics import REFUSALS
 
 logger = logging.getLogger(__name__)
 
 TYPES = {400: "BadRequestError", 404: "NotFoundError", 500: "InternalServerError"}
 FAULTS_IN_A_MESSAGE = 10
+CAUSES: dict[type, str] = {
+    QueueFullError: "queue_full",
+    OverloadedError: "too_many_streams",
+    TooLongError: "text_too_long",
+}
 
 
 class ApiError(Exception):
@@ -53,8 +64,7 @@ def as_api_errors() -> Iterator[None]:
 
 
 def count_refusal(error: Exception) -> None:
-    causes: dict[type, str] = {QueueFullError: "queue_full", TooLongError: "text_too_long"}
-    REFUSALS.labels(causes.get(type(error), "bad_request")).inc()
+    REFUSALS.labels(CAUSES.get(type(error), "bad_request")).inc()
 
 
 def invalid(error: ValidationError, place: tuple[str | int, ...] = ()) -> ApiError:

@@ -13,6 +13,7 @@ GAUGES = {
     "live_states": "Requests in the registry",
     "kv_blocks_in_use": "KV blocks that requests hold",
     "voice_cache_bytes": "Size of the encoded clips that are kept",
+    "live_stream_capacity": "Streams that can play without a gap, at the measured speed",
     "engine_resident_bytes": "Resident memory of the engine process",
 }
 COUNTERS = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
@@ -9,12 +10,15 @@ from weakref import WeakSet
 from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.capacity import Capacity
+from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.server.calls import Call, MeteredSession, Player
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
-from voxcpm2_talker.server.settings import Settings
+from voxcpm2_talker.server.settings import Settings, announced_live_streams
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
 from voxcpm2_talker.synthesis.session import SynthesisSession
@@ -89,7 +93,12 @@ class Service:
 
 
 def served_synthesizer(
-    client: EngineClient, prompts: PromptBuilder, voices: Voices, seats: int, limit: int | None
+    client: EngineClient,
+    prompts: PromptBuilder,
+    voices: Voices,
+    seats: int,
+    limit: int | None,
+    capacity: Callable[[], Capacity | None],
 ) -> Synthesizer:
     """For an engine with `seats` in a batch, of which one text takes a quarter at most."""
     try:
@@ -99,4 +108,17 @@ def served_synthesizer(
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, seats // 4))
-    return Synthesizer(client, prompts, voices, ahead=ahead, max_in_flight=limit)
+    admission = Admission(limit, partial(_has_room, announced_live_streams(), capacity))
+    return Synthesizer(client, prompts, voices, ahead=ahead, admission=admission)
+
+
+def _has_room(
+    most: int | None,
+    capacity: Callable[[], Capacity | None],
+    present: Sequence[Listener],
+    newcomer: Listener,
+) -> bool:
+    """The operator's number stands for the measured one."""
+    if most is not None:
+        return len(present) < most
+    return not present or not (measured := capacity()) or measured.has_room(present, newcomer)

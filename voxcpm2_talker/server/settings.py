@@ -10,6 +10,7 @@ from pathlib import Path
 from voxcpm2_talker.errors import TalkerError
 
 ANY = ("*",)
+LIVE_STREAMS = "VOXCPM2_TALKER_MAX_LIVE_STREAMS"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,23 @@ def _seconds(name: str, text: str) -> float:
             return float(text)
     flag = f"--{name.replace('_', '-')}"
     raise TalkerError(f"{flag} or {_variable(name)} must be a number from 0 up, not {text!r}")
+
+
+def announce_live_streams(most: str | None) -> None:
+    if most:
+        os.environ[LIVE_STREAMS] = most
+    announced_live_streams()
+
+
+def announced_live_streams() -> int | None:
+    """None leaves it to the engines' measured speed."""
+    if (text := os.environ.get(LIVE_STREAMS) or "auto") == "auto":
+        return None
+    if text.isdecimal() and int(text):
+        return int(text)
+    raise TalkerError(
+        f"--max-live-streams or {LIVE_STREAMS} must be auto or a whole number above 0, not {text!r}"
+    )
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from voxcpm2_talker.state.clip import PendingClip
 from voxcpm2_talker.state.noise import Noise
 from voxcpm2_talker.step.plan import FinishReason, Prompt
-from voxcpm2_talker.step.rows import DecodeInputs, Floats, Generated, Inputs
+from voxcpm2_talker.step.rows import DecodeInputs, Floats, Generated, Inputs, PausedSolve
 
 MIN_PATCHES = 4  # the stop head is not heeded before this patch
 
@@ -32,6 +32,7 @@ class RequestState:
         self.length, self.generated = len(prompt), 0
         self.shared = shared  # leading positions, in whole blocks, decided by reference and adapter
         self.finish_reason: FinishReason | None = None
+        self.paused: PausedSolve | None = None
         self.clips = clips  # those not yet encoded to their end, in order
         self._lora = lora
         self._voice = (clips[0].name, lora) if shared else None
@@ -91,10 +92,12 @@ class RequestState:
             self.prompt.cfg_value,
             self.prompt.inference_timesteps,
             self.identity,
+            self.paused,
         )
 
     def append(self, new: Generated) -> None:
         self.noise.advance()
+        self.paused = None
         self._patches[self.length] = new.patch
         self.length += 1
         self.generated += 1

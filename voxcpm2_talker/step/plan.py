@@ -70,11 +70,14 @@ class StepPlan:
     finished_req_ids: AbstractSet[str] = frozenset()
     new: Mapping[str, Prompt] = field(default_factory=dict)
     spans: Mapping[str, Span] = field(default_factory=dict)
+    # The most that the solver gives any row. One that needs more is paused, and its result is
+    # empty: the host schedules its position again.
+    evaluations: int | None = None
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """One request's share of a step. It is empty while the request is still in prefill."""
+    """One request's share of a step. It is empty in a prefill, and while a solve is paused."""
 
     audio: Tensor | None = None  # one patch of float32 samples, on the host
     finish_reason: FinishReason | None = None

@@ -32,6 +32,17 @@ class Inputs:
 
 
 @dataclass(slots=True)
+class PausedSolve:
+    """A patch whose solve is spread over several steps. All of it is copied out of the buffers."""
+
+    x: Floats  # [1, patch_size, feat_dim]
+    context: Tensor  # what the LMs gave, on the device
+    wants_to_stop: bool
+    evaluations: int  # that are done
+    is_cached: bool = True  # its position is still in the KV cache, so the LMs need not run
+
+
+@dataclass(slots=True)
 class DecodeInputs(Inputs):
     """A request's newest position, with what it takes to make the next patch."""
 
@@ -39,6 +50,11 @@ class DecodeInputs(Inputs):
     cfg_value: float
     inference_timesteps: int
     owner: Hashable  # of the decoder state to go on from
+    paused: PausedSolve | None = None
+
+    @property
+    def solved(self) -> int:
+        return self.paused.evaluations if self.paused else 0
 
 
 @dataclass(slots=True)

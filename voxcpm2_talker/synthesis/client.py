@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.step.plan import FinishReason, Prompt
 
 
@@ -17,10 +18,13 @@ class Chunk:
 class EngineClient(Protocol):
     """Runs prompts that fit the context. It knows no HTTP, no voice's name and no long text."""
 
-    def generate(self, prompt: Prompt, request_id: str) -> AsyncGenerator[Chunk, None]:
+    def generate(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
+    ) -> AsyncGenerator[Chunk, None]:
         """Yields the audio as it is made, or raises `GenerationError`. Closing it aborts.
 
-        `request_id` is for the log, and need not be unique.
+        `request_id` is for the log, and need not be unique. With no `deadline` it takes the time
+        that listeners leave.
         """
 
     async def is_healthy(self) -> bool:

@@ -1,6 +1,7 @@
 """Runs a session's segments on the engine, each as a task, and files their audio in its queue."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from voxcpm2_talker.errors import GenerationError, ReplicaLostError
 from voxcpm2_talker.inputs.prompt_clip import PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank
 from voxcpm2_talker.scheduling.admission import Place
+from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.scheduling.listener import PAUSE_SECONDS, Listener
 from voxcpm2_talker.step.plan import Prompt
 from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
@@ -28,6 +31,7 @@ class Generations:
         self,
         synthesizer: Synthesizer,
         queue: SegmentQueue,
+        listener: Listener | None,
         request_id: str,
         on_news: Callable[[], None],
     ) -> None:
@@ -35,6 +39,9 @@ class Generations:
         self.errors: dict[int, Exception] = {}  # by segment
         self._synthesizer, self._queue = synthesizer, queue
         self._request_id, self._on_news = request_id, on_news
+        self._listener, self._first_order = listener, listener.next_session() if listener else 0
+        self._kept: tuple[Place, asyncio.TimerHandle] | None = None
+        self._is_cancelled = False
         self._clip: tuple[object, SharedClip] | None = None  # with the `ref_audio` that it reads
         self._reserved: dict[Segment, tuple[Place, Prompt]] = {}
         self._unstarted: list[Segment] = []
@@ -65,6 +72,8 @@ class Generations:
 
     def cancel(self) -> None:
         """Each task is cancelled once, since a second time would interrupt its abort."""
+        self._is_cancelled = True
+        self._release_kept()
         while self._tasks:
             self._aborting.append(self._tasks.pop())
             self._aborting[-1].cancel()
@@ -78,15 +87,42 @@ class Generations:
     async def _run(self, segment: Segment) -> None:
         place, prompt = self._reserved.pop(segment, (None, None))
         try:
-            place = place or await self._synthesizer.admission.wait()
+            place = place or self._take_kept()
+            place = place or await self._synthesizer.admission.wait(self._listener)
             await self._generate_on_any_replica(segment, prompt or await self._prompt(segment))
         except Exception as error:  # the session raises it, when the text gets there
             self.errors[segment.index] = error
             self._queue.end(segment, "error")
         finally:
             if place:
-                place.release()
+                self._keep_or_release(place)
             self._on_news()
+
+    def _keep_or_release(self, place: Place) -> None:
+        """A newcomer must not take a listener's last place between two of its segments."""
+        is_last = self._listener is not None and self._listener.places == 1
+        if is_last and self._queue.has_unstarted and not self._is_cancelled:
+            timer = asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._release_kept)
+            self._kept = place, timer
+        else:
+            place.release()
+
+    def _take_kept(self) -> Place | None:
+        if self._kept is None:
+            return None
+        (place, timer), self._kept = self._kept, None
+        timer.cancel()
+        return place
+
+    def _release_kept(self) -> None:
+        if place := self._take_kept():
+            place.release()
+
+    def _deadline(self, segment: Segment) -> Deadline | None:
+        if self._listener is None:
+            return None
+        order, unsent = self._first_order + segment.index, self._queue.unsent_before(segment)
+        return self._listener.deadline(order, unsent, time.monotonic())
 
     async def _generate_on_any_replica(self, segment: Segment, prompt: Prompt) -> None:
         """Only once more, in case it is this prompt that kills them."""
@@ -101,8 +137,8 @@ class Generations:
     async def _generate(self, segment: Segment, prompt: Prompt) -> None:
         client, config = self._synthesizer.client, self._synthesizer.prompts.config
         patch_length = config.samples_in * config.vae.out_sample_rate // config.vae.sample_rate
-        reason = None
-        async with aclosing(client.generate(prompt, f"{self._request_id}-{segment.index}")) as made:
+        name, reason = f"{self._request_id}-{segment.index}", None
+        async with aclosing(client.generate(prompt, name, self._deadline(segment))) as made:
             async for chunk in made:
                 reason = chunk.finish_reason
                 self.usage.patches += len(chunk.audio) // patch_length

@@ -14,6 +14,7 @@ import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.request import Request, mode_of
+from voxcpm2_talker.scheduling.costs import PATCH_SECONDS
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.joins import Joins
 from voxcpm2_talker.synthesis.opening import Opening
@@ -25,7 +26,6 @@ from voxcpm2_talker.text.tags import Pause
 
 AHEAD = 4
 MAX_TRIES = 3  # as in the authors' package
-PATCH_SECONDS = 0.16
 SILENCE: Samples = np.empty(0, np.float32)
 
 
@@ -107,6 +107,16 @@ class SegmentQueue:
     def has_room(self) -> bool:
         """For a further segment to start at once."""
         return not self._has_more() and len(self._segments) < self._room()
+
+    @property
+    def has_unstarted(self) -> bool:
+        return self._has_more()
+
+    def unsent_before(self, segment: Segment) -> float:
+        """Seconds that are sure to be played first. Only the first segment has no second try."""
+        earlier = (each for each in self._segments if each.index < segment.index)
+        sure = (each for each in earlier if each.finish_reason or each is self._segments[0])
+        return sum(len(samples) for each in sure for samples in each.audio) / self._rate
 
     def due(self) -> list[Segment]:
         due, self._retries = self._retries, []

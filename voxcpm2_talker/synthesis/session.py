@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Literal, NoReturn, Self
 
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.scheduling.playback import Playback
+from voxcpm2_talker.model.flow import evaluations
+from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.generations import Generations, Usage
 from voxcpm2_talker.synthesis.opening import Opening
@@ -42,12 +43,16 @@ class SynthesisSession:
         text: TextBuffer | None = None,
         script: Script | None = None,
         opening: Opening | None = None,
+        listener: Listener | None = None,
+        speed: float = 1,
         aligner: Aligner | None = None,
         request_id: str = "speech",
     ) -> None:
         """`clip` and `text` stand for the request's own. With an `aligner`, words are timed.
 
         Sessions that share a `script` are parts of one text, and with an `opening`, of one call.
+        A `listener` plays them in turn, and whoever made it makes it leave. Otherwise a live
+        session has one of its own, who plays at `speed`.
         """
         self.sample_rate = rate = synthesizer.sample_rate
         self.text = text or TextBuffer(request.text)
@@ -57,11 +62,14 @@ class SynthesisSession:
         self._synthesizer, self._request, self._pace = synthesizer, request, pace
         self._script = script or Script(request, synthesizer.segment_size)
         self._timer = WordTimer(aligner, rate) if aligner else None
-        self._playback, self._has_news = Playback(), asyncio.Event()
+        self._has_news, self._own_listener = asyncio.Event(), Listener(speed)
+        self._listener = (listener or self._own_listener) if pace == "live" else None
         self._queue = SegmentQueue(
             request, rate, buffered=pace != "live", ahead=synthesizer.ahead, opening=opening
         )
-        self._generations = Generations(synthesizer, self._queue, request_id, self._has_news.set)
+        self._generations = Generations(
+            synthesizer, self._queue, self._listener, request_id, self._has_news.set
+        )
         if clip:
             self._generations.use_clip(request.ref_audio, clip)
         self._is_prepared = self._is_cancelled = False
@@ -85,6 +93,7 @@ class SynthesisSession:
     def cancel(self) -> None:
         """Aborts every generation, and ends the iteration."""
         self._is_cancelled = True
+        self._own_listener.leave()
         self._generations.cancel()
         self._has_news.set()
 
@@ -142,7 +151,8 @@ class SynthesisSession:
             self._queue.close()
 
     def _need(self) -> Need:
-        by = self._playback.runs_out_at - LEAD_SECONDS if self._queue.is_idle else math.inf
+        playback = (self._listener or self._own_listener).playback
+        by = playback.runs_out_at - LEAD_SECONDS if self._queue.is_idle else math.inf
         return Need(self._queue.has_room, by)
 
     async def prepare(self, has_begun: bool = False) -> None:
@@ -153,8 +163,10 @@ class SynthesisSession:
         if self._is_prepared:
             return
         await self.cut()
-        admission = self._synthesizer.admission
-        place = await (admission.wait() if has_begun else admission.enter())
+        admission, listener = self._synthesizer.admission, self._listener
+        if listener:
+            listener.evaluations = evaluations(self._request.inference_timesteps)
+        place = await (admission.wait if has_begun else admission.enter)(listener)
         try:
             self._queue.speak_as(request := await self._synthesizer.apply_voice(self._request))
             if prompt := await self._generations.reserve_first(place):
@@ -212,7 +224,7 @@ class SynthesisSession:
 
     async def _timed(self, audio: Audio) -> Audio:
         self.seconds += (seconds := len(audio.samples) / self.sample_rate)
-        self._playback.add(seconds, time.monotonic())
+        (self._listener or self._own_listener).hear(seconds, time.monotonic())
         if self._timer:
             self._timer.hear(audio.samples, is_speech=bool(audio.text))
             if audio.ends_segment:

@@ -13,6 +13,7 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.prompt_clip import PromptClip
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.text.segment_size import read_segment_size
 from voxcpm2_talker.voices import Voices
@@ -30,13 +31,13 @@ class Synthesizer:
         voices: Voices,
         *,
         ahead: int,
-        max_in_flight: int | None = None,
+        admission: Admission | None = None,
     ) -> None:
         """`ahead` is how many segments of one text may be under way or waiting to be heard."""
         self.client, self.prompts, self.voices, self.ahead = client, prompts, voices, ahead
         self.sample_rate = prompts.config.vae.out_sample_rate
         self.segment_size = read_segment_size(prompts.folder)
-        self.admission = Admission(max_in_flight)
+        self.admission = admission or Admission(None)
         # Threads of their own, so that no playing text waits behind a burst of clips.
         self._decoders = ThreadPoolExecutor(DECODES_AT_ONCE, "voxcpm2-clips")
 
@@ -54,8 +55,9 @@ class Synthesizer:
     async def _speak_design(self, request: Request) -> tuple[Samples, int]:
         """It takes no place in the queue, where those who wait for the voice may hold them all."""
         prompt = await asyncio.to_thread(self.prompts.build, request)
-        audio = [chunk.audio async for chunk in self.client.generate(prompt, "voice-design")]
-        return np.concatenate(audio), self.sample_rate
+        soon = Listener().deadline(0, 0, 0)  # a caller's first audio may wait for it
+        made = self.client.generate(prompt, "voice-design", soon)
+        return np.concatenate([chunk.audio async for chunk in made]), self.sample_rate
 
 
 class SharedClip:

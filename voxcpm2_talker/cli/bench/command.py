@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from voxcpm2_talker.cli.bench import agent
+from voxcpm2_talker.cli.bench import agent, listeners
 from voxcpm2_talker.cli.bench.authors import Authors, require_authors
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
 from voxcpm2_talker.cli.bench.local import Local
@@ -25,11 +25,13 @@ from voxcpm2_talker.engine.startup import start_talker
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import pick_device
 
+OF_A_SERVER = agent.NAME, listeners.NAME
+
 
 def bench(args: Namespace) -> int:
     _check(args)
     device = pick_device(args.device)
-    scenarios = plan([name for name in args.scenarios if name != agent.NAME], args.concurrency)
+    scenarios = plan([name for name in args.scenarios if name not in OF_A_SERVER], args.concurrency)
     benchmark = Benchmark(scenarios, args.rounds, args.max_new_tokens, device)
     try:
         # Each is made in its turn, so that memory holds one model at a time.
@@ -38,18 +40,21 @@ def bench(args: Namespace) -> int:
             gc.collect()
         for url in args.url if agent.NAME in args.scenarios else ():
             benchmark.results.agents.append(agent.measure(Remote(url, args.api_key), args.rounds))
+        for url in args.url if listeners.NAME in args.scenarios else ():
+            table = listeners.measure(Remote(url, args.api_key), args.rounds, max(args.concurrency))
+            benchmark.results.listeners.append(table)
     finally:  # what was measured outlives a later target's failure, and Ctrl-C
-        if benchmark.results.lines or benchmark.results.agents:
+        if benchmark.results.lines or benchmark.results.agents or benchmark.results.listeners:
             _publish(benchmark.results, args)
     return int(benchmark.results.failed)
 
 
 def _check(args: Namespace) -> None:
     """Everything that would otherwise show only after minutes of measuring."""
-    if unknown := set(args.scenarios) - set(known := (*NAMES, agent.NAME)):
+    if unknown := set(args.scenarios) - set(known := (*NAMES, *OF_A_SERVER)):
         raise TalkerError(f"unknown scenario {min(unknown)!r}; there are {', '.join(known)}")
-    if agent.NAME in args.scenarios and not args.url:
-        raise TalkerError("the agent scenario calls a server: start `serve`, and give its --url")
+    if not args.url and (name := min(set(args.scenarios) & set(OF_A_SERVER), default=None)):
+        raise TalkerError(f"the {name} scenario calls a server: start `serve`, and give its --url")
     if args.url and (args.quantization or (args.dtype and args.authors is None)):
         raise TalkerError("a server's dtype and quantization are set where it starts, not here")
     for path in filter(None, (args.json, args.plot)):

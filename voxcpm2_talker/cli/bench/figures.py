@@ -61,9 +61,9 @@ def summarise(rounds: list[Round]) -> Figures:
     )
 
 
-def stalls(timing: Timing) -> list[float]:
-    """The silences of a player that starts with the first piece, and keeps no reserve."""
-    found, runs_dry = [], timing.pieces[0][0]
+def stalls(timing: Timing, buffer: float = 0) -> list[float]:
+    """The silences of a player that starts `buffer` seconds after the first piece."""
+    found, runs_dry = [], timing.pieces[0][0] + buffer
     for arrival, seconds in timing.pieces:
         if arrival > runs_dry + SAME_PIECE:
             found.append(arrival - runs_dry)

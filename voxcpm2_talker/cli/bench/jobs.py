@@ -36,6 +36,7 @@ class Job:
     patches: int  # at most
     clip: NDArray[np.float32] | None
     seed: int
+    segment_chars: int = 0  # for a server to cut it by, which then sets no cap on its patches
 
     def request(self) -> Request:
         clip = None if self.clip is None else (self.clip, CLIP_RATE)

@@ -10,6 +10,7 @@ from voxcpm2_talker.engine.loop import Loop
 from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.model.config import ModelConfig
+from voxcpm2_talker.scheduling.listener import Listener
 
 
 class Local:
@@ -23,7 +24,8 @@ class Local:
         self._loop = Loop(talker, max_running)
 
     def stream(self, job: Job) -> Iterator[float]:
-        for result in self._loop.stream(self._prompts.build(job.request())):
+        prompt, deadline = self._prompts.build(job.request()), Listener().deadline(0, 0, 0)
+        for result in self._loop.stream(prompt, deadline):
             if result.audio is None:
                 raise GenerationError(result.error)
             yield len(result.audio) / self._rate

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import re
 import socket
 import struct
@@ -27,6 +28,16 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 RESIDENT = re.compile(rb"^voxcpm2_engine_resident_bytes (\S+)", re.MULTILINE)
 NO_ANSWER = (OSError, HTTPException)
 MAX_HEADER_CHUNK = 1 << 20
+SPEECH = "/v1/audio/speech"
+
+
+class Refused(TalkerError):
+    """A 429. `seconds` is how long the server asks to be left alone."""
+
+    def __init__(self, response: HTTPResponse) -> None:
+        super().__init__(f"it gave 429: {response.read(200)!r}")
+        asked = response.getheader("Retry-After", "")
+        self.seconds = int(asked) if asked.isdecimal() else 1
 
 
 class Remote:
@@ -37,6 +48,7 @@ class Remote:
         self.name = urlsplit(url).netloc.rpartition("@")[2] + self._prefix
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._open: set[socket.socket] = set()
         card = self._model_card()
         self._model = {"model": card["id"]} if "id" in card else {}
         self.config = _local_config(card.get("root")) if self._host in LOOPBACK else None
@@ -48,10 +60,23 @@ class Remote:
         with closing(kind(self._host, self._port, timeout=TIMEOUT if body else 30)) as connection:
             method, data = ("POST", json.dumps(body)) if body else ("GET", None)
             connection.request(method, self._prefix + route, data, self._headers)
-            response = connection.getresponse()
-            if response.status != 200:
-                raise TalkerError(f"{route} gave {response.status}: {response.read(200)!r}")
-            yield response
+            self._open.add(wire := connection.sock)
+            try:
+                yield _checked(route, connection.getresponse())
+            finally:
+                self._open.discard(wire)
+
+    def hang_up(self) -> None:
+        """On every request, of any thread."""
+        for wire in list(self._open):
+            with suppress(OSError):
+                wire.shutdown(socket.SHUT_RDWR)
+
+    def post(self, route: str, body: dict[str, Any]) -> float:
+        """Reads the whole answer. Gives its seconds of audio, if the route is the speech's."""
+        with self._ask(route, body | self._model) as response:
+            bytes_per_second = _read_header(response) if route == SPEECH else math.inf
+            return len(response.read()) / bytes_per_second
 
     def _model_card(self) -> dict[str, Any]:
         try:
@@ -63,14 +88,28 @@ class Remote:
             return {}  # a peer need not have this route
 
     def stream(self, job: Job) -> Iterator[float]:
+        """It tries again after a 429, and that wait counts towards its first audio."""
+        gives_up_at = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                yield from self.stream_once(job)
+                return
+            except Refused as refusal:
+                if time.monotonic() + refusal.seconds > gives_up_at:
+                    raise
+                time.sleep(refusal.seconds)
+
+    def stream_once(self, job: Job) -> Iterator[float]:
         body = {"input": job.text, "seed": job.seed, "max_new_tokens": job.patches, **self._model}
         body |= {"response_format": "wav", "stream_format": "audio"}
-        if len(job.text) > DEFAULT_CHARACTERS:  # or our server would speak only its first piece
+        if job.segment_chars:
+            body |= {"max_new_tokens": None, "extra_params": {"segment_chars": job.segment_chars}}
+        elif len(job.text) > DEFAULT_CHARACTERS:  # or our server would speak only its first piece
             body["extra_params"] = {"segment_chars": 0}
         if job.clip is not None:
             encoded = base64.b64encode(as_wav(job.clip)).decode()
             body["ref_audio"] = f"data:audio/wav;base64,{encoded}"
-        with self._ask("/v1/audio/speech", body) as response:
+        with self._ask(SPEECH, body) as response:
             bytes_per_second = _read_header(response)
             while data := response.read1(1 << 20):
                 yield len(data) / bytes_per_second
@@ -78,7 +117,7 @@ class Remote:
     def first_audio(self, body: dict[str, Any]) -> float:
         """The seconds to a stream's first byte. It reads the rest too."""
         began = time.perf_counter()
-        with self._ask("/v1/audio/speech", body | self._model) as response:
+        with self._ask(SPEECH, body | self._model) as response:
             response.read1(1)
             waited = time.perf_counter() - began
             response.read()
@@ -101,6 +140,14 @@ class Remote:
                     return int(float(found[1]))
         self._reports_memory = False
         return None
+
+
+def _checked(route: str, response: HTTPResponse) -> HTTPResponse:
+    if response.status == 429:
+        raise Refused(response)
+    if response.status != 200:
+        raise TalkerError(f"{route} gave {response.status}: {response.read(200)!r}")
+    return response
 
 
 def _parse(url: str) -> tuple[bool, str, int, str]:

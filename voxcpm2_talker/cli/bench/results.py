@@ -28,6 +28,29 @@ class AgentLine:
     first_audio_after_cancel: float
 
 
+@dataclass(frozen=True)
+class ListenerLine:
+    beside: str
+    calls: int
+    refused: int
+    silences: int
+    silent: float
+    first_audio_p50: float
+    first_audio_max: float
+
+    @property
+    def is_flawless(self) -> bool:
+        return not (self.refused or self.silences)
+
+
+@dataclass(frozen=True)
+class ListenerTable:
+    target: str
+    lines: list[ListenerLine]  # the first is of a caller alone
+    streams_without_a_gap: int
+    audio_per_second: float  # with no listener
+
+
 @dataclass
 class Results:
     machine: dict[str, str]
@@ -35,6 +58,7 @@ class Results:
     notes: list[str] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     agents: list[AgentLine] = field(default_factory=list)
+    listeners: list[ListenerTable] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from voxcpm2_talker.cli.bench.figures import Spread
-from voxcpm2_talker.cli.bench.results import AgentLine, Line, Results
+from voxcpm2_talker.cli.bench.results import AgentLine, Line, ListenerTable, Results
 
 HEADINGS = (
     *("Target", "Scenario", "RTF", "First audio p50, p95 (ms)", "Requests/s", "Audio s/s"),
@@ -12,6 +12,10 @@ HEADINGS = (
 AGENT_HEADINGS = (
     *("Target", "Turns", "First audio over HTTP (ms)", "From the first clause"),
     *("After a cancel", "Cancel to silence"),
+)
+LISTENER_HEADINGS = (
+    *("Target", "Beside a live caller", "Calls", "Refused", "Silences"),
+    *("First audio p50, max (ms)", "Over the p50 alone"),
 )
 
 
@@ -29,6 +33,7 @@ def render(results: Results) -> str:
         _bullets([*facts, *results.notes]),
         grid([HEADINGS, *map(_cells, results.lines)]) if results.lines else "",
         grid([AGENT_HEADINGS, *map(_agent_cells, results.agents)]) if results.agents else "",
+        *map(_listeners, results.listeners),
         _bullets([*_comparisons(results.lines), *failures]),
     ]
     return "\n\n".join(filter(None, parts))
@@ -53,6 +58,22 @@ def _agent_cells(line: AgentLine) -> tuple[str, ...]:
     beside_http = (f"{wait * 1e3:.0f} ({wait / http:.2f}x)" for wait in waits)
     silence = f"{line.cancel_to_silence * 1e3:.1f}"
     return (line.target, str(line.turns), f"{http * 1e3:.0f}", *beside_http, silence)
+
+
+def _listeners(table: ListenerTable) -> str:
+    rows: list[tuple[str, ...]] = [LISTENER_HEADINGS]
+    for line in table.lines:
+        waits, alone = (line.first_audio_p50, line.first_audio_max), table.lines[0].first_audio_p50
+        silences = f"{line.silences} ({line.silent:.1f} s)" if line.silences else "0"
+        times = ", ".join(f"{wait * 1e3:.0f}" for wait in waits)
+        ratios = ", ".join(f"{wait / alone:.1f}" for wait in waits) if alone else "-"
+        counts = str(line.calls), str(line.refused), silences
+        rows.append((table.target, line.beside, *counts, times, ratios))
+    totals = [
+        f"Live streams without a gap: {table.streams_without_a_gap}",
+        f"Audio s/s with no listener: {table.audio_per_second:.3g}",
+    ]
+    return f"{grid(rows)}\n\n{_bullets(totals)}"
 
 
 def _cells(line: Line) -> tuple[str, ...]:

@@ -55,7 +55,8 @@ def run_mix(
     talker: Talker, prompts: list[Prompt], guides: list[Generation] | None = None
 ) -> list[Generation]:
     """Generation is chaotic, so with `guides` each request goes on from its guide's patch."""
-    scheduler = Scheduler(talker.cache.shape, len(prompts), talker.model.device.type)
+    # No time passes for it, so that a slow run has the batches of a fast one.
+    scheduler = Scheduler(talker.cache.shape, len(prompts), clock=lambda: 0)
     takes, waiting = [Generation() for _ in prompts], list(enumerate(prompts))
     while waiting or scheduler.has_work:
         if waiting:

@@ -17,6 +17,7 @@ from voxcpm2_talker.omni.frontend.service import media_policy, synthesizer_of, w
 from voxcpm2_talker.omni.names import STAGE
 from voxcpm2_talker.omni.reports import Reports
 from voxcpm2_talker.omni.wire import engine_prompt
+from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.server.errors import count_refusal
 from voxcpm2_talker.server.metrics import EngineCollector
 from voxcpm2_talker.server.parsing import clip_url_of, request_of
@@ -77,7 +78,8 @@ class TalkerAdapter(base.ARTTSAdapter):
         request = await synthesizer.apply_voice(request_of(body))
         source = request.ref_audio if url is None else await self._clips.fetch(url)
         clip = None if source is None else await synthesizer.read_clip(source)
-        return engine_prompt(await asyncio.to_thread(synthesizer.prompts.build, request, clip))
+        prompt = await asyncio.to_thread(synthesizer.prompts.build, request, clip)
+        return engine_prompt(prompt, Listener().deadline(0, 0, 0) if body.is_streaming() else None)
 
     def validate_generation(
         self, tts_params: dict[str, Any], *, stage0_finish_reason: str | None, output_tokens: int

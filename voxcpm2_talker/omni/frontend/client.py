@@ -13,6 +13,7 @@ from vllm_omni.metrics.modality import observe_audio_first_packet, observe_audio
 
 from voxcpm2_talker.errors import GenerationError, ReplicaLostError
 from voxcpm2_talker.omni.wire import engine_prompt
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.step.plan import Prompt
 from voxcpm2_talker.synthesis.client import Chunk
 
@@ -23,10 +24,12 @@ class OmniClient:
     def __init__(self, engine: Any, sample_rate: int) -> None:
         self._engine, self._sample_rate = engine, sample_rate
 
-    async def generate(self, prompt: Prompt, request_id: str) -> AsyncGenerator[Chunk, None]:
+    async def generate(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
+    ) -> AsyncGenerator[Chunk, None]:
         meter, reason = StreamMeter(self._engine.mod_metrics, self._sample_rate), None
         try:
-            async with aclosing(self._outputs(prompt, request_id)) as outputs:
+            async with aclosing(self._outputs(prompt, request_id, deadline)) as outputs:
                 async for output in outputs:
                     chunk = _chunk(output)
                     meter.note(output, len(chunk.audio))
@@ -43,11 +46,13 @@ class OmniClient:
             raise GenerationError("the generation was cut off")
         meter.complete()
 
-    def _outputs(self, prompt: Prompt, request_id: str) -> AsyncGenerator[Any, None]:
+    def _outputs(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None
+    ) -> AsyncGenerator[Any, None]:
         (params,) = deepcopy(self._engine.default_sampling_params_list)
         params.max_tokens, params.output_kind = prompt.max_patches, RequestOutputKind.DELTA
         outputs: AsyncGenerator[Any, None] = self._engine.generate(
-            engine_prompt(prompt),
+            engine_prompt(prompt, deadline),
             request_id=request_id,
             sampling_params_list=[params],
             output_modalities=["audio"],

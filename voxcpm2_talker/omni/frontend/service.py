@@ -12,6 +12,7 @@ from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.omni.frontend.client import OmniClient
 from voxcpm2_talker.omni.frontend.profiles import load_profiles
+from voxcpm2_talker.omni.frontend.replicas import Replicas
 from voxcpm2_talker.omni.frontend.watchdog import Watchdog
 from voxcpm2_talker.omni.model_view import behind_view
 from voxcpm2_talker.server.service import Service, served_synthesizer
@@ -29,7 +30,7 @@ def synthesizer_of(engine: Any) -> Synthesizer:
     voices = Voices(folder, precomputed=load_profiles(engine, folder))
     client = OmniClient(engine, prompts.config.vae.out_sample_rate)
     seats, limit = scheduling.max_num_seqs, scheduling.max_num_queued_reqs
-    return served_synthesizer(client, prompts, voices, seats, limit)
+    return served_synthesizer(client, prompts, voices, seats, limit, Replicas(engine).capacity)
 
 
 @cache

@@ -11,6 +11,7 @@ import anyio
 
 from voxcpm2_talker.audio.encoders import Encoding, Pipe
 from voxcpm2_talker.errors import TooLongError
+from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.server import timestamps
 from voxcpm2_talker.server.calls import Player
 from voxcpm2_talker.server.encoding import Progress, encode
@@ -41,6 +42,7 @@ class Speaker:
         self._started: deque[Sentence] = deque()  # the first is being sent
         self._script: Script | None = None
         self._player = Player(connection.call)
+        self._listener = Listener(self._setup.encoding.speed)
         self._sent, self._has_sounded, self._has_started_all = 0, False, False
         self._change = asyncio.Condition()
 
@@ -49,6 +51,7 @@ class Speaker:
             with self._utterance.interruption:
                 await self._run()
         finally:
+            self._listener.leave()
             with anyio.CancelScope(shield=True):
                 await asyncio.gather(*(s.session.aclose() for s in self._started if s.session))
         is_cancelled = self._utterance.interruption.cancel_called
@@ -102,7 +105,12 @@ class Speaker:
                 self._script = self._script or Script(request, setup.synthesizer.segment_size)
                 shared = {"clip": setup.clip, "script": self._script, "opening": setup.opening}
                 session = service.session(
-                    parsed, request, self._connection.call, self._player, **shared
+                    parsed,
+                    request,
+                    self._connection.call,
+                    self._player,
+                    listener=self._listener,
+                    **shared,
                 )
                 await session.close().prepare(has_begun=self._has_sounded)
         except ApiError as error:

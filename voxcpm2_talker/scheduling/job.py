@@ -1,0 +1,83 @@
+"""One generation, as the policy sees it."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import accumulate
+
+from voxcpm2_talker.scheduling.costs import StepCosts
+from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.scheduling.playback import Playback
+
+
+class Job:
+    def __init__(
+        self,
+        req_id: str,
+        is_audio: Iterable[bool],
+        evaluations: int,
+        deadline: Deadline | None,
+        now: float,
+    ) -> None:
+        self.req_id, self.deadline = req_id, deadline
+        self.arrival = self.since = now  # `since` moves on with each patch
+        self._clips = list(accumulate(is_audio, initial=0))
+        self.length, self.computed = len(self._clips) - 1, 0
+        self.evaluations = self.left = evaluations  # of a patch, and of the one under way
+        self.is_paused = False  # in the middle of a patch's solve
+        self.is_seated = self.was_evicted = False
+        self.is_queued = False  # its listener plays another job first
+        self.seconds = 0.0  # that it has made, with those of ended jobs that play just before it
+        self.playback = Playback()
+        self.playback.runs_out_at = now + (deadline.lead if deadline else 0)
+
+    @property
+    def due(self) -> float:
+        return self.playback.runs_out_at
+
+    @property
+    def is_stream(self) -> bool:
+        """Someone plays its audio next."""
+        return self.deadline is not None and not self.is_queued
+
+    @property
+    def is_newcomer(self) -> bool:
+        """Its listener has heard nothing yet, so a wait is no gap."""
+        return not self.is_playing and not (self.deadline and self.deadline.order)
+
+    @property
+    def is_playing(self) -> bool:
+        return self.length >= len(self._clips)
+
+    @property
+    def prefill(self) -> int:
+        """The positions that must be in the cache before it can have a decode row."""
+        return self.length - 1 - self.computed
+
+    def clips_in(self, positions: range) -> int:
+        """Its own patches count, since a recompute takes them through the local encoder too."""
+        return self._clips_before(positions.stop) - self._clips_before(positions.start)
+
+    def _clips_before(self, position: int) -> int:
+        in_prompt = min(position, len(self._clips) - 1)
+        return self._clips[in_prompt] + position - in_prompt
+
+    def prefill_seconds(self, costs: StepCosts, count: int) -> float:
+        if not count:
+            return 0
+        return costs.of_prefill(count, self.clips_in(range(self.computed, self.computed + count)))
+
+    def prefill_within(self, costs: StepCosts, seconds: float) -> int:
+        counts = range(1, self.prefill + 1)
+        return bisect_right(counts, seconds, key=lambda count: self.prefill_seconds(costs, count))
+
+    def pause(self, evaluations: int) -> None:
+        """The position will be scheduled again."""
+        self.is_paused, self.left = True, max(1, self.left - evaluations)
+        self.computed = self.length - 1
+
+    def add_patch(self, now: float) -> None:
+        if self.deadline:
+            self.seconds += self.deadline.patch_seconds
+            self.playback.add(self.deadline.patch_seconds, now)
+        self.length += 1
+        self.is_paused, self.left, self.since = False, self.evaluations, now
