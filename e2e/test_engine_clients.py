@@ -10,6 +10,7 @@ import pytest
 from tests.oracle import CASES, TEXT, assert_same_audio, cases
 from voxcpm2_talker import Engine, GenerationError, Request
 from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.scheduling.deadline import Deadline
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +99,24 @@ def test_closing_it_aborts(served, run, build):
     client, held = served
     run(leave())
     assert held() == 0
+
+
+def test_a_deadline_reaches_the_engine_and_changes_no_sample(served, run, build):
+    """Without it, the last to come would wait for a seat."""
+
+    async def beside_a_full_batch():
+        slow = replace(build(max_new_tokens=8), inference_timesteps=100)
+        others = [asyncio.create_task(chunks_of(client, slow)) for _ in range(33)]
+        while held() < len(others):
+            await asyncio.sleep(0.01)
+        made = client.generate(short, "live", Deadline("a listener", 0, 0.0, 60.0))
+        chunks, have_ended = [chunk async for chunk in made], [task.done() for task in others]
+        for task in others:
+            task.cancel()
+        await asyncio.wait(others)
+        return chunks, have_ended
+
+    (client, held), short = served, build(max_new_tokens=1)
+    chunks, have_ended = run(beside_a_full_batch())
+    assert not any(have_ended)
+    assert_same_audio(audio_of(chunks), audio_of(run(chunks_of(client, short))))

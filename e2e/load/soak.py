@@ -15,7 +15,7 @@ from e2e.server import ROUTE, body
 from tests.sounds import speech, written
 
 CLIENTS = 24
-MEMORY = "process_resident_memory_bytes", "voxcpm2_engine_resident_bytes"
+ENGINE_MEMORY = "voxcpm2_engine_resident_bytes"
 HELD = "voxcpm2_live_states", "voxcpm2_kv_blocks_in_use"
 MAX_GROWTH, MAX_DRIFT = 1.05, 0.1  # from the second window to the last
 
@@ -37,6 +37,8 @@ async def abandon(client, number, clip):
             asyncio.timeout(random.Random(number).uniform(0.01, 0.6) if kind else None),
             client.stream("POST", ROUTE, json=sent) as response,
         ):
+            if response.status_code == 429:  # it leaves before it has begun
+                return
             async for _ in response.raise_for_status().aiter_bytes():
                 if not kind:
                     break
@@ -75,8 +77,10 @@ async def run(target, count, windows=10):
             faults += [take.fault for take in takes if take.fault]
             faults += [f"{name} stays at {now[name]}" for name in HELD if now[name]]
             loudness = np.mean([take.loudness for take in takes])
-            figures.append([*(now[name] for name in MEMORY), loudness])
-            held, memory = (int(now[n]) for n in HELD), (round(now[n] / 1e6) for n in MEMORY)
+            # The embedded server is one process.
+            sizes = now.get("process_resident_memory_bytes", now[ENGINE_MEMORY]), now[ENGINE_MEMORY]
+            figures.append([*sizes, loudness])
+            held, memory = (int(now[n]) for n in HELD), (round(size / 1e6) for size in sizes)
             row(numbers[-1] + 1, len(faults), *held, *memory, f"{loudness:.4f}")
     return faults, np.array(figures)
 

@@ -1,5 +1,6 @@
 """One request, and whether what came back is plausible speech."""
 
+import asyncio
 import io
 import re
 import time
@@ -42,7 +43,8 @@ def fault_in(samples, rate, text):
 async def speak(client, request):
     began = time.monotonic()
     try:
-        response = await client.post(ROUTE, json=request)
+        while (response := await client.post(ROUTE, json=request)).status_code == 429:
+            await asyncio.sleep(int(response.headers["Retry-After"]))
         if response.status_code != 200:
             return Take(time.monotonic() - began, fault=f"{response.status_code} {response.text}")
         samples, rate = soundfile.read(io.BytesIO(response.content))

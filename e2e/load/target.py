@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 
 from e2e.server import metrics_of, running
+from voxcpm2_talker.server.settings import LIVE_STREAMS
 
 ALARMS = re.compile(r"EngineDead|illegal (memory )?access|Traceback|\bNaN\b|out of bounds", re.I)
 
@@ -54,6 +55,7 @@ def parser(description):
     where = options.add_mutually_exclusive_group()
     where.add_argument("--url", help="a running server of yours; its key is read from VLLM_API_KEY")
     where.add_argument("--model", default="demo", help="start a server (default: %(default)s)")
+    options.add_argument("--engine", default="vllm-omni", help="of a server that is started")
     options.add_argument("--log", type=Path, help="with --url: that server's log, to be checked")
     return options
 
@@ -67,7 +69,8 @@ def open_target(args):
     folder = Path(tempfile.mkdtemp(prefix="load-"))
     print(f"Starting a server. Its log is in {folder}", flush=True)
     model = Path(args.model).resolve() if Path(args.model).is_dir() else args.model
-    with running(["voxcpm2-talker", "serve", model], folder) as server:
+    command = ["voxcpm2-talker", "serve", model, "--engine", args.engine]
+    with running(command, folder, **{LIVE_STREAMS: "auto"}) as server:
         yield Target(server.url, server.log_path, key)
 
 

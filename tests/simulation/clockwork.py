@@ -45,7 +45,7 @@ class Caller:
     def __post_init__(self):
         self.listener = Listener(self.speed) if self.is_live else None
         if self.listener:
-            self.listener.evaluations = evaluations(self.timesteps)
+            self.listener.ask_for(self.timesteps)
 
     def take(self, now):
         """Hands out what is next in order, to a player of its own."""

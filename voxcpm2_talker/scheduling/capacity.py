@@ -1,10 +1,12 @@
 """How many listeners the engines can keep from running dry."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, USUAL_EVALUATIONS, StepCosts
-from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.scheduling.listener import Demand, Listener
 from voxcpm2_talker.scheduling.seats import most_streams
 
 LISTENERS_SHARE = 0.8  # of an engine's time. The rest is for prefills and the background
@@ -19,13 +21,13 @@ class Capacity:
 
     def has_room(self, present: Sequence[Listener], newcomer: Listener) -> bool:
         """One that cannot keep up even alone takes only what is left, so it harms nobody."""
-        if not self._keeps_up(newcomer):
+        if not self.costs.keeps_up(*newcomer.demand):
             return True
-        everyone = [newcomer, *filter(self._keeps_up, present)]
-        busiest = everyone[:: self.replicas]
-        if len(busiest) > most_streams(self.rows):
-            return False
-        return len(busiest) == 1 or self._share_of(busiest) <= LISTENERS_SHARE
+        demands = Counter(listener.demand for listener in (newcomer, *present))
+        counts = {demand: n for demand, n in demands.items() if self.costs.keeps_up(*demand)}
+        busiest = math.ceil((total := sum(counts.values())) / self.replicas)
+        time = self._time_for({demand: n * busiest / total for demand, n in counts.items()})
+        return busiest == 1 or (busiest <= most_streams(self.rows) and time <= LISTENERS_SHARE)
 
     @property
     def streams(self) -> int:
@@ -41,12 +43,10 @@ class Capacity:
     def _of_row(self, evaluations: int) -> float:
         return self.costs.of_row(evaluations) + self.prefill
 
-    def _keeps_up(self, listener: Listener) -> bool:
-        return self.costs.keeps_up(listener.evaluations, listener.patch_seconds)
-
-    def _share_of(self, listeners: Sequence[Listener]) -> float:
-        rates = [1 / listener.patch_seconds for listener in listeners]  # patches a second
-        steps = max(*rates, sum(rates) / self.rows)
-        passes = self.costs.of_patches(0, max(listener.evaluations for listener in listeners))
-        rows = sum(self._of_row(each.evaluations) / each.patch_seconds for each in listeners)
-        return steps * passes + rows
+    def _time_for(self, listeners: dict[Demand, float]) -> float:
+        """The share of an engine's time, for so many listeners of each kind."""
+        patches = {demand: count / demand.patch_seconds for demand, count in listeners.items()}
+        fastest = 1 / min(demand.patch_seconds for demand in listeners)
+        steps = max(fastest, sum(patches.values()) / self.rows)
+        passes = self.costs.of_patches(0, max(demand.evaluations for demand in listeners))
+        return steps * passes + sum(n * self._of_row(d.evaluations) for d, n in patches.items())

@@ -3,7 +3,9 @@
 import itertools
 import math
 import secrets
+from typing import NamedTuple
 
+from voxcpm2_talker.model.flow import evaluations
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, USUAL_EVALUATIONS
 from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.scheduling.playback import Playback
@@ -12,17 +14,27 @@ SEGMENTS_A_SESSION = 1 << 24  # more than any text has
 PAUSE_SECONDS = 2.0  # for which one that has stopped reading or writing keeps its share
 
 
+class Demand(NamedTuple):
+    evaluations: int  # of the solver, for each patch
+    patch_seconds: float  # for which a patch plays
+
+
 class Listener:
     """One request or one turn. The sessions of a turn's sentences share it."""
 
     def __init__(self, speed: float = 1) -> None:
-        self.name, self.patch_seconds = secrets.token_hex(8), PATCH_SECONDS / speed
-        self.evaluations = USUAL_EVALUATIONS  # of the solver, for each patch
+        self.name, self.demand = (
+            secrets.token_hex(8),
+            Demand(USUAL_EVALUATIONS, PATCH_SECONDS / speed),
+        )
         self.playback, self._speed = Playback(), speed
         self.places = 0  # in the queue, that it holds or waits for
         self.is_gone = False
         self._active_at = -math.inf
         self._sessions = itertools.count(step=SEGMENTS_A_SESSION)
+
+    def ask_for(self, timesteps: int) -> None:
+        self.demand = self.demand._replace(evaluations=evaluations(timesteps))
 
     def next_session(self) -> int:
         """The `order` of its first segment."""
@@ -35,7 +47,7 @@ class Listener:
     def deadline(self, order: int, unsent: float, now: float) -> Deadline:
         """`unsent` is the seconds of earlier audio that are made, and not yet handed out."""
         lead = max(0.0, self.playback.runs_out_at - now) + unsent / self._speed
-        return Deadline(self.name, order, lead, self.patch_seconds)
+        return Deadline(self.name, order, lead, self.demand.patch_seconds)
 
     def is_active(self, now: float) -> bool:
         return not self.is_gone and (self.places > 0 or now < self._active_at + PAUSE_SECONDS)

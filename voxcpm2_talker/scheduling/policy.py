@@ -7,6 +7,7 @@ goes to whoever has waited longest. Nothing here changes any audio.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, USUAL_EVALUATIONS, StepCosts
 from voxcpm2_talker.scheduling.job import Job
@@ -68,10 +69,11 @@ class Policy:
     def _sorted(self, jobs: Iterable[Job]) -> tuple[list[Job], list[Job], list[Job]]:
         """A stream that cannot keep up would always be late, and must not always come first."""
         listeners, background, queued = [], [], []
+        keeps_up = cache(self.costs.keeps_up)
         for job in jobs:
             if job.is_queued:
                 queued.append(job)
-            elif job.deadline and self.costs.keeps_up(job.evaluations, job.deadline.patch_seconds):
+            elif job.deadline and keeps_up(job.evaluations, job.deadline.patch_seconds):
                 listeners.append(job)
             else:
                 background.append(job)

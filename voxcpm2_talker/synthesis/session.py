@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Literal, NoReturn, Self
 
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.model.flow import evaluations
 from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.generations import Generations, Usage
@@ -165,7 +164,7 @@ class SynthesisSession:
         await self.cut()
         admission, listener = self._synthesizer.admission, self._listener
         if listener:
-            listener.evaluations = evaluations(self._request.inference_timesteps)
+            listener.ask_for(self._request.inference_timesteps)
         place = await (admission.wait if has_begun else admission.enter)(listener)
         try:
             self._queue.speak_as(request := await self._synthesizer.apply_voice(self._request))

@@ -31,6 +31,7 @@ ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "0",
     "VLLM_OMNI_EVENT_DRIVEN_ORCH": "1",  # or it polls every millisecond, on the model's cores
+    "HUMMING_DISABLE_PARALLEL_BUILD": "1",  # or each process compiles a launcher that we never use
 }
 # The vLLM flags that change our defaults, some with their short form.
 PEEKED = (
