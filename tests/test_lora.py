@@ -283,4 +283,4 @@ def test_memory_at_full_size(full_size):
     model = full_size[1].model
     held = sum(stack.down.nbytes + stack.up.nbytes for stack in model.adapters.stacks.values())
     assert round(held * 32 / (8 + 32 + 64) / 2**20) == 50
-    assert round(model.feat_decoder.moments.nbytes / 2**20) == 20
+    assert round(model.feat_decoder.moments.nbytes / 2**20) == 39

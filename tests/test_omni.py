@@ -103,6 +103,7 @@ def test_a_request_that_bypassed_the_adapter_fails_alone(model, prompt):
     good = prompt()
     step = Bag(
         finished_req_ids=set(),
+        evaluations=None,
         scheduled_new_reqs=[
             Bag(req_id="chat", additional_information=None),
             Bag(req_id="speech", **engine_prompt(good)),
@@ -147,7 +148,7 @@ def test_a_bad_offline_prompt_is_a_failure_that_names_the_cause(model, tiny, pay
     request = Bag(req_id="bad", additional_information=payload, prompt_token_ids=[1] * 4)
     request.sampling_params = Bag(seed=0, max_tokens=4)
     spans = {"bad": Span(range(4), [1], generates=True)}
-    step = Bag(finished_req_ids=set(), scheduled_new_reqs=[request], spans=spans)
+    step = Bag(finished_req_ids=set(), scheduled_new_reqs=[request], spans=spans, evaluations=None)
     talker = Host.eager(model).talker
     assert re.search(cause, run_step(talker, step, OfflinePrompts(tiny, 64)).results["bad"].error)
     assert talker.stats.failures["bad_prompt"] == 1

@@ -46,7 +46,7 @@ def test_the_audio_is_that_of_separate_passes(model, prompt):
         return host.run().jobs
 
     apart = Host.eager(model)
-    apart.talker._run_together = lambda spans: None
+    apart.talker._run_together = lambda spans, evaluations: None
     together = run(Host.eager(model))
     for req_id, job in run(apart).items():
         assert_same_audio(together[req_id].audio, job.audio)

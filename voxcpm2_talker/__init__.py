@@ -7,15 +7,20 @@ from voxcpm2_talker.errors import CheckpointError, GenerationError, RequestError
 from voxcpm2_talker.machine import cores
 
 if TYPE_CHECKING:
+    from voxcpm2_talker.books.book import Book, BookSegment
+    from voxcpm2_talker.books.production import Recording
     from voxcpm2_talker.engine.api import Engine
     from voxcpm2_talker.engine.speech import Speech
     from voxcpm2_talker.inputs.request import Request
     from voxcpm2_talker.synthesis.words import Word
 
 __all__ = [
+    "Book",
+    "BookSegment",
     "CheckpointError",
     "Engine",
     "GenerationError",
+    "Recording",
     "Request",
     "RequestError",
     "Speech",
@@ -27,6 +32,9 @@ cores.spin_briefly()
 
 # Every vLLM process imports this package for its plugins, and `--help` should not wait for torch.
 _LAZY = {
+    "Book": "books.book",
+    "BookSegment": "books.book",
+    "Recording": "books.production",
     "Engine": "engine.api",
     "Request": "inputs.request",
     "Speech": "engine.speech",

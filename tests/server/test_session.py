@@ -78,7 +78,7 @@ def test_a_listener_who_stops_holds_no_place_and_loses_nothing():
     async def stop_listening():
         synthesizer = synthesizer_on(client := CuedClient(), limit=1)
         await anext(stopped := session_on(synthesizer, "One. " * 50, segment_chars=4).close())
-        while client.running or len(client.asked) < synthesizer.ahead:
+        while synthesizer.admission.listeners or len(client.asked) < synthesizer.ahead:
             await asyncio.sleep(0.01)
         assert await spoken(session_on(synthesizer, "Two.").close()) == ["Two."]
         assert len(client.asked) == synthesizer.ahead + 1

@@ -6,11 +6,13 @@ import time
 from contextlib import contextmanager
 
 import pytest
+import regex
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from tests.server.host import CuedClient, app_on
 from voxcpm2_talker.server.sockets import omni
+from voxcpm2_talker.text.sentences import LIST_NUMBER
 from voxcpm2_talker.text.streaming import Splitter
 
 STREAM = "/v1/audio/speech/stream"
@@ -133,6 +135,7 @@ def test_text_is_split_where_vllm_omni_splits_it(granularity):
         cuts = sorted(rng.choices(range(len(text)), k=3))
         parts = [text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True)]
         ours, stock = Splitter(granularity), theirs.SpeechTextSplitter(granularity)
-        assert [*map(ours.feed, parts), ours.flush()] == [*map(stock.feed, parts), stock.flush()], (
-            parts
-        )
+        want = [*map(stock.feed, parts), stock.flush()]
+        # It parts a list's number from its item, and we do not.
+        if not any(regex.search(rf"{LIST_NUMBER}\.", unit) for units in want for unit in units):
+            assert [*map(ours.feed, parts), ours.flush()] == want, parts

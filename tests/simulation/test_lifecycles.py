@@ -79,6 +79,7 @@ def test_with_three_in_ten_cache_entries_evicted_at_every_step(machine):
 
 
 def test_a_failed_prefill_publishes_nothing(machine):
+    machine.host.deadlines = {"r1": None}  # as a stream, the twin would go first
     machine.fail_a_prefill_beside_its_twin(0)
     machine.run_everyone()
     assert machine.host.jobs["r0"].end.finish_reason == "error"

@@ -1,6 +1,7 @@
 """The `voxcpm2-talker` command. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
+import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +16,8 @@ def main(argv: list[str] | None = None) -> int:
     args, rest = parser.parse_known_args(argv)
     if rest and args.command != "serve":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if args.command == "say" and not (args.output or args.dry_run):
+        parser.error("the following arguments are required: -o/--output")
     try:
         return _run(args, rest)
     except TalkerError as error:
@@ -22,6 +25,9 @@ def main(argv: list[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as when a preview is piped into `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
 
 
 def _run(args: argparse.Namespace, rest: list[str]) -> int:

@@ -1,6 +1,7 @@
 """The command line's arguments."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +21,7 @@ REQUEST_FLAGS = {
     "max_new_tokens": (int, "N", "at most this many patches of 160 ms"),
     "cfg_value": (float, "X", "strength of guidance (default: 2.0)"),
     "inference_timesteps": (int, "N", "solver steps a patch (default: 10)"),
+    "language": (str, "NAME", "for cutting and numbers, such as de (default: that of most words)"),
     "segment_chars": (int, "N", "cut the text into pieces this long; 0 never cuts (default: auto)"),
 }
 
@@ -65,10 +67,9 @@ def _serve(serve: ArgumentParser) -> None:
 def _say(say: ArgumentParser) -> None:
     source = say.add_mutually_exclusive_group(required=True)
     source.add_argument("text", nargs="?", metavar="TEXT")
-    source.add_argument("--file", type=Path, help="read the text from a UTF-8 or UTF-16 file")
-    say.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="OUT", help="wav, flac, mp3 or ogg"
-    )
+    source.add_argument("--file", type=Path, help="plain text, Markdown, HTML or EPUB")
+    outputs = "wav, flac, mp3, ogg, m4b, or a folder for a file a chapter"
+    say.add_argument("-o", "--output", type=Path, metavar="OUT", help=outputs)
     say.add_argument("--model", help=MODEL_HELP)
     for name, (kind, metavar, text) in REQUEST_FLAGS.items():
         say.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
@@ -78,7 +79,30 @@ def _say(say: ArgumentParser) -> None:
     add("--subtitles", type=Path, metavar="FILE", help="write srt or vtt too, a cue for each piece")
     add("--subtitle-words", type=_count, metavar="N", help="at most this many words in a cue")
     add("--aligner", metavar="WHISPER", help="time those words with this Whisper model")
+    add("--encoding", help="of --file, such as cp1252 (default: UTF-8, UTF-16 or UTF-32)")
+    add("--markdown", action="store_true", help="read it as Markdown, as a .md file is")
+    add("--lexicon", type=Path, metavar="FILE", help="lines of: word = how to say it")
+    add("--url", help="a running server, which speaks in place of this machine")
+    add("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
     _machine(say)
+    _books(say.add_argument_group("books").add_argument)
+
+
+def _books(add: Callable[..., object]) -> None:
+    add("--dry-run", action="store_true", help="print each piece as JSON, and speak nothing")
+    add("--parts", type=Path, metavar="DIR", help="keeps finished pieces (default: OUT.parts)")
+    add("--redo", type=_indices, default=[], metavar="N,N", help="make these pieces again")
+    add("--check", action="store_true", help="have Whisper listen, and try bad pieces again")
+    add("--check-model", metavar="WHISPER", help="for --check (default: openai/whisper-base)")
+    levels = "of every voice, or off (default: -18 for m4b, otherwise off)"
+    add("--loudness", type=_lufs, default="auto", metavar="LUFS", help=levels)
+    add("--paragraph-pause", type=float, metavar="S", help="(default: 0.5)")
+    add("--heading-pause", type=float, metavar="S", help="(default: 1.2)")
+    formats = ["mp3", "ogg", "flac", "wav"]
+    add("--chapter-format", choices=formats, default="mp3", help="in a folder (default: mp3)")
+    add("--title", type=_text, help="of an m4b (default: the document's)")
+    add("--author", type=_text, help="of an m4b (default: the document's)")
+    add("--cover", type=Path, metavar="FILE", help="of an m4b, as JPEG or PNG")
 
 
 def _voices(voices: ArgumentParser) -> None:
@@ -148,6 +172,16 @@ def _count(text: str) -> int:
 
 def _counts(text: str) -> list[int]:
     return sorted(set(map(_count, text.split(","))))
+
+
+def _indices(text: str) -> list[int]:
+    if not all(number.isdecimal() for number in text.replace(",", " ").split()):
+        raise ArgumentTypeError(f"{text!r} is not a list of numbers such as 17,40")
+    return list(map(int, text.replace(",", " ").split()))
+
+
+def _lufs(text: str) -> float | str | None:
+    return {"auto": "auto", "off": None}[text] if text in ("auto", "off") else float(text)
 
 
 def _named(text: str) -> tuple[str, Path]:

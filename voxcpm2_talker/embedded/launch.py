@@ -25,6 +25,7 @@ from voxcpm2_talker.machine.device import check_quantization, pick_batch_size, p
 from voxcpm2_talker.model.config import DTYPES, read_config
 from voxcpm2_talker.server.greeting import greeting
 from voxcpm2_talker.server.service import Service, served_synthesizer
+from voxcpm2_talker.text import language
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.mapped import announced_voices
 
@@ -44,6 +45,7 @@ def serve(
 ) -> None:
     model, given = model or DEFAULT_MODEL, read_flags(flags)
     _start_logging()
+    language.load_soon()
     app, loop = load_app(
         model, given, served_loras() | dict(loras), announced_voices() | dict(voices)
     )

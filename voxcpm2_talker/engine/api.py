@@ -26,6 +26,7 @@ from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
 from voxcpm2_talker.synthesis.words import Aligner, Word, estimate
 from voxcpm2_talker.voices import Voices
+from voxcpm2_talker.voices.designed import model_id
 
 LEAST_BATCH_SIZE = 16  # the default on a CPU and on small cards
 
@@ -55,12 +56,13 @@ class Engine:
         max_batch_size = max_batch_size or pick_batch_size(chosen, LEAST_BATCH_SIZE)
         folder = find_checkpoint(model)
         catalogue = Voices(folder, None if voices is None else _paths(voices))
-        self._aligner = _aligner(aligner, str(chosen))
+        self._aligner = aligner_of(aligner, str(chosen))
         precision = DTYPES[dtype] if dtype else None
         network = load_checkpoint(folder, chosen, precision, quantization, loras=_paths(loras))
         talker = start_talker(network, max_batch_size)
         prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names)
         self._loop = Loop(talker, max_batch_size)
+        self._loras, self._precision = _paths(loras), (network.config.dtype, quantization)
         ahead = max(1, max_batch_size // 2)  # a long text leaves room for other threads
         self._synthesizer = Synthesizer(EmbeddedClient(self._loop), prompts, catalogue, ahead=ahead)
 
@@ -104,6 +106,13 @@ class Engine:
             except RequestError as error:
                 raise RequestError(f"texts[{index}]: {error}") from error
         return bridge.run(self._all(sessions))
+
+    def _fingerprint(self, lora: str | None) -> str:
+        """Of the weights that would speak, for audio that is kept."""
+        files = [self._loras[lora].expanduser()] if lora else []
+        files = sorted(files[0].glob("*")) if files and files[0].is_dir() else files
+        versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return repr((model_id(self._synthesizer.prompts.folder), self._precision, versions))
 
     def _session(
         self, text: str | Request, options: Options, pace: Pace, clip: SharedClip | None = None
@@ -177,7 +186,7 @@ def _placed(error: TalkerError, session: SynthesisSession) -> str:
     return str(error) if index is None or count == 1 else f"piece {index + 1} of {count}: {error}"
 
 
-def _aligner(whisper: str | Path | None, device: str) -> Aligner:
+def aligner_of(whisper: str | Path | None, device: str) -> Aligner:
     if whisper is None:
         return estimate
     from voxcpm2_talker.synthesis.whisper import WhisperAligner

@@ -34,11 +34,19 @@ def find_checkpoint(model: str | Path, revision: str | None = None) -> Path:
     if not folder.is_dir():
         if isinstance(model, Path) or folder.exists() or model.startswith(("/", ".", "~")):
             raise CheckpointError(f"{model} is not a folder. {OFFER}")
-        folder = _download(model, revision)
+        folder = _download(model, revision, HUB_FILES)
     for path in (folder / "config.json", folder / "tokenizer.json", *weight_files(folder)):
         if not path.is_file():
             raise CheckpointError(f"{model} is not a whole VoxCPM2 checkpoint: no {path.name}")
     return folder
+
+
+def find_config(model: str | Path) -> Path:
+    """A folder that holds the model's config.json. Of a hub's model only that is downloaded."""
+    is_path = isinstance(model, Path) or model.startswith(("/", ".", "~")) or Path(model).exists()
+    if is_path or model == "demo":
+        return find_checkpoint(model)
+    return _download(str(model), None, ["config.json"])
 
 
 def find_downloaded(repo: str) -> Path | None:
@@ -51,11 +59,11 @@ def find_downloaded(repo: str) -> Path | None:
     return None
 
 
-def _download(repo: str, revision: str | None) -> Path:
+def _download(repo: str, revision: str | None, files: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=HUB_FILES))
+        return Path(snapshot_download(repo, revision=revision, allow_patterns=files))
     except Exception as error:  # the hub, its HTTP client and the disk share no base class
         raise CheckpointError(f"cannot download {repo}: {_first_cause(error)}\n{OFFER}") from error
 

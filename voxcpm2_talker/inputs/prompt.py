@@ -35,7 +35,7 @@ class PromptBuilder:
     def build(self, request: Request, clip: PromptClip | None = None) -> Prompt:
         """`clip` is the request's `ref_audio`, if that has been read already."""
         self.check_lengths(request.text, request.ref_text, request.instructions)
-        text = _with_instructions(request)
+        text = with_instructions(request)
         text_ids = self.tokenizer.encode(text)
         continues = mode_of(request) in ("continuation", "ref_continuation")
         spoken = self.tokenizer.encode(f"{request.ref_text}{text}") if continues else text_ids
@@ -101,7 +101,7 @@ class PromptBuilder:
         )
 
 
-def _with_instructions(request: Request) -> str:
+def with_instructions(request: Request) -> str:
     if request.instructions is None or is_blank(request.instructions):
         return request.text
     return f"({request.instructions.strip()}){request.text}"

@@ -1,12 +1,14 @@
 """What a user asks for, checked the same way for HTTP, the command line and Python."""
 
 import unicodedata
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
 from voxcpm2_talker.audio.clips import Clip
 from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, MAX_TIMESTEPS, MIN_TIMESTEPS
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
@@ -32,6 +34,9 @@ class Options(TypedDict, total=False):
     lora: str | None
     segment_chars: int | None
     normalize: bool
+    language: str | None
+    markdown: bool
+    lexicon: Mapping[str, str] | None
 
 
 @dataclass(frozen=True)
@@ -52,9 +57,12 @@ class Request:
     lora: str | None = None
     segment_chars: int | None = None
     normalize: bool = False
+    language: str | None = None
+    markdown: bool = False
+    lexicon: Mapping[str, str] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        for name in ("text", "ref_text", "instructions", "voice", "lora"):
+        for name in ("text", "ref_text", "instructions", "voice", "lora", "language"):
             check_text(name, getattr(self, name))
         if is_blank(self.text):
             raise RequestError("the input text is empty")
@@ -69,8 +77,11 @@ class Request:
             _check_number("max_new_tokens", self.max_new_tokens, Integral, 1, 2**63 - 1)
         if self.segment_chars is not None:
             _check_number("segment_chars", self.segment_chars, Integral, 0, MAX_TEXT_CHARACTERS)
-        if not isinstance(self.normalize, bool):
-            raise RequestError(f"normalize must be true or false, not {self.normalize!r:.40}")
+        for name in ("normalize", "markdown"):
+            if not isinstance(value := getattr(self, name), bool):
+                raise RequestError(f"{name} must be true or false, not {value!r:.40}")
+        if self.lexicon is not None and not isinstance(self.lexicon, Lexicon):
+            object.__setattr__(self, "lexicon", Lexicon(self.lexicon))
         _check_mode(self)
 
 

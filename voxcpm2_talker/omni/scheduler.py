@@ -110,7 +110,7 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
                 job.computed = request.num_computed_tokens
 
     def _blocks_of(self, job: Job) -> int:
-        return math.ceil(job.length / self.block_size)
+        return math.ceil(job.length / int(self.block_size))
 
     def _schedule_chosen(self, throttle_prefills: bool) -> OmniSchedulerOutput:
         """vLLM sees only the chosen among those that wait, and preempts from the list's end."""

@@ -23,10 +23,8 @@ class Listener:
     """One request or one turn. The sessions of a turn's sentences share it."""
 
     def __init__(self, speed: float = 1) -> None:
-        self.name, self.demand = (
-            secrets.token_hex(8),
-            Demand(USUAL_EVALUATIONS, PATCH_SECONDS / speed),
-        )
+        self.name = secrets.token_hex(8)
+        self.demand = Demand(USUAL_EVALUATIONS, PATCH_SECONDS / speed)
         self.playback, self._speed = Playback(), speed
         self.places = 0  # in the queue, that it holds or waits for
         self.is_gone = False

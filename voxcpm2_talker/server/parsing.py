@@ -84,6 +84,7 @@ def request_of(body: Any) -> Request:
         ref_text=body.ref_text,
         # Home Assistant sends Python's word for it.
         instructions=None if body.instructions == "None" else body.instructions,
+        language=body.language,
         seed=body.seed,
         max_new_tokens=body.max_new_tokens,
         voice=None if key_of(body.voice) == DEFAULT_VOICE else body.voice,

@@ -9,7 +9,8 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.text.streaming import Granularity
 
 INT64 = 2**63
-SERVER_PARAMS = {"segment_chars": 0, "normalize": False}  # with the values that ask for nothing
+# With the values that ask for nothing.
+SERVER_PARAMS = {"segment_chars": 0, "normalize": False, "markdown": False, "lexicon": {}}
 EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora", *SERVER_PARAMS)
 OTHER_MODELS_FIELDS = (
     "task_type",

@@ -7,16 +7,14 @@ from functools import cached_property
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.step.plan import FinishReason
-from voxcpm2_talker.text.numbers import spell_out
-from voxcpm2_talker.text.tags import unbracketed
+from voxcpm2_talker.text.wording import Wording
 
 
 @dataclass(eq=False)
 class Segment:
     index: int
     written: Request  # with its numbers still in figures
-    language: str | None
-    style: str = ""
+    wording: Wording
     tries: int = 1
     audio: deque[Samples] = field(default_factory=deque)
     has_begun: bool = False  # some of it has been handed out, so there is no second try
@@ -25,7 +23,4 @@ class Segment:
     @cached_property
     def request(self) -> Request:
         """What to speak. With `normalize`, this is too slow for an event loop."""
-        text = unbracketed(self.written.text)
-        if self.written.normalize:
-            text = spell_out(text, self.language)
-        return replace(self.written, text=self.style + text, normalize=False)
+        return replace(self.written, text=self.wording.spoken(self.written))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.inputs.request import Request, mode_of
+from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.joins import Joins
@@ -21,8 +21,8 @@ from voxcpm2_talker.synthesis.opening import Opening
 from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.synthesis.text_buffer import Flush
 from voxcpm2_talker.synthesis.words import Word
-from voxcpm2_talker.text import numbers
 from voxcpm2_talker.text.tags import Pause
+from voxcpm2_talker.text.wording import Wording
 
 AHEAD = 4
 MAX_TRIES = 3  # as in the authors' package
@@ -56,8 +56,7 @@ class SegmentQueue:
         self.seed = secrets.randbits(32) if request.seed is None else int(request.seed)
         self.finish_reason: FinishReason = "stop"
         self._rate, self._buffered = sample_rate, buffered
-        self._language: str | None = None
-        self._style = ""
+        self._wording = Wording()
         # What is left of `max_new_tokens` is known only once the segment before has ended.
         self._ahead = ahead if request.max_new_tokens is None else 1
         self._opening, self._is_in_a_call = opening or Opening(sample_rate), bool(opening)
@@ -74,15 +73,13 @@ class SegmentQueue:
         self._request = request
         self._has_no_voice = request.ref_audio is None and request.voice is None
 
-    def add(self, parts: Iterable[str | Pause | Flush], style: str = "") -> None:
-        self._style, before = style, len(self.texts)
+    def add(self, parts: Iterable[str | Pause | Flush], wording: Wording | None = None) -> None:
+        self._wording, before = wording or self._wording, len(self.texts)
         for part in parts:
             if isinstance(part, str):
                 self.texts.append(part)
             elif gap := round(part.seconds * self._rate) if isinstance(part, Pause) else part:
                 self._between.append((len(self.texts), gap))
-        if self._request.normalize and not self._language:
-            self._language = numbers.language_of(" ".join(self.texts[before:][:20])[:2000])
         if len(self.texts) > before and self._patches_left() == 0 and self.finish_reason == "stop":
             self.finish_reason = "length"
 
@@ -172,15 +169,13 @@ class SegmentQueue:
         request = replace(
             self._request,
             text=self.texts[self._started],
-            seed=_seed_of_segment(self.seed, self._started),
+            seed=seed_of_segment(self.seed, self._started),
             max_new_tokens=self._patches_left(),
             segment_chars=0,
         )
         if self._has_no_voice and (clip := self._opening.clip):
             request = replace(request, ref_audio=clip, ref_text=None)
-        # A continuation may read a style aloud, and should not do so again and again.
-        repeats_style = self._started == 0 or mode_of(request) in (None, "reference")
-        return Segment(self._started, request, self._language, self._style * repeats_style)
+        return Segment(self._started, request, self._wording.at(self._started, request))
 
     def _may_retry(self, segment: Segment) -> bool:
         is_free = self._request.seed is None and self._request.max_new_tokens is None
@@ -194,7 +189,7 @@ class SegmentQueue:
     def _retry(self, segment: Segment) -> None:
         seed = secrets.randbits(32)
         written = replace(segment.written, seed=seed)
-        again = Segment(segment.index, written, segment.language, segment.style, segment.tries + 1)
+        again = Segment(segment.index, written, segment.wording, segment.tries + 1)
         self._segments[self._segments.index(segment)] = again
         self._retries.append(again)
         if not self.is_cut:
@@ -227,7 +222,7 @@ class SegmentQueue:
             self.finish_reason = "length"
 
 
-def _seed_of_segment(seed: int, index: int) -> int:
+def seed_of_segment(seed: int, index: int) -> int:
     """Not `seed + index`, with which the speech of neighbouring seeds would share its noise."""
     if index == 0:
         return seed

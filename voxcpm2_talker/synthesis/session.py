@@ -17,6 +17,8 @@ from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
 from voxcpm2_talker.synthesis.text_buffer import Need, TextBuffer
 from voxcpm2_talker.synthesis.words import Aligner, WordTimer
 from voxcpm2_talker.text.script import Script
+from voxcpm2_talker.text.tags import Pause
+from voxcpm2_talker.text.wording import Wording
 
 # "live" gives audio as it is made. "segments" gives each once it is whole, so any may be made
 # again. "whole" is the same for a listener who wants all or nothing: it fails as soon as any does.
@@ -141,13 +143,15 @@ class SynthesisSession:
             if self.text.is_streamed and self._queue.is_idle:
                 self.busy_since = time.monotonic()
             if isinstance(passage, str):
-                parts = await asyncio.to_thread(self._script.read, passage)
-                self._queue.add(parts, self._script.style)
+                self._queue.add(*await asyncio.to_thread(self._read, passage))
             else:
-                self._queue.add([passage], self._script.style)
+                self._queue.add([passage])
         if self.text.is_spent:
             self._script.check_end()
             self._queue.close()
+
+    def _read(self, passage: str) -> tuple[list[str | Pause], Wording]:
+        return self._script.read(passage), self._script.wording
 
     def _need(self) -> Need:
         playback = (self._listener or self._own_listener).playback

@@ -1,1 +1,1 @@
-"""Reading a text's tags, cutting it, and spelling its numbers out."""
+"""From a document or a text to what the model gets: its tags, language, cuts and numbers."""

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from functools import cache, partial
+from itertools import accumulate, pairwise
 
 import regex
 
 from voxcpm2_talker.inputs.request import has_speech
+from voxcpm2_talker.text import layout
+from voxcpm2_talker.text.language import language_of
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE, SegmentSize
 from voxcpm2_talker.text.sentences import sentence_ends
 from voxcpm2_talker.text.tags import CODE
@@ -20,6 +23,20 @@ ENCLOSING = regex.compile(r"[\p{Ps}\p{Pe}]|(?<!\w)[\"'\p{Pi}\p{Pf}]|[\"'\p{Pi}\p
 CLOSING = regex.compile(r"[\"'\p{Pe}\p{Pf}]*")
 CHARACTER = r".[\p{GCB=Extend}\p{GCB=SpacingMark}]{0,30}"  # with its accents and vowel signs
 OUTSIDE_CODE = r"(?![A-Za-z0-9 :]{1,60}\}|[A-Za-z -]{1,30}\])"
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
+BETWEEN_LETTERS = regex.compile(rf"(?<={UNSPACED})(?={UNSPACED})(?!\p{{GCB=Extend}}|\p{{GCB=SM}})")
+CLAUSE_END = regex.compile(
+    r"(?<=[,;:\u2013\u060c\u061b] )|(?<=[\u2014\u3001\uff0c\uff1a\uff1b])"
+    rf"|(?<={UNSPACED}[,;:])(?! )|(?<=[,;:])(?={UNSPACED})"
+)
+SPACES: tuple[Splitter, ...] = (
+    regex.compile(f"(?<=[^.] ){OUTSIDE_CODE}").split,  # words, but "Dr." stays with its name
+    regex.compile(f"(?<= ){OUTSIDE_CODE}").split,
+)
+CHARACTERS: tuple[Splitter, ...] = (
+    regex.compile(f"(?:{CODE.pattern}|[!-~])+|{CHARACTER}").findall,  # but "3.5" stays whole
+    regex.compile(f"{CODE.pattern}|{CHARACTER}").findall,
+)
 
 
 @dataclass(frozen=True)
@@ -31,35 +48,36 @@ class Limit:
         return self.size(text.strip()) <= self.most
 
 
-def cut(text: str, segment_chars: int | None = None, size: SegmentSize = DEFAULT_SIZE) -> list[str]:
+def cut(
+    text: str,
+    segment_chars: int | None = None,
+    size: SegmentSize = DEFAULT_SIZE,
+    language: Callable[[], str | None] | None = None,
+) -> list[str]:
     """A text that fits comes back untouched. Segments with nothing to speak are left out.
 
-    `size` is the checkpoint's, and counts unless `segment_chars` is given.
+    `size` is the checkpoint's, and counts unless `segment_chars` is given. `language` is asked
+    only if a paragraph must be cut.
     """
+    splitters = _splitters(language or cache(partial(language_of, text)))
     if segment_chars is not None:
-        return _cut(text, Limit(segment_chars)) if segment_chars else [text]
-    segments = _cut(text, Limit(size.chars, _weighted_length))
+        return _cut(text, Limit(segment_chars), splitters) if segment_chars else [text]
+    segments = _cut(text, Limit(size.chars, _weighted_length), splitters)
     if size.words is None:
         return segments
     by_words = Limit(size.words, lambda part: len(part.split()))
-    return [part for segment in segments for part in _cut(segment, by_words)]
+    return [part for segment in segments for part in _cut(segment, by_words, splitters)]
 
 
-def _cut(text: str, limit: Limit) -> list[str]:
+def _cut(text: str, limit: Limit, splitters: Sequence[Splitter]) -> list[str]:
     if limit.holds(" ".join(text.split())):
         return [text]
-    segments = (each for part in _paragraphs(text) for each in _pack(part, limit, SPLITTERS))
+    segments = (each for part in layout.paragraphs(text) for each in _pack(part, limit, splitters))
     return [segment.strip() for segment in segments if has_speech(segment)]
 
 
 def _weighted_length(text: str) -> int:
     return len(text) + (SYLLABLE_WEIGHT - 1) * SYLLABLE.subn("", text)[1]
-
-
-def _paragraphs(text: str) -> Iterator[str]:
-    """A single line break is taken for wrapping."""
-    for _, lines in groupby(text.splitlines(), lambda line: not line.strip()):
-        yield " ".join(" ".join(lines).split())
 
 
 def _pack(text: str, limit: Limit, splitters: Sequence[Splitter]) -> Iterator[str]:
@@ -79,27 +97,37 @@ def _pack(text: str, limit: Limit, splitters: Sequence[Splitter]) -> Iterator[st
     yield from _pack("".join(parts), limit, splitters[1:])
 
 
-def _sentences(text: str) -> list[str]:
-    return _split_at(text, sentence_ends(text))
+def _splitters(language: Callable[[], str | None]) -> list[Splitter]:
+    def ends(text: str) -> Iterator[int]:
+        return sentence_ends(text, language() or "en")
+
+    def sentences(text: str) -> list[str]:
+        return _split_at(text, ends(text))
+
+    def quoted_sentences(text: str) -> list[str]:
+        """sentencex keeps a quotation whole, so it is shown the text without the marks."""
+        closings = (CLOSING.match(text, end) for end in ends(ENCLOSING.sub(" ", text)))
+        return _split_at(text, (closing.end() for closing in closings if closing))
+
+    words = partial(_unspaced_words, language)
+    return [sentences, quoted_sentences, CLAUSE_END.split, *SPACES, words, *CHARACTERS]
 
 
-def _quoted_sentences(text: str) -> list[str]:
-    """sentencex keeps a quotation whole, so it is shown the text without the marks."""
-    closings = (CLOSING.match(text, end) for end in sentence_ends(ENCLOSING.sub(" ", text)))
-    return _split_at(text, (closing.end() for closing in closings if closing))
+def _unspaced_words(language: Callable[[], str | None], text: str) -> list[str]:
+    """Only between two letters, so that no number, phoneme or mark is parted from its word."""
+    if not BETWEEN_LETTERS.search(text):
+        return [text]
+    ends = accumulate(map(len, _word_parser(language())(text)))
+    return _split_at(text, (end for end in ends if BETWEEN_LETTERS.match(text, end)))
+
+
+@cache
+def _word_parser(language: str | None) -> Splitter:
+    import budoux
+
+    loaders = {"ja": budoux.load_default_japanese_parser, "th": budoux.load_default_thai_parser}
+    return loaders.get(language or "", budoux.load_default_simplified_chinese_parser)().parse
 
 
 def _split_at(text: str, ends: Iterable[int]) -> list[str]:
     return [text[start:end] for start, end in pairwise(sorted({0, *ends, len(text)}))]
-
-
-SPLITTERS: tuple[Splitter, ...] = (
-    _sentences,
-    _quoted_sentences,
-    re.compile("(?<=[,;:\u2013\u060c\u061b] )|(?<=[\u2014\u3001\uff0c\uff1a\uff1b])").split,
-    regex.compile(f"(?<=[^.] ){OUTSIDE_CODE}").split,  # words, but "Dr." stays with its name
-    regex.compile(f"(?<= ){OUTSIDE_CODE}").split,
-    # Characters, but "3.5" stays whole.
-    regex.compile(f"(?:{CODE.pattern}|[!-~])+|{CHARACTER}").findall,
-    regex.compile(f"{CODE.pattern}|{CHARACTER}").findall,
-)

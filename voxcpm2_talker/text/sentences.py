@@ -6,29 +6,31 @@ import regex
 
 # Its time grows with the square of a text's length, and it holds the GIL.
 WINDOW, MARGIN = 2000, 100
-# It knows each language's abbreviations, and every script's full stops in all of them.
-LANGUAGES = {"ru": regex.compile(r"\p{Cyrillic}"), "el": regex.compile(r"\p{Greek}{3}")}
-TITLE = regex.compile(r"\b(Dr|Mrs?|Ms|Prof)\.$")  # it would end a sentence in "Dr. Who" or "Mr. He"
+# It would end a sentence in "Dr. Who", or with the number of a list's next item.
+TITLES = "Dr Dra Dott Mr Mrs Ms Prof Mme Mlle Sr Sra Srta Sig Gen Col Capt Sgt Lt Rev Sen Gov"
+LIST_NUMBER = r"(?<=(?:^|[\n\p{STerm}:])\s{0,4})[0-9]{1,3}"
+NO_ENDING = regex.compile(rf"(?:\b\L<titles>|{LIST_NUMBER})\.$", titles=TITLES.split())
 
 
-def sentence_ends(text: str) -> Iterator[int]:
+def sentence_ends(text: str, language: str) -> Iterator[int]:
     """Each is just past its sentence's last mark."""
     start = 0
     while start + WINDOW < len(text):
         # Near the window's edge, it cannot see what follows a full stop.
-        ends = [start + end for end in _ends(text[start : start + WINDOW]) if end < WINDOW - MARGIN]
+        found = _ends(text[start : start + WINDOW], language)
+        ends = [start + end for end in found if end < WINDOW - MARGIN]
         yield from ends
         start = ends[-1] if ends else start + WINDOW - 2 * MARGIN
-    yield from (start + end for end in _ends(text[start:]))
+    yield from (start + end for end in _ends(text[start:], language))
 
 
-def _ends(text: str) -> Iterator[int]:
+def _ends(text: str, language: str) -> Iterator[int]:
+    """sentencex knows each language's abbreviations, and every script's full stops in all."""
     import sentencex  # a short text is spoken without it
 
-    language = next((name for name, script in LANGUAGES.items() if script.search(text)), "en")
     end = 0
     for sentence in filter(None, map(str.strip, sentencex.segment(language, text))):
         if (start := text.find(sentence, end)) >= 0:
             end = start + len(sentence)
-            if not TITLE.search(sentence[-6:]):
+            if not NO_ENDING.search(text, max(start, end - 6), end):
                 yield end

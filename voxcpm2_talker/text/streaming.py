@@ -1,11 +1,14 @@
 """Finds where sentences or clauses end, in a text that arrives a few characters at a time.
 
-The boundaries are those of vllm-omni's WebSocket, whose clients count on them.
+The boundaries are those of vllm-omni's WebSocket, whose clients count on them, less those after a
+title, a list's number or a German ordinal.
 """
 
 from typing import Literal
 
 import regex
+
+from voxcpm2_talker.text.sentences import LIST_NUMBER, TITLES
 
 Granularity = Literal["none", "sentence", "clause"]
 
@@ -18,7 +21,10 @@ TRAILING = "." + LATIN["clause"] + OTHERS["clause"] + CLOSERS  # they stay with 
 ABBREVIATIONS = "a.m al approx co dept dr e.g etc fig i.e inc jr ltd mr mrs ms mt no p.m prof sr st"
 ABBREVIATIONS += " u.k u.s vs"
 SHORT_FORM = r"(?<![\w.])(?:\p{L}|\.*\L<abbreviations>\.*)"  # a lone letter is an initial
-FULL_STOP = rf"(?:(?<=[\w.]{{7}})|(?<!{SHORT_FORM}))\."  # no abbreviation has seven characters
+ORDINAL = r"\b(?:[aiu]m|[vz][ou]m|zur|de[mnrs]|die|das) [0-9]{1,2}"
+KEEPS_ON = rf"(?-i:\b\L<titles>)|{LIST_NUMBER}|{ORDINAL}"
+# No abbreviation has seven characters.
+FULL_STOP = rf"(?=\.)(?:(?<=[\w.]{{7}})|(?<!{SHORT_FORM}))(?<!{KEEPS_ON})\."
 
 
 def _endings(granularity: str) -> regex.Pattern[str]:
@@ -26,7 +32,7 @@ def _endings(granularity: str) -> regex.Pattern[str]:
     rest = f"[{regex.escape(TRAILING)}]*+(*SKIP)"
     latin, others = f"(?:{FULL_STOP}|[{LATIN[granularity]}])", f"[{OTHERS[granularity]}]"
     pattern = rf"(?is){latin}{rest}(?=\s)|{others}{rest}(?=.)"
-    return regex.compile(pattern, abbreviations=ABBREVIATIONS.split())
+    return regex.compile(pattern, abbreviations=ABBREVIATIONS.split(), titles=TITLES.split())
 
 
 ENDINGS = {granularity: _endings(granularity) for granularity in LATIN}

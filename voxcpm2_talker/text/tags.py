@@ -16,6 +16,12 @@ MAX_TAG_CHARACTERS = 250
 BREAK = regex.compile(rf"(?i)<(?P<closes>/)?break{ATTRIBUTES}")
 # Pipecat and LiveKit write these for Cartesia's models.
 CARTESIA = regex.compile(rf"(?i)</?(?:spell|emotion|speed|volume){ATTRIBUTES}")
+VOICE = regex.compile(
+    rf"(?i)<voice\s+name\s*=\s*(?:[{QUOTES}](?P<name>[^<>]{{1,100}}?)[{QUOTES}]|(?P<name>[^\s<>]+))"
+    r"\s*>|</voice\s*>"
+)
+BROKEN_VOICE = regex.compile(r"(?i)<voice(?:\s+\w+\s*=|\s*/?>)")
+DIRECTION = regex.compile(f"{BREAK.pattern}|{VOICE.pattern}")
 TIME = regex.compile(r"(?i)([0-9]+\.?[0-9]*|\.[0-9]+) ?(ms|s)")
 
 STYLE = regex.compile(r"\s*+\((?:[^()]++|\([^()]*+\))*+\)")

@@ -1,128 +1,150 @@
-"""Speaks a text into a file, a piece at a time, so that a book takes no more memory than a page."""
+"""From `say`'s flags to a preview, a recorded book, or one text spoken straight into a file."""
 
-import itertools
 import json
+import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
-from voxcpm2_talker.audio.files import audio_writer, check_destination
+from voxcpm2_talker.books import outputs
+from voxcpm2_talker.books.book import WHISPER, Book, segment_size_of
+from voxcpm2_talker.books.lexicon_file import read_lexicon
+from voxcpm2_talker.books.narrators import LocalNarrator, Narrator
+from voxcpm2_talker.books.plan import Plan, make_plan
+from voxcpm2_talker.books.production import Recording, Settings, check_plan, record
 from voxcpm2_talker.cli.flags import REQUEST_FLAGS
-from voxcpm2_talker.cli.say import subtitles
-from voxcpm2_talker.cli.say.drafts import draft_of
-from voxcpm2_talker.engine.api import Engine, narrate
+from voxcpm2_talker.cli.say.straight import say_straight
+from voxcpm2_talker.engine.api import Engine, aligner_of
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
-from voxcpm2_talker.inputs.request import Request, check_length
+from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.device import check_quantization, pick_device
-from voxcpm2_talker.synthesis.segment_queue import Audio
-from voxcpm2_talker.text import numbers
-from voxcpm2_talker.text.script import segments_of
+from voxcpm2_talker.text.language import named
 from voxcpm2_talker.text.segment_size import read_segment_size
 
 ADAPTER = "adapter"
 MAX_BATCH_SIZE = 16  # an engine gives one text half of its batch
-HUGE_TEXT = 100_000  # characters, which in Chinese take half of the 12 hours that fit a wav
+MACHINE = "device", "dtype", "quantization"
 
 
 def say(args: Namespace) -> int:
-    request = _request(args)
-    _check_files(args)
-    check_quantization(args.quantization, pick_device(args.device))  # before a download
-    folder = _folder(args.model or DEFAULT_MODEL)
-    pieces = len(segments_of(request, read_segment_size(folder)))
-    engine = _engine(args, folder, 1 if pieces == 1 else min(2 * pieces, MAX_BATCH_SIZE))
+    book, options = _book(args), _options(args)
+    if args.dry_run:
+        pauses = {"paragraph_pause": args.paragraph_pause, "heading_pause": args.heading_pause}
+        for segment in book.preview(args.model or DEFAULT_MODEL, args.output, **pauses, **options):
+            print(json.dumps(asdict(segment), ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
+        return 0
+    request, settings, document = book._request(options), _settings(args, book), book._described()
+    folder = None if args.url else _folder(args)
+    size = read_segment_size(folder) if folder else segment_size_of(args.model or DEFAULT_MODEL)
+    plan = make_plan(document, request, size, settings.pauses)
+    if folder and _goes_straight(args, plan, request, settings):
+        engine = _engine(args, folder, len(plan.lines))
+        return say_straight(engine, request, len(plan.lines), settings)
+    check_plan(plan, document, request, settings)
+    narrator = LocalNarrator(_engine(args, folder, len(plan.lines))) if folder else _remote(args)
     # Pieces end in bursts, so only the mean of the whole run gives the time that is left.
-    with tqdm(desc="Speaking", total=pieces, unit="piece", delay=1, miniters=0, smoothing=0) as bar:
-        session, chunks = narrate(engine, request, lambda: bar.update(0))
-        with closing(chunks):
-            is_huge = len(request.text) > HUGE_TEXT
-            seconds = _write(chunks, args, engine.sample_rate, is_huge, bar.update)
-    print(f"{args.output}: {seconds:.2f} s, seed {session.seed}")
-    if session.finish_reason == "length":
-        subject = "The take" if pieces == 1 else "A piece"
-        print(f"{subject} ended at its length limit, so it may be cut short.", file=sys.stderr)
+    with tqdm(
+        desc="Speaking", total=len(plan.lines), unit="piece", delay=1, miniters=0, smoothing=0
+    ) as bar:
+        made = record(
+            document, request, narrator, settings, lambda done, _: bar.update(done - bar.n)
+        )
+    _report(made, args)
     return 0
 
 
-def _request(args: Namespace) -> Request:
-    options = {name: value for name in REQUEST_FLAGS if (value := getattr(args, name)) is not None}
-    text = _read_text(args.file) if args.file else args.text
-    check_length(len(text))
-    if args.normalize:
-        numbers.check_installed()
-    return Request(text, lora=args.lora and ADAPTER, normalize=args.normalize, **options)
-
-
-def _read_text(path: Path) -> str:
+def _book(args: Namespace) -> Book:
+    if args.file:
+        book = Book.read(args.file, encoding=args.encoding, markdown=args.markdown)
+    else:
+        book = Book(args.text, markdown=args.markdown)
+    book.title, book.author = args.title or book.title, args.author or book.author
     try:
-        data = path.read_bytes()
-        # The standard library's way to tell UTF-8, UTF-16 and UTF-32 apart, marked or not.
-        return data.decode(json.detect_encoding(data)).strip()
+        book.cover = args.cover.read_bytes() if args.cover else book.cover
     except OSError as error:
-        raise TalkerError(f"--file: cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise TalkerError(
-            f"--file: {path} is not Unicode text, at byte {error.start}; save it as UTF-8"
-        ) from error
+        raise TalkerError(f"--cover: cannot read {args.cover}: {error.strerror}") from error
+    if book.skipped:
+        print(f"Not read: {', '.join(map(repr, book.skipped))}", file=sys.stderr)
+    return book
 
 
-def _check_files(args: Namespace) -> None:
-    check_destination(args.output)
-    if args.subtitles:
-        check_destination(args.subtitles, subtitles.FORMATS)
-    elif args.subtitle_words or args.aligner:
+def _options(args: Namespace) -> Any:
+    if args.language and args.language.lower() != "auto" and not named(args.language):
+        raise TalkerError(f"--language takes a code such as de, or a name, not {args.language!r}")
+    options = {name: value for name in REQUEST_FLAGS if (value := getattr(args, name)) is not None}
+    lora = args.lora and (str(args.lora) if args.url else ADAPTER)
+    lexicon = args.lexicon and read_lexicon(args.lexicon)
+    return options | {"lora": lora, "normalize": args.normalize, "lexicon": lexicon}
+
+
+def _settings(args: Namespace, book: Book) -> Settings:
+    if not args.subtitles and (args.subtitle_words or args.aligner):
         raise TalkerError("--subtitle-words and --aligner need --subtitles")
     if args.ref_audio and not args.ref_audio.exists():
         raise TalkerError(f"--ref-audio: there is no file {args.ref_audio}")
+    if args.url and any(getattr(args, name) for name in MACHINE):
+        raise TalkerError("a server's device, dtype and quantization are set where it starts")
+    return Settings(
+        args.output,
+        args.parts,
+        args.redo,
+        args.check_model or (WHISPER if args.check else None),
+        args.loudness,
+        book._pauses(args.output, args.paragraph_pause, args.heading_pause),
+        f".{args.chapter_format}",
+        args.subtitles,
+        args.subtitle_words or (sys.maxsize if args.aligner else None),
+    )
 
 
-def _folder(model: str) -> Path:
-    if model == "demo":
+def _goes_straight(args: Namespace, plan: Plan, request: Request, settings: Settings) -> bool:
+    """A text that was typed, is one segment or is capped has nothing worth resuming."""
+    is_small = not args.file or len(plan.lines) == 1 or request.max_new_tokens is not None
+    wishes = settings.pauses, settings.parts, settings.redo, settings.whisper, settings.lufs
+    has_one_voice = not any(line.voice for line in plan.lines)
+    return is_small and has_one_voice and not (any(wishes) or outputs.has_chapters(args.output))
+
+
+def _folder(args: Namespace) -> Path:
+    check_quantization(args.quantization, pick_device(args.device))  # before a download
+    if args.model == "demo":
         print(DEMO_NOTE, file=sys.stderr)
-    return find_checkpoint(model)
+    return find_checkpoint(args.model or DEFAULT_MODEL)
 
 
-def _engine(args: Namespace, folder: Path, max_batch_size: int) -> Engine:
-    machine = {name: getattr(args, name) for name in ("device", "dtype", "quantization", "aligner")}
+def _engine(args: Namespace, folder: Path, pieces: int) -> Engine:
+    machine = {name: getattr(args, name) for name in (*MACHINE, "aligner")}
     loras = {ADAPTER: args.lora} if args.lora else None
-    return Engine(folder, max_batch_size=max_batch_size, loras=loras, **machine)
+    batch = 1 if pieces == 1 else min(2 * pieces, MAX_BATCH_SIZE)
+    return Engine(folder, max_batch_size=batch, loras=loras, **machine)
 
 
-def _write(
-    chunks: Iterator[Audio],
-    args: Namespace,
-    rate: int,
-    is_huge: bool,
-    on_piece: Callable[[], object],
-) -> float:
-    start = end = pieces = 0
-    with ExitStack() as stack:
-        cues = args.subtitles and stack.enter_context(draft_of(args.subtitles, lambda: pieces > 0))
-        file = stack.enter_context(draft_of(args.output, lambda: pieces > 0))
-        numbered = itertools.count(1)
-        write = stack.enter_context(audio_writer(file.fileno(), args.output.suffix, rate, is_huge))
-        for chunk in chunks:
-            write(chunk.samples)
-            end += len(chunk.samples)
-            if chunk.ends_segment:
-                pieces += 1
-                on_piece()
-            if chunk.ends_segment and cues:
-                for span in _spans(chunk, start / rate, end / rate, args):
-                    cue = subtitles.Cue(next(numbered), *span)
-                    cues.write(cue.written_as(args.subtitles.suffix).encode())
-            if chunk.ends_segment or not chunk.text:
-                start = end
-    return end / rate
+def _remote(args: Namespace) -> Narrator:
+    from voxcpm2_talker.books.remote import RemoteNarrator
+
+    key, size = (
+        args.api_key or os.environ.get("VLLM_API_KEY"),
+        segment_size_of(args.model or DEFAULT_MODEL),
+    )
+    return RemoteNarrator(args.url, key, size, aligner_of(args.aligner, "cpu"))
 
 
-def _spans(last: Audio, start: float, end: float, args: Namespace) -> Iterable[subtitles.Span]:
-    """The cues of one segment, from its last chunk."""
-    if not (args.subtitle_words or args.aligner):
-        return [(start, end, last.text)]
-    return subtitles.spans_of(last.text, last.words, args.subtitle_words or len(last.text))
+def _report(made: Recording, args: Namespace) -> None:
+    print(f"{args.output}: {made.seconds:.2f} s, seed {made.seed}")
+    kept = made.segments - len(made.made)
+    notes = [f"{len(made.made)} pieces were made, and {kept} were kept in {made.parts}"]
+    if made.cut_short:
+        numbers = ", ".join(map(str, made.cut_short))
+        notes.append(f"A piece ended at its length limit, so it may be cut short: {numbers}")
+    notes += [
+        f"Piece {index} stays bad. It was heard as {heard!r}"
+        for index, heard in made.misheard.items()
+    ]
+    if made.misheard:
+        notes.append(f"To try those again, add --redo {','.join(map(str, made.misheard))}")
+    print(*notes, sep="\n", file=sys.stderr)

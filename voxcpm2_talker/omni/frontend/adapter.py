@@ -23,6 +23,7 @@ from voxcpm2_talker.server.metrics import EngineCollector
 from voxcpm2_talker.server.parsing import clip_url_of, request_of
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.schemas import SERVER_PARAMS, check_supported
+from voxcpm2_talker.text import language
 from voxcpm2_talker.text.tags import BREAK, without
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE
@@ -45,6 +46,7 @@ class TalkerAdapter(base.ARTTSAdapter):
 
     async def warmup(self) -> None:
         """The one call that vllm-omni makes at start-up, inside the server's event loop."""
+        language.load_soon()
         REGISTRY.register(EngineCollector(Reports().read))
         watchdog_of(self.ctx.engine_client).start()
 

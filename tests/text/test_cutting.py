@@ -1,13 +1,16 @@
-"""Where a long text is cut, and how its numbers are spelled."""
+"""Where a long text is cut."""
+
+import random
 
 import pytest
+import regex
 import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.text.cutting import cut
-from voxcpm2_talker.text.numbers import language_of, spell_out
+from voxcpm2_talker.text.streaming import Splitter
 from voxcpm2_talker.text.tags import CODE
 
 
@@ -36,13 +39,17 @@ def test_spaced_scripts(pieces):
         ["你好。", "今天是3.5元。", "真的吗。好的。"],
         ["「这是第一句。", "这是第二句。」"],
         ["这是前半句，", "这是后半句。"],
-        ["一二三四", "3.5五六"],
         ["こんにちは。", "元気です。"],
         ["น้ำ", "น้ำ"],
     ],
 )
 def test_scripts_without_spaces(pieces):
     assert cut("".join(pieces), max(map(len, pieces))) == pieces
+
+
+@pytest.mark.parametrize("limit", range(3, 9))
+def test_a_number_between_chinese_characters_stays_whole(limit):
+    assert any("3.5" in piece for piece in cut("一二三四3.5五六", limit))
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -84,20 +91,66 @@ def test_no_word_is_lost_or_moved(text, limit):
 
 
 @pytest.mark.parametrize(
-    ("text", "want"),
+    ("text", "limit", "want"),
     [
-        ("Gate 12 at 10:15.", "Gate twelve at ten fifteen."),
-        ("On 2024-01-05.", "On the fifth of january twenty twenty four."),
-        ('Say "4" or \\ 5', 'Say "four" or \\ five'),
-        ("共3.5元。", "共三点五元。"),
-        ("今日は3月5日です", "今日は三月五日です"),
-        ("Он купил 12 яблок", "Он купил 12 яблок"),
-        ("Mr. X has  none", "Mr. X has  none"),
+        (
+            "Do this first. 1. Shut the door. 2. Turn off the lamp.",
+            36,
+            ["Do this first. 1. Shut the door.", "2. Turn off the lamp."],
+        ),
+        (
+            "我们先去车站,然后坐火车去北京,最后回家。",
+            11,
+            ["我们先去车站,", "然后坐火车去北京,", "最后回家。"],
+        ),
+        (
+            "Wir kommen bald. Es war am 3. Oktober sehr kalt.",
+            32,
+            ["Wir kommen bald.", "Es war am 3. Oktober sehr kalt."],
+        ),
+        (
+            "Ya es tarde. Llegó la Srta. Ruiz a la casa.",
+            31,
+            ["Ya es tarde.", "Llegó la Srta. Ruiz a la casa."],
+        ),
+        (
+            "He said да to them. Then Gen. Smith left the room.",
+            31,
+            ["He said да to them.", "Then Gen. Smith left the room."],
+        ),
     ],
 )
-def test_numbers_are_spelled_in_the_language_of_their_script(text, want):
-    assert spell_out(text, None) == want
+def test_numbers_titles_and_words_stay_with_what_they_belong_to(text, limit, want):
+    assert cut(text, limit) == want
 
 
-def test_a_number_alone_takes_the_language_of_the_whole_text():
-    assert spell_out("3.5", language_of("这是中文")) == "三点五"
+@pytest.mark.parametrize("limit", range(4, 12))
+def test_chinese_without_a_mark_is_cut_between_words(limit):
+    pieces = cut("我们先去车站然后坐火车去北京最后回家", limit)
+    assert all(any(word in piece for piece in pieces) for word in ("车站", "火车", "北京", "然后"))
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Do this:\n1. Shut the door.", "2. Go."],
+        ["Es war am 3. Oktober.", "Dann kam er."],
+        ["Llegó la Srta. Ruiz.", "Gen. Smith too."],
+        ["I counted 4.", "Then I left."],
+    ],
+)
+def test_a_streamed_text_has_the_same_sentences(sentences):
+    splitter = Splitter("sentence")
+    found = [unit for character in " ".join(sentences) for unit in splitter.feed(character)]
+    assert found + splitter.flush() == sentences
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_word_comes_once_whole_and_in_its_place(seed):
+    rng = random.Random(seed)
+    before = [""] * 9 + ["(", '"', "“", "Dr. ", "2. ", "- ", "«"]
+    after = [" "] * 9 + [". ", ", ", "? ", ".) ", '." ', "... ", "—", "\n", "\r\n\r\n", "。", "; "]
+    words = [f"{rng.choice(['w', 'W', 'é', 'ж'])}{n}x" for n in range(rng.choice([20, 900]))]
+    text = "".join(rng.choice(before) + word + rng.choice(after) for word in words)
+    pieces = cut(text, rng.choice([None, 16, 40, 200]))
+    assert [word for piece in pieces for word in regex.findall(r"\w[0-9]+x", piece)] == words

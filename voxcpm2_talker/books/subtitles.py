@@ -2,9 +2,13 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
 
+from voxcpm2_talker.books.drafts import draft_of
 from voxcpm2_talker.synthesis.words import Word
 
 Span = tuple[float, float, str]
@@ -30,6 +34,29 @@ class Cue:
             point, text = ".", html.escape(text, quote=False)
         times = f"{_clock(self.start, point)} --> {_clock(self.end, point)}"
         return f"{header}{self.number}\n{times}\n{text}\n\n"
+
+
+class Subtitles:
+    def __init__(self, file: BinaryIO, ending: str, most_words: int | None) -> None:
+        """Without `most_words`, a cue is a whole segment."""
+        self.most_words, self._file, self._ending, self._count = most_words, file, ending, 0
+
+    def add(self, text: str, start: float, end: float, words: Sequence[Word]) -> None:
+        spans = spans_of(text, words, self.most_words) if self.most_words else [(start, end, text)]
+        for span in spans:
+            self._count += 1
+            self._file.write(Cue(self._count, *span).written_as(self._ending).encode())
+
+
+@contextmanager
+def writing(
+    path: Path | None, most_words: int | None, is_worth_keeping: Callable[[], bool]
+) -> Iterator[Subtitles | None]:
+    if path is None:
+        yield None
+        return
+    with draft_of(path, is_worth_keeping) as file:
+        yield Subtitles(file, path.suffix, most_words)
 
 
 def spans_of(text: str, words: Sequence[Word], most: int) -> Iterator[Span]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from voxcpm2_talker import Request, RequestError
-from voxcpm2_talker.cli.say.subtitles import spans_of
+from voxcpm2_talker.books.subtitles import spans_of
 from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
 from voxcpm2_talker.text.script import Script
@@ -20,7 +20,7 @@ def read(text, **options):
     script.check_end()
 
     def spoken(part):
-        return Segment(0, Request(part, **options), None, script.style).request.text
+        return Segment(0, Request(part, **options), script.wording).request.text
 
     return [part.seconds if isinstance(part, Pause) else spoken(part) for part in parts]
 

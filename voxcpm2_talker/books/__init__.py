@@ -1,0 +1,1 @@
+"""A document read aloud into files: previewed, resumed, checked and repaired."""

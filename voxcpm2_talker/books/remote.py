@@ -1,0 +1,122 @@
+"""A running server as a book's narrator."""
+
+import asyncio
+import base64
+import io
+import json
+from dataclasses import replace
+from typing import Any
+
+import aiohttp
+import soundfile
+
+from voxcpm2_talker.audio.clips import Clip, read_at_own_rate
+from voxcpm2_talker.books.narrators import Speaker, Take, digest
+from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
+from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.synthesis.words import Aligner, estimate
+from voxcpm2_talker.text.segment_size import SegmentSize
+from voxcpm2_talker.voices.catalogue import unknown_voice
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
+
+AT_ONCE = 8
+TRIES, RETRY_SECONDS = 5, 2  # for a server that is restarting. A 429 is waited out for ever
+TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
+
+
+class RemoteNarrator:
+    """No redirect or proxy is followed, so the key goes only where it was meant to."""
+
+    sample_rate, at_once = 48_000, AT_ONCE
+
+    def __init__(
+        self, url: str, api_key: str | None, size: SegmentSize, aligner: Aligner = estimate
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise TalkerError(f"the server's URL must look like http://127.0.0.1:8000, not {url!r}")
+        self._url = url.rstrip("/").removesuffix("/audio/speech").removesuffix("/v1")
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self.segment_size, self.aligner = size, aligner
+
+    async def speaker(self, request: Request) -> Speaker:
+        try:
+            model = json.loads((await self._ask("/v1/models"))[1])["data"][0]["id"]
+            voice = await self._voice(request.voice)
+        except (ValueError, LookupError, TypeError) as error:
+            if isinstance(error, RequestError):
+                raise
+            raise TalkerError(f"{self._url} does not answer as a speech server") from error
+        clip = (
+            None
+            if request.ref_audio is None
+            else await asyncio.to_thread(_url_of, request.ref_audio)
+        )
+        return Speaker(request, digest(model, request.lora, voice, clip), clip)
+
+    async def _voice(self, name: str | None) -> object:
+        """What the server says of it, which changes when it is saved again."""
+        if (key := key_of(name)) == DEFAULT_VOICE:
+            return None
+        listed = json.loads((await self._ask("/v1/audio/voices"))[1])
+        if key not in map(key_of, listed["voices"]):
+            raise RequestError(unknown_voice(name, listed["voices"]))
+        return [key, *(v for v in listed["uploaded_voices"] if key_of(v["name"]) == key)]
+
+    async def speak(self, speaker: Speaker, text: str, seed: int) -> Take:
+        request = replace(speaker.request, text=text)
+        names = "mode", "cfg_value", "inference_timesteps", "lora"
+        # Unless a size was asked for, the server may cut further, if its model needs that.
+        extra = {name: getattr(request, name) for name in names}
+        extra["segment_chars"] = None if request.segment_chars is None else 0
+        body = {name: getattr(request, name) for name in ("voice", "ref_text", "instructions")}
+        body |= {"input": text, "seed": seed, "ref_audio": speaker.clip, "extra_params": extra}
+        body |= {"response_format": "wav", "sample_rate": self.sample_rate}
+        reason, wav = await self._ask("/v1/audio/speech", body)
+        try:
+            samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
+        except soundfile.SoundFileError as error:
+            raise GenerationError(f"{self._url} answered with no wav") from error
+        return Take(samples, reason == "length")
+
+    async def _ask(self, route: str, body: dict[str, Any] | None = None) -> tuple[str, bytes]:
+        """Gives the finish reason too."""
+        failures = 0
+        while True:
+            try:
+                status, reason, answer = await self._exchange(route, body)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                status, reason, answer = 0, "", str(error).encode()
+            if status == 200:
+                return reason, answer
+            failures += status != 429
+            if failures >= (TRIES if body and status in (0, 502, 503, 504) else 1):
+                raise self._failure(status, answer)
+            await asyncio.sleep(RETRY_SECONDS * max(1, failures))
+
+    async def _exchange(self, route: str, body: object) -> tuple[int, str, bytes]:
+        async with aiohttp.request(
+            "POST" if body else "GET",
+            self._url + route,
+            json=body,
+            headers=self._headers,
+            allow_redirects=False,
+            timeout=TIMEOUT,
+        ) as response:
+            return (
+                response.status,
+                response.headers.get("X-Finish-Reason", ""),
+                await response.read(),
+            )
+
+    def _failure(self, status: int, answer: bytes) -> TalkerError:
+        cause = f"{answer.decode(errors='replace')!r:.300}"
+        if not status:
+            return GenerationError(f"cannot reach {self._url}: {cause}")
+        kind = RequestError if status < 500 else GenerationError
+        return kind(f"{self._url} answered {status}: {cause}")
+
+
+def _url_of(clip: Clip) -> str:
+    samples, rate = read_at_own_rate(clip)
+    soundfile.write(wav := io.BytesIO(), samples, rate, "PCM_24", format="flac")
+    return f"data:audio/flac;base64,{base64.b64encode(wav.getvalue()).decode()}"

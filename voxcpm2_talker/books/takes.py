@@ -1,0 +1,165 @@
+"""Finds or makes the take of each segment. The same text and settings always lead to the same."""
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from voxcpm2_talker.books.narrators import Narrator, Speaker, Take, digest
+from voxcpm2_talker.books.plan import Line, Plan
+from voxcpm2_talker.books.proof import UNKNOWN, ProofListener, badness
+from voxcpm2_talker.books.shelf import Shelf
+from voxcpm2_talker.inputs.lexicon import Lexicon
+from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.synthesis.opening import Opening
+from voxcpm2_talker.synthesis.segment_queue import MAX_TRIES, seed_of_segment
+from voxcpm2_talker.text.language import language_of, named
+from voxcpm2_talker.text.numbers import spell_out
+
+SEED = digest("seed")
+
+
+@dataclass(frozen=True)
+class Retakes:
+    """Which segments are made again, and how the seeds are chosen."""
+
+    redo: Collection[int] = ()
+    listener: ProofListener | None = None
+    by_place: bool = False  # as `Engine.speak` does. Otherwise by text, so an edit moves no seed
+
+
+@dataclass
+class Tally:
+    made: set[int] = field(default_factory=set)
+    cut_short: set[int] = field(default_factory=set)
+    misheard: dict[int, str] = field(default_factory=dict)
+
+
+class Takes:
+    def __init__(
+        self, plan: Plan, request: Request, narrator: Narrator, shelf: Shelf, retakes: Retakes
+    ) -> None:
+        self.tally, self.seed = Tally(), _seed(request, shelf)
+        self._plan, self._narrator, self._shelf, self._retakes = plan, narrator, shelf, retakes
+        self._redo, self._is_seeded = set(retakes.redo), request.seed is not None
+        self._language = named(request.language)
+        if retakes.listener and not self._language:
+            self._language = language_of(request.text)
+        self._written = replace(request, text="-1")  # a copy must not check the whole book again
+        self._speakers: dict[str | None, Speaker] = {}
+        self._openers: dict[Line, Speaker] = {}
+        self._occurrences = _occurrences(plan.lines)
+
+    async def prepare(self) -> None:
+        """Finds every voice, so that a wrong name shows before hours of work."""
+        bare = replace(self._written, normalize=False, markdown=False, lexicon=None)
+        for name in dict.fromkeys(line.voice for line in self._plan.lines):
+            other = replace(bare, voice=name, ref_audio=None, ref_text=None, mode=None)
+            self._speakers[name] = await self._narrator.speaker(other if name else bare)
+        if None in self._speakers and bare.ref_audio is None and bare.voice is None:
+            await self._find_a_voice(bare)
+
+    async def _find_a_voice(self, bare: Request) -> None:
+        """From the opening's first takes, so that making it again does not change the rest."""
+        opening = Opening(self._narrator.sample_rate)
+        for line in (line for line in self._plan.lines if line.voice is None):
+            self._openers[line] = speaker = self._speakers[None]
+            _, take = await self._take(line, speaker, 0)
+            opening.hear(take.samples, ends_segment=True)
+            if clip := opening.clip:
+                request = replace(bare, ref_audio=clip, ref_text=None)
+                self._speakers[None] = await self._narrator.speaker(request)
+            if opening.is_settled:
+                return
+
+    async def of(self, line: Line) -> Take:
+        """Later runs begin with the take that this one ends with."""
+        key = digest("choice", await self._key(line, self._speaker(line, 0), 0))
+        chosen, newest = kept = self._shelf.note(key) or [0, 0]
+        if line.index in self._redo:
+            self._redo.discard(line.index)
+            chosen = newest = newest + 1
+        tries = {chosen: await self._judged(line, chosen)}
+        while min(fault for fault, *_ in tries.values()) >= 1 and len(tries) < MAX_TRIES:
+            number = chosen + len(tries)
+            tries[number] = await self._judged(line, number)
+        best = min(tries, key=lambda number: tries[number][0])
+        # After three bad ones it stays where it was, or each run would try further.
+        choice = [best if tries[best][0] < 1 else chosen, max(newest, *tries)]
+        if choice != kept:
+            await asyncio.to_thread(self._shelf.keep_note, key, choice)
+        return self._counted(line, *tries[best])
+
+    def _counted(self, line: Line, fault: float, take: Take, heard: str | None) -> Take:
+        if take.is_cut_short:
+            self.tally.cut_short.add(line.index)
+        if heard is not None and fault >= 1:
+            self.tally.misheard[line.index] = heard
+        return take
+
+    async def _judged(self, line: Line, number: int) -> tuple[float, Take, str | None]:
+        key, take = await self._take(line, self._speaker(line, number), number)
+        # A seed that was given for a plain text keeps its take, as in `Engine.speak`.
+        is_fixed = self._is_seeded and self._retakes.by_place and not self._retakes.listener
+        fault = float(take.is_cut_short and not is_fixed)
+        if not (listener := self._retakes.listener):
+            return fault, take, None
+        heard = await asyncio.to_thread(self._heard, listener, key, take)
+        return fault + badness(await asyncio.to_thread(self._expected, line), heard), take, heard
+
+    def _heard(self, listener: ProofListener, key: str, take: Take) -> str:
+        if (heard := self._shelf.note(key := digest(key, listener.name, self._language))) is None:
+            heard = listener.hear(take.samples, self._narrator.sample_rate, self._language)
+            self._shelf.keep_note(key, heard)
+        return str(heard)
+
+    def _expected(self, line: Line) -> str:
+        text, lexicon = line.text, self._written.lexicon
+        if isinstance(lexicon, Lexicon):
+            text = lexicon.respell(text, lambda _: f"{{{UNKNOWN}}}")
+        return spell_out(text, self._language) if self._written.normalize else text
+
+    def _speaker(self, line: Line, number: int) -> Speaker:
+        is_opening = line in self._openers and not number
+        return self._openers[line] if is_opening else self._speakers[line.voice]
+
+    async def _take(self, line: Line, speaker: Speaker, number: int) -> tuple[str, Take]:
+        key = await self._key(line, speaker, number)
+        if (take := await asyncio.to_thread(self._shelf.take, key)) is None:
+            text = await asyncio.to_thread(self._spoken, line, speaker)
+            take = await self._narrator.speak(speaker, text, self._seed_of(line, number))
+            await asyncio.to_thread(self._shelf.keep, key, take)
+            self.tally.made.add(line.index)
+        return key, take
+
+    async def _key(self, line: Line, speaker: Speaker, number: int) -> str:
+        text, request = await asyncio.to_thread(self._spoken, line, speaker), speaker.request
+        manner = request.ref_text, request.mode, request.instructions
+        solver = float(request.cfg_value), int(request.inference_timesteps)
+        return digest(speaker.fingerprint, text, self._seed_of(line, number), manner, solver)
+
+    def _spoken(self, line: Line, speaker: Speaker) -> str:
+        wording = self._plan.wording.at(line.index - 1, speaker.request)
+        return wording.spoken(replace(self._written, text=line.text))
+
+    def _seed_of(self, line: Line, number: int) -> int:
+        if self._retakes.by_place and not number:
+            return seed_of_segment(self.seed, line.index - 1)
+        return int(digest(self.seed, line.text, self._occurrences[line], number)[:8], 16)
+
+
+def _seed(request: Request, shelf: Shelf) -> int:
+    """Without one given, that of the run before."""
+    seed = shelf.note(SEED) if request.seed is None else request.seed
+    shelf.keep_note(SEED, seed := secrets.randbits(32) if seed is None else int(seed))
+    return seed
+
+
+def _occurrences(lines: list[Line]) -> dict[Line, int]:
+    """So that two equal segments are two takes."""
+    seen, occurrences = Counter[tuple[str, str | None]](), {}
+    for line in lines:
+        occurrences[line] = seen[line.text, line.voice]
+        seen[line.text, line.voice] += 1
+    return occurrences

@@ -1,0 +1,1 @@
+"""Plain text, Markdown, HTML and EPUB, as chapters of headings and paragraphs."""

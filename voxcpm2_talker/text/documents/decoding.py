@@ -1,0 +1,29 @@
+"""A file's bytes as text."""
+
+import json
+
+import regex
+
+from voxcpm2_talker.errors import RequestError
+
+CONTROL = regex.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+REMEDY = "save it as UTF-8, or name its encoding with --encoding"
+
+
+def decode(data: bytes, encoding: str | None) -> str:
+    # The standard library's way to tell UTF-8, UTF-16 and UTF-32 apart.
+    name = encoding or json.detect_encoding(data)
+    try:
+        text = data.decode(name).removeprefix("\ufeff")
+    except LookupError:
+        raise RequestError(f"there is no text encoding {name!r:.40}") from None
+    except UnicodeError as error:
+        where = f", at byte {error.start}" if isinstance(error, UnicodeDecodeError) else ""
+        raise RequestError(f"it is not {encoding or 'Unicode'} text{where}; {REMEDY}") from error
+    # UTF-16 without its mark passes for UTF-8 in Russian, and for the other byte order in Chinese.
+    is_swapped = name.endswith(("-be", "-le")) and not (
+        text.isascii() or regex.search("[ \n]", text)
+    )
+    if not encoding and (is_swapped or len(CONTROL.findall(text[:1000])) > len(text[:1000]) / 20):
+        raise RequestError(f"it looks like UTF-16 without a byte-order mark; {REMEDY}")
+    return text

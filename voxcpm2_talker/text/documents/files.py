@@ -1,0 +1,72 @@
+"""Reads a document by its name's ending."""
+
+from pathlib import Path
+
+import regex
+
+from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.inputs.request import check_length
+from voxcpm2_talker.text import layout
+from voxcpm2_talker.text.documents.decoding import decode
+from voxcpm2_talker.text.documents.document import Block, Document, mark_chapters
+from voxcpm2_talker.text.documents.epub import MAX_UNPACKED_BYTES, read_epub
+from voxcpm2_talker.text.documents.html import read_html
+from voxcpm2_talker.text.documents.markdown import read_markdown
+
+MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm", ".xhtml")
+OTHER_FORMATS = {b"%PDF": "a PDF", b"PK\x03\x04": "a zip archive", b"{\\rtf": "RTF"}
+PART = "chapter|part|book|kapitel|teil|chapitre|cap[ií]tulo|capitolo|hoofdstuk|глава"
+SPELLED = (
+    "one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+(?:teen|ty)(?:-[a-z]+)?"
+)
+HEADING = regex.compile(
+    rf"(?i)(?:(?:{PART}) (?:[0-9]+|[ivxlc]+|{SPELLED})|prologue|epilogue)"
+    r"(?:[.:]|(?:[.:]| \p{Pd}) .{1,70})?"
+    r"|第[0-9\p{Han}]{1,6}[章回](?:\s.{1,40})?"
+)
+
+
+def read_document(path: Path, encoding: str | None, is_markdown: bool = False) -> Document:
+    try:
+        if (ending := path.suffix.lower()) == ".epub":
+            return read_epub(path, encoding)
+        text = read_text(path, encoding)
+        if ending in HTML:
+            mark_chapters((page := read_html(text)).blocks)
+            return page
+        return of_text(text.strip(), is_markdown or ending in MARKDOWN)
+    except OSError as error:
+        raise RequestError(f"cannot read {path}: {error.strerror}") from error
+    except RequestError as error:
+        raise type(error)(f"cannot read {path}: {error}") from error
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    with path.open("rb") as file:
+        data = file.read(MAX_UNPACKED_BYTES + 1)
+    if len(data) > MAX_UNPACKED_BYTES:
+        raise TooLongError(f"it is larger than the limit of {MAX_UNPACKED_BYTES >> 20} MB")
+    for start, name in OTHER_FORMATS.items():
+        if data.startswith(start):
+            raise RequestError(f"it is {name}; save it as text, Markdown, HTML or EPUB")
+    return decode(data, encoding)
+
+
+def of_text(text: str, is_markdown: bool) -> Document:
+    check_length(len(text))
+    document = read_markdown(text) if is_markdown else Document(_blocks_of(text), typed=text)
+    document.may_have_a_style = True
+    mark_chapters(document.blocks)
+    return document
+
+
+def _blocks_of(text: str) -> list[Block]:
+    """In plain text, only a paragraph such as "Chapter 4" is known to be a heading."""
+    lines = text.splitlines(keepends=True)
+    spaced = "".join(f"\n\n{line}\n\n" if layout.is_separator(line) else line for line in lines)
+    return [
+        Block("", "rule")
+        if layout.is_separator(each) and len(lines) > 1
+        else Block(each, "heading" if HEADING.fullmatch(each) else "paragraph")
+        for each in layout.paragraphs(spaced)
+    ]

@@ -1,0 +1,99 @@
+"""Markdown as prose: a whole file, or a text that a language model is still writing."""
+
+import html
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import regex
+from lxml.html.defs import tags as html_tags
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from mdit_py_plugins.footnote import footnote_plugin
+from mdit_py_plugins.front_matter import front_matter_plugin
+
+from voxcpm2_talker.text import tags
+from voxcpm2_talker.text.documents.document import Block, Document
+from voxcpm2_talker.text.documents.html import read_html
+
+TAG = regex.compile(r"</?([A-Za-z][\w-]*+)[^<>]*+>")
+KNOWN_TAGS = {*html_tags, "break", "voice", "main"}
+# Its first line must be a key, or it is a rule with prose after it.
+FRONT_MATTER = regex.compile(r"---[ \t]*\r?\n[\w-]+:")
+TITLE = regex.compile(r"(?m)^title:[ \t]*[\"']?(.+?)[\"']?[ \t]*\r?$")
+FENCE = regex.compile(r"(?m)^ {0,3}(?:`{3,}+[^`\n]*+$|~{3,}\w*+$)")
+# What is left of a mark whose other half is in another passage, or of a footnote without its note.
+STRAY_MARKS = regex.compile(
+    r"\]\([^()\s]*+(?:\([^()\s]*+\))?+(?: \"[^\"]*+\")?\)|\[\^[^\]\s]{1,30}\]:?|^\[[ xX]\] |`++"
+    r"|(?<![\w*])(?:\*{1,3}+|_{1,3}+|~~)(?=[^\s*])|(?<=[^\s*])(?:\*{1,3}+|_{1,3}+|~~)(?![\w*])"
+)
+LONE_BRACKET = regex.compile(r"!?\[(?![^\[\]]{0,300}\])")
+# Of a table that is not whole in one passage.
+CELL_BORDER = regex.compile(r" ?\|(?: ?(?::?-{2,}+:? ?)?\|)*+ ?")
+UNFINISHED = regex.compile(r"(?:\](?:\([^()\s]{0,2000})?|\[\^\w*|(?<!\S)[*_~`#]{1,6})\Z")
+
+
+@cache
+def _parser(has_front_matter: bool) -> MarkdownIt:
+    parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    parser.use(footnote_plugin, move_to_end=False)
+    if has_front_matter:
+        parser.use(front_matter_plugin)
+    for kind in ("html_inline", "html_block"):
+        parser.add_render_rule(kind, _known_tags)
+    for kind in ("footnote_ref", "footnote_reference_open", "footnote_reference_close"):
+        parser.add_render_rule(kind, lambda *_: "")
+    return parser
+
+
+def _known_tags(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
+    """Words in angle brackets, such as <your name>, stay words."""
+    return TAG.sub(
+        lambda tag: tag[0] if tag[1].lower() in KNOWN_TAGS else html.escape(tag[0]),
+        tokens[index].content,
+    )
+
+
+def read_markdown(source: str, is_start: bool = True) -> Document:
+    front_matter = is_start and FRONT_MATTER.match(source)
+    # However their quotes are typed, our tags must reach the script as they are.
+    protected = tags.DIRECTION.sub(lambda tag: html.escape(tag[0], quote=False), source)
+    document = read_html(_parser(bool(front_matter)).render(protected))
+    for block in document.blocks:
+        block.text = STRAY_MARKS.sub("", block.text)
+    if front_matter and (title := TITLE.search(source.partition("\n---")[0])):
+        document.title = title[1]
+    return document
+
+
+class MarkdownStream:
+    """Takes a text in passages, which may end anywhere."""
+
+    def __init__(self) -> None:
+        self._held, self._fence, self._is_start = "", "", True
+
+    def read(self, passage: str) -> str:
+        source = self._held + passage
+        tail = UNFINISHED.search(source, max(0, len(source) - 2010))
+        source, self._held = (source[: tail.start()], tail[0]) if tail else (source, "")
+        # A bracket that closes a link's text is held. One that closes a sound is not.
+        if self._held == "]" and tags.CODE.search(source[-40:] + "]"):
+            source, self._held = source + "]", ""
+        blocks = read_markdown(self._reopened(source), self._is_start).blocks
+        self._is_start &= not source.strip()
+        if not (spoken := [block for block in blocks if block.text]):
+            return ""
+        texts = [*map(Block.as_sentence, spoken[:-1]), spoken[-1].text]
+        prose = LONE_BRACKET.sub("", "\n\n".join(map(_without_borders, texts)))
+        return " " * source[:1].isspace() + prose
+
+    def _reopened(self, source: str) -> str:
+        """A block of code that an earlier passage began goes on in this one."""
+        source = self._fence + source
+        fences = FENCE.findall(source)
+        self._fence = fences[-1].strip()[0] * 3 + "\n" if len(fences) % 2 else ""
+        return source
+
+
+def _without_borders(text: str) -> str:
+    return ", ".join(filter(None, CELL_BORDER.split(text)))

@@ -1,0 +1,37 @@
+"""Spells out numbers and dates. What could be read in two ways stays in figures."""
+
+from importlib.util import find_spec
+
+import regex
+
+from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.text.numbers import cjk, english, others
+from voxcpm2_talker.text.tags import CODE
+
+MAX_CHARACTERS = 20_000  # more than one take can speak, and seconds of work
+CODES = regex.compile(f"({CODE.pattern})")  # the tone in {ni3} is no number
+
+
+def check_installed(language: str | None) -> None:
+    if language in cjk.LANGUAGES and find_spec("wetext") is None:
+        raise RequestError(
+            "for Chinese and Japanese, normalize needs wetext, which is not installed: "
+            "pip install wetext"
+        )
+
+
+def spell_out(text: str, language: str | None) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise TooLongError(f"normalize takes segments of at most {MAX_CHARACTERS} characters")
+    parts = CODES.split(text)
+    parts[::2] = [_spelled(part, language or "en") for part in parts[::2]]
+    return "".join(parts)
+
+
+def _spelled(text: str, language: str) -> str:
+    if not any(map(str.isdecimal, text)):
+        return text
+    if language in cjk.LANGUAGES:
+        check_installed(language)
+        return cjk.spell_out(text, language)
+    return english.spell_out(text) if language == "en" else others.spell_out(text, language)
