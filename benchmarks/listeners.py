@@ -30,7 +30,7 @@ def simulate(cards: int) -> tuple[str, ...]:
         everyone += live
         waits += [book.longest_wait for book in books]
     counts = most, sum(c.refusals > 0 for c in everyone), sum(c.silence > 0 for c in everyone)
-    usual, late = np.percentile([1e3 * caller.first_audio for caller in everyone], [50, 99])
+    usual, late = np.percentile(1e3 * np.array([each.first_audio for each in everyone]), [50, 99])
     return str(cards), *map(str, counts), f"{usual:.0f}, {late:.0f}", f"{max(waits):.1f}"
 
 

@@ -3,12 +3,17 @@
 import json
 import socket
 import struct
+import threading
+import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from tests.loopback import serving
 from voxcpm2_talker.cli import main
+from voxcpm2_talker.cli.bench import listeners, loads
+from voxcpm2_talker.cli.bench.remote import Remote
 
 UNKNOWN = 0xFFFFFFFF
 
@@ -118,3 +123,49 @@ def test_a_port_where_nobody_listens(capsys):
         ours.bind(("127.0.0.1", 0))
         assert main(["bench", "--url", f"http://127.0.0.1:{ours.getsockname()[1]}"]) == 1
     assert "cannot reach 127.0.0.1" in capsys.readouterr().err
+
+
+def choppy_server(most_streams):
+    """It takes so many streams at once. Beside a request of 100 steps, each has one silence."""
+    lock, streams, heavy = threading.Lock(), [], []
+
+    class Server(peer(None, [])):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if "stream_format" not in body:
+                heavy[:] = [body] * (body.get("extra_params") == {"inference_timesteps": 100})
+                self.speak(0.05)
+            elif self.is_let_in():
+                is_choppy = heavy and body["max_new_tokens"] == 20
+                self.speak(1 if body["max_new_tokens"] == 60 else 0, 1.5 if is_choppy else 0)
+            else:
+                self.send_error(429)
+
+        def is_let_in(self):
+            with lock:
+                streams.extend([self][: most_streams - len(streams)])
+                return self in streams
+
+        def speak(self, wait, silence=0):
+            with suppress(OSError):
+                self.send_response(200)
+                self.end_headers()
+                time.sleep(wait)
+                self.wfile.write(wav(8000, 1, 16, 0.5))
+                time.sleep(silence)
+                self.wfile.write(bytes(16 * bool(silence)))
+            with lock, suppress(ValueError):
+                streams.remove(self)
+
+    return Server
+
+
+def test_listeners_finds_the_load_that_makes_a_gap_and_the_most_streams(monkeypatch):
+    monkeypatch.setattr(listeners, "CALLS_A_ROUND", 1)
+    monkeypatch.setattr(listeners, "CROWD", 0)
+    monkeypatch.setattr(listeners, "WIDE", 2)
+    monkeypatch.setattr(loads, "SETTLING_SECONDS", 0.3)
+    with serving(choppy_server(most_streams=2)) as url:
+        table = listeners.measure(Remote(url, None), rounds=1, together=1)
+    assert {line.beside for line in table.lines if line.silences} == {"3 requests of 100 steps"}
+    assert table.streams_without_a_gap == 2

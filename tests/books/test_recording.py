@@ -210,3 +210,11 @@ def test_a_plain_text_file_gives_what_the_text_gives(demo, tmp_path, capsys, voi
     assert main([*command, *flags]) == main([*command, *flags]) == 0
     assert "0 pieces were made, and 4 were kept" in capsys.readouterr().err
     assert_same_audio(audio(tmp_path / "a.wav"), demo.speak(text, **options).audio)
+
+
+def test_a_capped_document_is_one_text(tmp_path):
+    (file := tmp_path / "a.md").write_text(TEXT)
+    flags = [f"--file={file}", "--model=demo", "--device=cpu", "--max-new-tokens=2"]
+    assert main(["say", *flags, f"-o={tmp_path}/a.wav"]) == 0
+    assert soundfile.info(tmp_path / "a.wav").duration == 0.32
+    assert main(["say", *flags, f"-o={tmp_path}/a.m4b"]) == 1

@@ -1,6 +1,7 @@
 """Who is let in, and what the engine is told of each listener."""
 
 import asyncio
+from types import SimpleNamespace as Bag
 
 import pytest
 from starlette.testclient import TestClient
@@ -11,6 +12,7 @@ from tests.server.test_session import run, session_on, spoken
 from tests.simulation.clockwork import CPU
 from voxcpm2_talker import Request, TalkerError
 from voxcpm2_talker.errors import OverloadedError, QueueFullError
+from voxcpm2_talker.omni.frontend import replicas
 from voxcpm2_talker.scheduling import listener
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.capacity import Capacity
@@ -162,3 +164,14 @@ def test_the_sentences_of_an_utterance_have_one_listener():
             pass
     first, second = engine.deadlines
     assert first.listener == second.listener and first.order < second.order
+
+
+def test_vllm_omnis_capacity_is_that_of_its_living_replicas(monkeypatch):
+    def report(factor, alive=True):
+        return {"alive": alive, "costs": [factor * part for part in CPU], "prefill_seconds": 0}
+
+    reports = Bag(read=lambda: [report(0.5), report(1.5), report(100, alive=False)])
+    monkeypatch.setattr(replicas, "Reports", lambda: reports)
+    pools, config = [Bag(available_replica_ids=lambda: [0, 1, 4])], Bag(max_num_seqs=32)
+    engine = Bag(engine=Bag(stage_pools=pools), vllm_config=Bag(scheduler_config=config))
+    assert admitted(replicas.Replicas(engine).capacity()) == 3 * FIVE.streams

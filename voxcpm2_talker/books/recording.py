@@ -23,7 +23,8 @@ from voxcpm2_talker.synthesis.words import moved
 
 Progress = Callable[[int, int], object]  # of the segments that are done, and of all
 
-LEVELLING_ROUNDS, CLOSE_ENOUGH, MOST_GAIN = 4, 0.2, 40  # in decibels
+LEVELLING_ROUNDS, CLOSE_ENOUGH, MOST_GAIN = 5, 0.2, 40  # in decibels
+LEAST_EFFECT = 0.3  # of a decibel of gain, on the loudness
 
 
 class Recorder:
@@ -46,12 +47,14 @@ class Recorder:
 
     def _gain(self, lines: list[Line], lufs: float) -> float:
         """Limiting takes some of a gain away again, so it is found in rounds."""
-        gain = 0.0
+        gain, step, before = 0.0, 0.0, 0.0
         for _ in range(LEVELLING_ROUNDS):
             parts = (self._as_played(line, take, gain) for line, take in self._in_order(lines))
             if (level := loudness(parts, self._rate)) <= SILENT or abs(lufs - level) < CLOSE_ENOUGH:
                 break
-            gain = min(MOST_GAIN, gain + lufs - level)
+            effect = min(1, max(LEAST_EFFECT, (level - before) / step)) if step else 1
+            step, before = min(MOST_GAIN - gain, (lufs - level) / effect), level
+            gain += step
         return gain
 
     def _as_played(self, line: Line, take: Take, gain: float) -> Samples:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 
+from voxcpm2_talker.omni import haste
 from voxcpm2_talker.omni.compat import fits
 from voxcpm2_talker.omni.deploy_file import PACKAGED
 from voxcpm2_talker.omni.import_hook import after_import
@@ -94,6 +95,7 @@ def closed_routes(arguments: list[str]) -> tuple[str, ...]:
 
 
 def vllm_platform() -> str | None:
+    haste.begin()  # the first of our code that an engine's process runs
     return "voxcpm2_talker.omni.cpu_platform.HostPlatform" if _needs_platform() else None
 
 

@@ -14,6 +14,7 @@ from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.machine.device import cache_budget, pick_device
 from voxcpm2_talker.machine.pulse import Pulse
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
+from voxcpm2_talker.omni import haste
 from voxcpm2_talker.omni.offline import OfflinePrompts
 from voxcpm2_talker.omni.reports import ReportFile
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
@@ -84,6 +85,7 @@ class TalkerWorker(WorkerBase):
         self.talker.start(graphs=not self.model_config.enforce_eager)
         self._capacity = Capacity(self.talker.costs, self.talker.max_rows)
         self._publish()
+        haste.end()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput:

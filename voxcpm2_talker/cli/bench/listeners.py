@@ -33,8 +33,9 @@ def measure(server: Remote, rounds: int, together: int) -> ListenerTable:
         lines = [_line("nothing", list(_calls(server, rounds)))]
         lines += [_beside(server, name, rounds) for name in loads.LOADS]
         lines.append(_line(f"{CROWD} clients that retry", _in_a_crowd(server, rounds)))
-        groups = [_at_once(server, together) for _ in range(rounds)]
-        lines.append(_line(f"{together - 1} other listeners", [t for g in groups for t in g]))
+        if together > 1:
+            group = [timing for _ in range(rounds) for timing in _at_once(server, together)]
+            lines.append(_line(f"{together - 1} other listeners", group))
         rate = median(_throughput(server) for _ in range(rounds))
         return ListenerTable(server.name, lines, _most_streams(server), rate)
     except NO_ANSWER as error:

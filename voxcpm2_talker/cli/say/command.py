@@ -104,8 +104,10 @@ def _settings(args: Namespace, book: Book) -> Settings:
 
 def _goes_straight(args: Namespace, plan: Plan, request: Request, settings: Settings) -> bool:
     """A text that was typed, is one segment or is capped has nothing worth resuming."""
-    is_small = not args.file or len(plan.lines) == 1 or request.max_new_tokens is not None
-    wishes = settings.pauses, settings.parts, settings.redo, settings.whisper, settings.lufs
+    is_capped = request.max_new_tokens is not None
+    is_small = not args.file or len(plan.lines) == 1 or is_capped
+    pauses = args.paragraph_pause or args.heading_pause if is_capped else settings.pauses
+    wishes = pauses, settings.parts, settings.redo, settings.whisper, settings.lufs
     has_one_voice = not any(line.voice for line in plan.lines)
     return is_small and has_one_voice and not (any(wishes) or outputs.has_chapters(args.output))
 
