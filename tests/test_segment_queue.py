@@ -6,7 +6,7 @@ import pytest
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.text_buffer import TextBuffer
-from voxcpm2_talker.text.script import segments_of
+from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 
 RATE, PATCH = 1000, 160
@@ -15,7 +15,8 @@ TEXT = " ".join(f"Go to {number}." for number in range(10, 20))
 
 def queue_of(request, rate, buffered):
     queue = SegmentQueue(request, rate, buffered=buffered)
-    queue.add(segments_of(request, DEFAULT_SIZE))
+    queue.add((script := Script(request, DEFAULT_SIZE)).read(request.text), script.wording)
+    script.check_end()
     queue.close()
     return queue
 

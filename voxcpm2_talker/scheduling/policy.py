@@ -61,7 +61,7 @@ class Policy:
             self._prefill_for(pressed, queued)
             self._serve(pressed, others)
         elif listeners or self.costs.keeps_up(USUAL_EVALUATIONS):
-            self._share(others, self._quantum)
+            self._share([*background, *listeners, *queued], self._quantum)
         else:
             self._share(others, self._slow_limit(others))
         return self._choice

@@ -32,7 +32,6 @@ class Document:
     blocks: list[Block]
     title: str | None = None
     author: str | None = None
-    language: str | None = None
     cover: bytes | None = None
     skipped: list[str] = field(default_factory=list)  # parts that have words and are not read
     typed: str | None = None  # all of a plain text, as it is

@@ -43,8 +43,7 @@ class _Epub:
         parts = list(dict.fromkeys(self._spine()))
         self._check_unlocked(parts)
         self._check_size(sum(self._size(part) for part in parts))
-        title, author, language = map(self._stated, ("title", "creator", "language"))
-        book = Document([], title, author, language, self._cover())
+        book = Document([], self._stated("title"), self._stated("creator"), self._cover())
         unread, entries = self._unread(), self._contents()
         for part in parts:
             page = Document([], skipped=[unread[part]]) if part in unread else self._page(part)

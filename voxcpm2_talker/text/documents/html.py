@@ -41,8 +41,7 @@ def read_html(source: str) -> Document:
     reader = _Reader()
     reader.read(root)
     title = " ".join((root.findtext("head/title") or "").split()) or None
-    language = root.get("lang") or root.get("xml:lang")
-    return Document(reader.blocks, title, language=language, skipped=reader.skipped)
+    return Document(reader.blocks, title, skipped=reader.skipped)
 
 
 @dataclass
