@@ -130,6 +130,11 @@ def test_chinese_without_a_mark_is_cut_between_words(limit):
     assert all(any(word in piece for piece in pieces) for word in ("车站", "火车", "北京", "然后"))
 
 
+def test_so_is_a_text_longer_than_the_parsers_window():
+    pieces = cut(text := "我们先去车站然后坐火车去北京" * 400, 7)
+    assert "".join(pieces) == text and sum(piece.count("火车") for piece in pieces) == 400
+
+
 @pytest.mark.parametrize(
     "sentences",
     [

@@ -15,6 +15,7 @@ from tests.server.test_websocket import configured, hear, say
 from tests.text.test_script import read
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.lexicon_file import read_lexicon
+from voxcpm2_talker.text.documents import markdown
 from voxcpm2_talker.text.documents.markdown import MarkdownStream
 
 RAW = {"stream_audio": True, "response_format": "pcm"}
@@ -100,6 +101,22 @@ def test_markdown_in_passages_that_end_after_any_word(seed):
     assert words_of(passages) == want.split()
 
 
+@pytest.mark.parametrize("window", range(20, 100, 4))
+def test_a_long_markdown_text_is_parsed_in_windows_and_keeps_its_words(monkeypatch, window):
+    sizes, parse = [], markdown.read_markdown
+    monkeypatch.setattr(markdown, "WINDOW", window)
+    monkeypatch.setattr(markdown, "read_markdown", lambda *a: sizes.append(len(a[0])) or parse(*a))
+    prose = MarkdownStream().read("## Go\n\nOpen **the next door** now.\n\n- One\n- Two.\n\n" * 9)
+    assert words_of([prose]) == ["Go", "Open", "the", "next", "door", "now", "One", "Two"] * 9
+    assert max(sizes) <= window
+    assert prose.count("Go.") == 9 or window < 64, "each window's second half has a blank line"
+
+
+def test_a_lexicon_refuses_a_segment_that_it_could_blow_up():
+    with pytest.raises(RequestError, match="at most 20000 characters"):
+        read("a " * 10_001, lexicon={"a": "b" * 300}, segment_chars=0)
+
+
 def test_http_takes_language_markdown_and_a_lexicon():
     extra = {"markdown": True, "normalize": True, "lexicon": {"Gate": "Tor"}}
     body = {"input": "**Gate** 11", "language": "German", "extra_params": extra}
@@ -144,7 +161,7 @@ def test_a_bad_lexicon_is_refused(lexicon):
         "# names\nZoë = zo ee\n\nNew York=the city, east\n",
         "Zoë\tzo ee\r\nNew York\tthe city, east\r\n",
         'Zoë,zo ee,\r\n,,\r\n"New York","the city, east",\r\n',
-        "Zoë;zo ee\nNew York;the city, east",
+        "sep=;\nZoë;zo ee\nNew York;the city, east",
         '{"Zoë": "zo ee", "New York": "the city, east"}',
     ],
 )

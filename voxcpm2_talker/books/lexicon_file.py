@@ -9,6 +9,7 @@ from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.text.documents.files import read_text
 
 SEPARATORS = "\t=;,"  # the first of these that a line has
+EXCELS_HINTS = "sep=,", "sep=;"
 
 
 def read_lexicon(path: Path) -> Lexicon:
@@ -24,7 +25,7 @@ def read_lexicon(path: Path) -> Lexicon:
 def _entries(text: str) -> dict[str, str]:
     entries: dict[str, str] = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if not line.strip(SEPARATORS + ' "') or line.startswith("#"):
+        if not line.strip(SEPARATORS + ' "') or line.startswith("#") or line in EXCELS_HINTS:
             continue
         separator = next((each for each in SEPARATORS if each in line), "=")
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))

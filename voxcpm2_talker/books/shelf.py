@@ -31,7 +31,7 @@ class Shelf:
             with FileLock(self.folder / "lock", timeout=0):
                 yield
         except Timeout as error:
-            raise TalkerError(f"another run is using {self.folder}") from error
+            raise TalkerError(f"another run is using {self.folder}; see --parts") from error
         except OSError as error:
             raise TalkerError(f"cannot write in {self.folder}: {error.strerror}") from error
 

@@ -26,11 +26,12 @@ class Ledger:
 
     def check(self, spans: Mapping[str, Span], registry: Registry) -> None:
         """A request without state is left to the check of the rows."""
-        pairs = ((state, spans[state.req_id]) for state in registry.among(spans))
-        if lost := [
-            s.req_id for s, span in pairs if not self._holds(s, span, span.positions.start)
-        ]:
+        states = registry.among(spans)
+        if lost := [s.req_id for s in states if not self._holds_past(s, spans[s.req_id])]:
             raise RowMismatch(dict.fromkeys(lost, NOT_ITS_PAST))
+
+    def _holds_past(self, state: RequestState, span: Span) -> bool:
+        return self._holds(state, span, span.positions.start)
 
     def holds_newest(self, state: RequestState, span: Span) -> bool:
         """Whether the span is only the request's newest position, and that is written already."""

@@ -116,11 +116,8 @@ class DecodeRunner:
     @torch.inference_mode()
     def time_stages(self, rows: int) -> list[float]:
         """The seconds of the LMs, of one evaluation and of the VAE, on padding alone."""
-        size, blocks = (
-            self._buckets.rows_for(min(rows, self._buckets.rows[-1])),
-            self._buckets.blocks[0],
-        )
-        device = self._model.device
+        size = self._buckets.rows_for(min(rows, self._buckets.rows[-1]))
+        blocks, device = self._buckets.blocks[0], self._model.device
         self._staging.load([], size)
         self._staging.load_states(size)
         times = [time.perf_counter()]

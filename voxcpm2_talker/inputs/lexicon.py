@@ -4,9 +4,10 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import RequestError, TooLongError
 
 MAX_ENTRIES, MAX_WORD, MAX_SAYING = 5000, 100, 300
+MAX_TEXT = 20_000  # more than one take can speak. Each character may become a whole saying
 LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]]"  # of the scripts that space their words
 
 
@@ -37,6 +38,8 @@ class Lexicon(Mapping[str, str]):
 
     def respell(self, text: str, mark: Callable[[str], str] = str) -> str:
         """`mark` gets each saying, and gives what to write for it."""
+        if len(text) > MAX_TEXT:
+            raise TooLongError(f"a lexicon takes segments of at most {MAX_TEXT} characters")
         text, parts, done = unicodedata.normalize("NFC", text), [], 0
         for start, ends in self._candidates(text):
             for end in ends if start >= done else ():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import regex
 
@@ -12,10 +12,10 @@ from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.text import layout
 from voxcpm2_talker.text.language import language_of
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE, SegmentSize
-from voxcpm2_talker.text.sentences import sentence_ends
+from voxcpm2_talker.text.sentences import WINDOW, sentence_ends
 from voxcpm2_talker.text.tags import CODE
 
-Splitter = Callable[[str], list[str]]  # its parts join to the text again
+Splitter = Callable[[str], Iterable[str]]  # its parts join to the text again
 
 SYLLABLE = re.compile("[\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]")  # Han, kana, Hangul
 SYLLABLE_WEIGHT = 3  # it takes as long to say as this many letters
@@ -113,12 +113,21 @@ def _splitters(language: Callable[[], str | None]) -> list[Splitter]:
     return [sentences, quoted_sentences, CLAUSE_END.split, *SPACES, words, *CHARACTERS]
 
 
-def _unspaced_words(language: Callable[[], str | None], text: str) -> list[str]:
+def _unspaced_words(language: Callable[[], str | None], text: str) -> Iterable[str]:
     """Only between two letters, so that no number, phoneme or mark is parted from its word."""
     if not BETWEEN_LETTERS.search(text):
         return [text]
-    ends = accumulate(map(len, _word_parser(language())(text)))
-    return _split_at(text, (end for end in ends if BETWEEN_LETTERS.match(text, end)))
+    ends = (e for e in _word_ends(_word_parser(language()), text) if BETWEEN_LETTERS.match(text, e))
+    return (text[start:end] for start, end in pairwise(chain([0], ends, [len(text)])))
+
+
+def _word_ends(parse: Splitter, text: str) -> Iterator[int]:
+    """A window at a time, since all words of a long text would take hundreds of megabytes."""
+    start = 0
+    while start < len(text):
+        *ends, edge = accumulate(map(len, parse(text[start : start + WINDOW])), initial=start)
+        yield from ends[1:]
+        start = ends[-1] if len(ends) > 1 and edge < len(text) else edge
 
 
 @cache

@@ -1,7 +1,7 @@
 """Markdown as prose: a whole file, or a text that a language model is still writing."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -30,6 +30,8 @@ STRAY_MARKS = regex.compile(
 LONE_BRACKET = regex.compile(r"!?\[(?![^\[\]]{0,300}\])")
 # Of a table that is not whole in one passage.
 CELL_BORDER = regex.compile(r" ?\|(?: ?(?::?-{2,}+:? ?)?\|)*+ ?")
+WINDOW = 50_000  # characters at a time, since the parser may need 500 bytes for each
+GAPS = [regex.compile(f"(?r){gap}") for gap in (r"\r?\n\r?\n(?=\S)", r"\r?\n", " ")]
 UNFINISHED = regex.compile(r"(?:\](?:\([^()\s]{0,2000})?|\[\^\w*|(?<!\S)[*_~`#]{1,6})\Z")
 
 
@@ -73,6 +75,9 @@ class MarkdownStream:
         self._held, self._fence, self._is_start = "", "", True
 
     def read(self, passage: str) -> str:
+        return "".join(self._read(window, ends_block) for window, ends_block in _windows(passage))
+
+    def _read(self, passage: str, ends_block: bool) -> str:
         source = self._held + passage
         tail = UNFINISHED.search(source, max(0, len(source) - 2010))
         source, self._held = (source[: tail.start()], tail[0]) if tail else (source, "")
@@ -83,9 +88,10 @@ class MarkdownStream:
         self._is_start &= not source.strip()
         if not (spoken := [block for block in blocks if block.text]):
             return ""
-        texts = [*map(Block.as_sentence, spoken[:-1]), spoken[-1].text]
+        last = spoken[-1].as_sentence() if ends_block else spoken[-1].text
+        texts = [*map(Block.as_sentence, spoken[:-1]), last]
         prose = LONE_BRACKET.sub("", "\n\n".join(map(_without_borders, texts)))
-        return " " * source[:1].isspace() + prose
+        return " " * source[:1].isspace() + prose + "\n\n" * ends_block
 
     def _reopened(self, source: str) -> str:
         """A block of code that an earlier passage began goes on in this one."""
@@ -93,6 +99,18 @@ class MarkdownStream:
         fences = FENCE.findall(source)
         self._fence = fences[-1].strip()[0] * 3 + "\n" if len(fences) % 2 else ""
         return source
+
+
+def _windows(text: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether a blank line ends it."""
+    start = 0
+    while len(text) - start > WINDOW:
+        found = (gap.search(text, start + WINDOW // 2, start + WINDOW) for gap in GAPS)
+        gap = next(filter(None, found), None)
+        end = gap.start() if gap else start + WINDOW
+        yield text[start:end], gap is not None and gap.re is GAPS[0]
+        start = end
+    yield text[start:], False
 
 
 def _without_borders(text: str) -> str:
