@@ -11,6 +11,7 @@ from voxcpm2_talker.audio.clips import Samples
 
 CEILING = 10 ** (-2 / 20)  # AAC and mp3 overshoot by up to a decibel or so
 SILENT = -70.0  # LUFS, the standard's gate
+FRAME = 4800  # samples. A graph holds buffers of this size until it is garbage collected
 
 
 def loudness(parts: Iterable[Samples], rate: int) -> float:
@@ -36,11 +37,12 @@ def _filtered(parts: Iterable[Samples], rate: int, name: str, options: str) -> I
     import av.filter
 
     graph, done = av.filter.Graph(), 0
+    graph.threads = 1
     source = graph.add_abuffer(
         sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
     )
     graph.link_nodes(source, graph.add(name, options), graph.add("abuffersink")).configure()
-    for samples in filter(len, parts):
+    for samples in (p[at : at + FRAME] for p in parts for at in range(0, len(p), FRAME)):
         frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
         frame.sample_rate, frame.pts, done = rate, done, done + len(samples)
         graph.push(frame)
