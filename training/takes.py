@@ -4,6 +4,7 @@ A first take is often unclear: Piper learned from sentences, and swallows the st
 """
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import librosa
@@ -63,7 +64,8 @@ def _clearest(voice: str, listener: Listener) -> list[Tensor]:
     kept: dict[str, list[Take]] = {word: [] for word in WORDS}
     for number in (bar := trange(ROUNDS, desc=voice)):
         for word in wanted if number < ROUNDS - 2 else ():
-            kept[word] += [Take(word, _take(piper, word)) for _ in range(NEW_TAKES)]
+            ways = PRONUNCIATIONS.get(word) or piper.phonemize(word)
+            kept[word] += [Take(word, take_of(piper, ways)) for _ in range(NEW_TAKES)]
         _hear([take for takes in kept.values() for take in takes], listener)
         kept = {word: sorted(kept[word], key=lambda take: take.doubt)[:KEPT] for word in WORDS}
         wanted = sorted(WORDS, key=lambda word: -kept[word][0].doubt)[:WORST_WORDS]
@@ -80,10 +82,10 @@ def _hear(takes: list[Take], listener: Listener) -> None:
             take.doubts.append(doubt)
 
 
-def _take(piper: PiperVoice, word: str) -> Tensor:
+def take_of(piper: PiperVoice, pronunciations: Sequence[Sequence[str]]) -> Tensor:
     slowness = random.uniform(0.85, 1.35)
     while True:
-        phonemes = random.choice(PRONUNCIATIONS.get(word) or piper.phonemize(word))
+        phonemes = random.choice(pronunciations)
         ids = piper.phonemes_to_ids([*random.choice(BEFORE), *phonemes, random.choice(AFTER)])
         varied = SynthesisConfig(length_scale=slowness, noise_scale=0.6, noise_w_scale=0.9)
         take = _fit(np.asarray(piper.phoneme_ids_to_audio(ids, varied)), piper.config.sample_rate)

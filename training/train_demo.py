@@ -23,6 +23,7 @@ from voxcpm.modules.audiovae import AudioVAEV2
 from training.examples import Examples
 from training.lm import train_dit, train_lms
 from training.recordings import RATE, Recordings
+from training.retakes import retake
 from training.takes import record
 from training.vae import train_decoder, train_encoder
 from training.vocabulary import WORDS, write_tokenizer
@@ -43,6 +44,11 @@ def new_vae() -> AudioVAEV2:
     torch.set_num_threads(1)  # at these sizes two processes beat two threads
     torch.manual_seed(0)
     return AudioVAEV2(VoxCPMConfig.model_validate_json(CONFIG.read_text()).audio_vae_config)
+
+
+def with_retakes(takes: Recordings) -> Recordings:
+    with ProcessPoolExecutor(len(takes), get_context("spawn"), torch.set_num_threads, (1,)) as pool:
+        return dict(zip(takes, pool.map(retake, takes, takes.values()), strict=True))
 
 
 def decoder_weights(work: Path) -> None:
@@ -73,8 +79,10 @@ def train_talker(work: Path, out: Path, vae: AudioVAEV2, recordings: Recordings)
 def main(work: Path, out: Path) -> None:
     for folder in (work, out):
         folder.mkdir(parents=True, exist_ok=True)
+    if not (work / "takes.pt").exists():
+        torch.save(record(), work / "takes.pt")
     if not (work / "recordings.pt").exists():
-        torch.save(record(), work / "recordings.pt")
+        torch.save(with_retakes(torch.load(work / "takes.pt")), work / "recordings.pt")
     vae, recordings = new_vae(), torch.load(work / "recordings.pt")
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         decoder = pool.submit(decoder_weights, work)
