@@ -10,7 +10,7 @@ from torchaudio.functional import edit_distance
 from transformers import pipeline
 
 HOMOPHONES = {"won": "one", "to": "two", "too": "two", "for": "four", "ate": "eight"}
-HOMOPHONES |= {"hear": "here", "weight": "wait", "inn": "in"}
+HOMOPHONES |= {"hear": "here", "weight": "wait", "inn": "in", "att": "at"}
 
 
 @cache

@@ -28,11 +28,16 @@ def demo():
 
 
 def fail_piece(engine, number):
+    """By its id, since the pieces that run ahead may reach the engine in any order."""
+    fail_generation(engine, lambda seen: [i for i in seen if i.split("-")[1] == str(number - 1)])
+
+
+def fail_generation(engine, choose):
     seen = []
 
     def lose_state(talker, plan):
         seen.extend(plan.new)
-        talker.registry.release(set(seen[number - 1 : number]) - set(plan.new))
+        talker.registry.release(set(choose(seen)) - set(plan.new))
 
     before_each_step(engine, lose_state)
 
@@ -71,7 +76,7 @@ def test_an_unseeded_take_at_its_cap_is_tried_three_times(endless):
 
 
 def test_a_failed_piece_is_named_and_costs_only_its_own_text(demo):
-    fail_piece(demo, 3)
+    fail_piece(demo, 2)
     bad, good = demo.speak_many([TEXT, "one"], **OPTIONS)
     assert (bad.finish_reason, good.finish_reason) == ("error", "stop")
     assert bad.error.startswith("piece 2 of 6: ")

@@ -9,7 +9,7 @@ import soundfile
 
 from tests.books.epubs import picture
 from tests.oracle import LOW, assert_same_audio
-from tests.test_long_text import fail_piece
+from tests.test_long_text import fail_generation
 from voxcpm2_talker import Book, Engine, GenerationError, RequestError, TalkerError
 from voxcpm2_talker.audio.loudness import loudness
 from voxcpm2_talker.books import production
@@ -58,7 +58,8 @@ def cues(path):
 def test_after_a_failure_only_the_rest_is_made_and_equals_an_unbroken_run(
     record, tmp_path, voices, voice
 ):
-    fail_piece(failing := Engine("demo", device="cpu", max_batch_size=2, voices=voices), 4)
+    failing = Engine("demo", device="cpu", max_batch_size=2, voices=voices)
+    fail_generation(failing, lambda seen: seen[3:4])
     with pytest.raises(GenerationError):
         record(engine=failing, voice=voice, seed=None)
     resumed = record(voice=voice, seed=None)

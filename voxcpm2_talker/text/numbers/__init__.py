@@ -5,15 +5,15 @@ from importlib.util import find_spec
 import regex
 
 from voxcpm2_talker.errors import RequestError, TooLongError
-from voxcpm2_talker.text.numbers import cjk, english, others
 from voxcpm2_talker.text.tags import CODE
 
 MAX_CHARACTERS = 20_000  # more than one take can speak, and seconds of work
+BY_WETEXT = ("zh", "ja")
 CODES = regex.compile(f"({CODE.pattern})")  # the tone in {ni3} is no number
 
 
 def check_installed(language: str | None) -> None:
-    if language in cjk.LANGUAGES and find_spec("wetext") is None:
+    if language in BY_WETEXT and find_spec("wetext") is None:
         raise RequestError(
             "for Chinese and Japanese, normalize needs wetext, which is not installed: "
             "pip install wetext"
@@ -31,7 +31,9 @@ def spell_out(text: str, language: str | None) -> str:
 def _spelled(text: str, language: str) -> str:
     if not any(map(str.isdecimal, text)):
         return text
-    if language in cjk.LANGUAGES:
+    from voxcpm2_talker.text.numbers import cjk, english, others  # `make accept` has no Babel
+
+    if language in BY_WETEXT:
         check_installed(language)
         return cjk.spell_out(text, language)
     return english.spell_out(text) if language == "en" else others.spell_out(text, language)

@@ -9,7 +9,6 @@ from voxcpm2_talker.text.numbers import cldr
 
 logger = logging.getLogger(__name__)
 
-LANGUAGES = ("zh", "ja")
 # wetext reads "¥4,599" as two amounts, and "2,3" as one. So it is never shown a comma.
 THOUSANDS = regex.compile(r"(?<![0-9,.])[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9]|,[0-9])")
 # Nor a quote or a backslash, which it would escape.
