@@ -7,7 +7,8 @@ from voxcpm2_talker.errors import CheckpointError, GenerationError, RequestError
 from voxcpm2_talker.machine import cores
 
 if TYPE_CHECKING:
-    from voxcpm2_talker.books.book import Book, BookSegment
+    from voxcpm2_talker.books.book import Book
+    from voxcpm2_talker.books.preview import BookSegment
     from voxcpm2_talker.books.production import Recording
     from voxcpm2_talker.engine.api import Engine
     from voxcpm2_talker.engine.speech import Speech
@@ -33,7 +34,7 @@ cores.spin_briefly()
 # Every vLLM process imports this package for its plugins, and `--help` should not wait for torch.
 _LAZY = {
     "Book": "books.book",
-    "BookSegment": "books.book",
+    "BookSegment": "books.preview",
     "Recording": "books.production",
     "Engine": "engine.api",
     "Request": "inputs.request",

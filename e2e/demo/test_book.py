@@ -47,11 +47,11 @@ def decoded(path):
     return np.frombuffer(subprocess.check_output(command), np.float32)
 
 
-def interrupt(command, parts):
+def interrupt(command, parts, how=signal.SIGINT):
     with subprocess.Popen([BIN / "voxcpm2-talker", *command], env=os.environ | ON_THE_CPU) as run:
         wait_for(lambda: any(parts.glob("*.wav")), "a first segment", 300)
-        run.send_signal(signal.SIGINT)
-    assert run.returncode == 130
+        run.send_signal(how)
+    assert run.returncode == (130 if how == signal.SIGINT else -how)
 
 
 def test_three_chapters_are_heard_whole(tmp_path, capsys):
@@ -75,6 +75,18 @@ def test_three_chapters_are_heard_whole(tmp_path, capsys):
     for chapter, (title, texts) in zip(found["chapters"], edited.items(), strict=True):
         start, end = (round(48_000 * float(chapter[f"{at}_time"])) for at in ("start", "end"))
         assert transcribe(audio[start:end]) == words_of(" ".join([title, *texts]))
+
+
+def test_a_killed_run_is_resumed_and_leaves_no_draft(tmp_path):
+    def command(name):
+        flags = [f"-o={tmp_path / name}", "--chapter-format=wav", "--inference-timesteps=2"]
+        return ["say", "# One\n\n" + "Gate two.\n\n" * 24, "--markdown", *flags, *FLAGS]
+
+    interrupt(command("book"), tmp_path / "book.parts", signal.SIGKILL)
+    assert list((tmp_path / "book").glob("*.partial-*"))
+    assert main(command("book")) == main(command("whole")) == 0
+    (resumed,), (whole,) = ((tmp_path / name).iterdir() for name in ("book", "whole"))
+    assert_same_audio(soundfile.read(resumed)[0], soundfile.read(whole)[0])
 
 
 def test_check_finds_the_segment_with_words_that_the_demo_cannot_say(tmp_path, capsys):

@@ -121,6 +121,7 @@ def test_pauses_are_silence_and_subtitles_keep_the_written_word(record, tmp_path
 def test_an_m4b_has_chapters_a_title_and_a_cover(demo, tmp_path):
     book = Book(TEXT, markdown=True)
     book.title, book.author, book.cover = "Zoë's = train; #1", "Anonymous", picture("PNG")
+    (left_by_a_kill := tmp_path / "a.partial-0123ab.m4b").touch()
     made = book.record(out := tmp_path / "a.m4b", demo, subtitles=tmp_path / "a.srt", **QUICK)
     with av.open(out) as file:
         assert (file.metadata["title"], file.metadata["artist"]) == (book.title, book.author)
@@ -128,6 +129,7 @@ def test_an_m4b_has_chapters_a_title_and_a_cover(demo, tmp_path):
         assert bytes(next(file.demux(video=0))) == book.cover
     with av.open(out) as file:
         samples = np.concatenate([frame.to_ndarray()[0] for frame in file.decode(audio=0)])
+    assert not left_by_a_kill.exists()
     second = cues(tmp_path / "a.srt")[3][0].start / RATE
     assert chapters == [("One", 0), ("Two", pytest.approx(second, abs=0.002))]
     assert len(samples) / RATE == pytest.approx(made.seconds, abs=0.05)

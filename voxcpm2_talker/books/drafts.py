@@ -1,5 +1,6 @@
 """A file that takes its name only when it is whole, so that a failure costs no earlier one."""
 
+import glob
 import secrets
 import shutil
 import sys
@@ -15,7 +16,7 @@ from voxcpm2_talker.errors import TalkerError
 
 @contextmanager
 def draft_of(path: Path, is_worth_keeping: Callable[[], bool]) -> Iterator[BinaryIO]:
-    draft = path.with_stem(f"{path.stem[:50]}.partial-{secrets.token_hex(3)}")
+    draft = path.with_stem(_stem_of_drafts(path) + secrets.token_hex(3))
     try:
         with draft.open("xb") as file:
             yield file
@@ -29,6 +30,17 @@ def draft_of(path: Path, is_worth_keeping: Callable[[], bool]) -> Iterator[Binar
             print(f"What was spoken so far is in {draft}", file=sys.stderr)
         elif draft.exists():
             draft.unlink()
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that a killed run has left. A player would take one for a chapter."""
+    pattern = glob.escape(_stem_of_drafts(path)) + "[0-9a-f]" * 6 + path.suffix
+    for draft in path.parent.glob(pattern):
+        draft.unlink(missing_ok=True)
+
+
+def _stem_of_drafts(path: Path) -> str:
+    return f"{path.stem[:50]}.partial-"
 
 
 def _publish(draft: Path, path: Path) -> None:

@@ -13,7 +13,6 @@ from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip
 from voxcpm2_talker.synthesis.words import Aligner
-from voxcpm2_talker.text.segment_size import SegmentSize
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +33,6 @@ class Speaker:
 class Narrator(Protocol):
     sample_rate: int
     at_once: int
-    segment_size: SegmentSize
     aligner: Aligner
 
     async def speaker(self, request: Request) -> Speaker:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from voxcpm2_talker.books import outputs
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.inputs.request import Request, has_speech
+from voxcpm2_talker.inputs.request import Options, Request, has_speech
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.document import Block, Document
 from voxcpm2_talker.text.language import sample_of
@@ -36,6 +38,26 @@ class Plan:
     lines: list[Line] = field(default_factory=list)
     wording: Wording = field(default_factory=Wording)
     lead: float = 0  # silence before the first
+
+
+def request_of(document: Document, options: Options) -> Request:
+    """Its text is the whole book's."""
+    if options.get("markdown"):
+        raise RequestError("give markdown to Book or Book.read, which find the chapters")
+    text = document.typed or "\n\n".join(block.text for block in document.blocks)
+    return Request(text, **options)
+
+
+def pauses_of(
+    document: Document, output: Path | None, paragraph: float | None, heading: float | None
+) -> Pauses | None:
+    """Plain text in one plain file has none unless they are asked for."""
+    asked = {"paragraph": paragraph, "heading": heading}
+    given = {name: seconds for name, seconds in asked.items() if seconds is not None}
+    if not all(0 <= seconds <= tags.MAX_PAUSE_SECONDS for seconds in given.values()):
+        raise RequestError(f"a pause must be from 0 to {tags.MAX_PAUSE_SECONDS} seconds")
+    is_plain = document.typed is not None and not (output and outputs.has_chapters(output))
+    return None if is_plain and not given else Pauses(**given)
 
 
 def make_plan(

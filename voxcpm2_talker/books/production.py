@@ -8,8 +8,9 @@ from typing import Literal
 
 from voxcpm2_talker.audio.files import FORMATS, check_destination
 from voxcpm2_talker.books import outputs, subtitles
+from voxcpm2_talker.books.drafts import remove_drafts
 from voxcpm2_talker.books.narrators import Narrator, digest
-from voxcpm2_talker.books.plan import Pauses, Plan, make_plan
+from voxcpm2_talker.books.plan import Pauses, Plan
 from voxcpm2_talker.books.proof import ProofListener
 from voxcpm2_talker.books.recording import Progress, Recorder
 from voxcpm2_talker.books.shelf import Shelf
@@ -72,54 +73,68 @@ class Settings:
         return self.parts or output.with_suffix(".parts")
 
 
-def record(
-    document: Document, request: Request, narrator: Narrator, settings: Settings, progress: Progress
-) -> Recording:
-    plan = make_plan(document, request, narrator.segment_size, settings.pauses)
-    check_plan(plan, document, request, settings)
-    listener = ProofListener(settings.whisper) if settings.whisper else None
-    retakes = Retakes(settings.redo, listener, by_place=settings.pauses is None)
-    with (shelf := Shelf(settings.folder, narrator.sample_rate)).opened():
-        takes = Takes(plan, request, narrator, shelf, retakes)
-        (recorder := Recorder(plan, takes, narrator, progress)).prepare()
+@dataclass(frozen=True)
+class Production:
+    """Also checked as it is made, so that no model is loaded in vain."""
+
+    document: Document
+    request: Request
+    plan: Plan
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        count = len(self.plan.lines)
+        if self.request.max_new_tokens is not None:
+            raise RequestError(
+                "max_new_tokens would cut a book short; it is only for one plain text"
+            )
+        if strays := sorted(set(self.settings.redo) - set(range(1, count + 1))):
+            raise RequestError(f"there is no segment {strays[0]} to redo, only 1 to {count}")
+        if self.document.cover and self.settings.output.suffix.lower() == outputs.M4B:
+            from voxcpm2_talker.books.m4b import describe_cover
+
+            describe_cover(self.document.cover)
+
+    def record(self, narrator: Narrator, progress: Progress) -> Recording:
+        plan, settings = self.plan, self.settings
+        listener = ProofListener(settings.whisper) if settings.whisper else None
+        retakes = Retakes(settings.redo, listener, by_place=settings.pauses is None)
+        with (shelf := Shelf(settings.folder, narrator.sample_rate)).opened():
+            takes = Takes(plan, self.request, narrator, shelf, retakes)
+            seconds = self._write(Recorder(plan, takes, narrator, progress), shelf, narrator)
+            shelf.tidy()
+        tally, count = takes.tally, len(plan.lines)
+        made, cut_short = tuple(sorted(tally.made)), tuple(sorted(tally.cut_short))
+        misheard = dict(sorted(tally.misheard.items()))
+        return Recording(seconds, takes.seed, count, made, cut_short, misheard, shelf.folder)
+
+    def _write(self, recorder: Recorder, shelf: Shelf, narrator: Narrator) -> float:
+        settings = self.settings
+        recorder.prepare()
         if settings.lufs is not None:
             recorder.level(settings.lufs)
         with (
             writing(settings.subtitles, settings.subtitle_words, recorder.has_begun) as cues,
-            _output(plan, document, settings, shelf, recorder, narrator.sample_rate) as output,
+            self._output(shelf, recorder, narrator.sample_rate) as output,
         ):
-            seconds = recorder.write(output, cues)
-        shelf.tidy()
-    made, cut_short = (tuple(sorted(each)) for each in (takes.tally.made, takes.tally.cut_short))
-    misheard = dict(sorted(takes.tally.misheard.items()))
-    return Recording(seconds, takes.seed, len(plan.lines), made, cut_short, misheard, shelf.folder)
+            return recorder.write(output, cues)
 
-
-def check_plan(plan: Plan, document: Document, request: Request, settings: Settings) -> None:
-    if request.max_new_tokens is not None:
-        raise RequestError("max_new_tokens would cut a book short; it is only for one plain text")
-    if strays := sorted(set(settings.redo) - set(range(1, len(plan.lines) + 1))):
-        raise RequestError(f"there is no segment {strays[0]} to redo, only 1 to {len(plan.lines)}")
-    if document.cover and settings.output.suffix.lower() == outputs.M4B:
-        from voxcpm2_talker.books.m4b import describe_cover
-
-        describe_cover(document.cover)
-
-
-@contextmanager
-def _output(
-    plan: Plan, document: Document, settings: Settings, shelf: Shelf, recorder: Recorder, rate: int
-) -> Iterator[outputs.Output]:
-    path, earlier = settings.output, shelf.note(CHAPTER_FILES) or []
-    if not outputs.is_folder(path):
-        titled = replace(document, title=document.title or path.stem)
-        with outputs.one_file(path, rate, titled, recorder.has_begun) as file:
-            yield file
-        return
-    path.mkdir(exist_ok=True)
-    chapters = sum(line.opens_chapter for line in plan.lines)
-    with outputs.ChapterFiles(path, settings.chapter_ending, rate, chapters) as files:
-        yield files
-    for stale in set(earlier) - set(files.names):  # ours, of a chapter that has been renamed
-        (path / Path(stale).name).unlink(missing_ok=True)
-    shelf.keep_note(CHAPTER_FILES, files.names)
+    @contextmanager
+    def _output(self, shelf: Shelf, recorder: Recorder, rate: int) -> Iterator[outputs.Output]:
+        path, earlier = self.settings.output, shelf.note(CHAPTER_FILES) or []
+        if not outputs.is_folder(path):
+            titled = replace(self.document, title=self.document.title or path.stem)
+            with outputs.one_file(path, rate, titled, recorder.has_begun) as file:
+                yield file
+            if path.suffix.lower() == outputs.M4B:  # any other draft can be played, and is kept
+                remove_drafts(path)
+            return
+        path.mkdir(exist_ok=True)
+        chapters = sum(line.opens_chapter for line in self.plan.lines)
+        with outputs.ChapterFiles(path, self.settings.chapter_ending, rate, chapters) as files:
+            yield files
+        for name in files.names:
+            remove_drafts(path / name)
+        for stale in set(earlier) - set(files.names):  # ours, of a chapter that has been renamed
+            (path / Path(stale).name).unlink(missing_ok=True)
+        shelf.keep_note(CHAPTER_FILES, files.names)

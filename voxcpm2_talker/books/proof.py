@@ -2,14 +2,13 @@
 
 import threading
 from difflib import SequenceMatcher, get_close_matches
-from typing import Any
 
 import regex
 import soxr
 
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.errors import CheckpointError
 
+WHISPER = "openai/whisper-base"
 RATE, WINDOW_SECONDS, MOST_TOKENS = 16_000, 30, 440
 UNKNOWN = "0"  # stands for a word whose sound its letters do not tell
 WORD = regex.compile(
@@ -23,16 +22,11 @@ LEAST_WORD = 3  # letters, of a word that counts if it is missing or extra
 class ProofListener:
     def __init__(self, name: str) -> None:
         import torch
-        from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-        try:
-            self._processor = WhisperProcessor.from_pretrained(name)
-            self._model: Any = WhisperForConditionalGeneration.from_pretrained(
-                name, dtype=torch.float32
-            )
-        except (OSError, ValueError) as error:
-            raise CheckpointError(f"{name} is no Whisper model: {error}") from error
-        self._model.to("cuda" if torch.cuda.is_available() else "cpu")
+        from voxcpm2_talker.synthesis.whisper import load_whisper
+
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._processor, self._model = load_whisper(name, device)
         self.name, self._lock, tokenizer = name, threading.Lock(), self._processor.tokenizer
         # "1015" does not say which words were spoken.
         ids = (id for token, id in tokenizer.get_vocab().items() if regex.search("[0-9]", token))

@@ -15,12 +15,12 @@ from voxcpm2_talker.books.narrators import Speaker, Take, digest
 from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.synthesis.words import Aligner, estimate
-from voxcpm2_talker.text.segment_size import SegmentSize
 from voxcpm2_talker.voices.catalogue import unknown_voice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 AT_ONCE = 8
 TRIES, RETRY_SECONDS = 5, 2  # for a server that is restarting. A 429 is waited out for ever
+RESTARTING = 0, 502, 503, 504  # 0 is no answer at all
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
 
 
@@ -29,14 +29,12 @@ class RemoteNarrator:
 
     sample_rate, at_once = 48_000, AT_ONCE
 
-    def __init__(
-        self, url: str, api_key: str | None, size: SegmentSize, aligner: Aligner = estimate
-    ) -> None:
+    def __init__(self, url: str, api_key: str | None, aligner: Aligner = estimate) -> None:
         if not url.startswith(("http://", "https://")):
             raise TalkerError(f"the server's URL must look like http://127.0.0.1:8000, not {url!r}")
         self._url = url.rstrip("/").removesuffix("/audio/speech").removesuffix("/v1")
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self.segment_size, self.aligner = size, aligner
+        self.aligner = aligner
 
     async def speaker(self, request: Request) -> Speaker:
         try:
@@ -89,7 +87,8 @@ class RemoteNarrator:
             if status == 200:
                 return reason, answer
             failures += status != 429
-            if failures >= (TRIES if body and status in (0, 502, 503, 504) else 1):
+            may_pass = status == 429 or (body and status in RESTARTING and failures < TRIES)
+            if not may_pass:
                 raise self._failure(status, answer)
             await asyncio.sleep(RETRY_SECONDS * max(1, failures))
 

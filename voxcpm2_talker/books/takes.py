@@ -5,6 +5,7 @@ import secrets
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from voxcpm2_talker.books.narrators import Narrator, Speaker, Take, digest
 from voxcpm2_talker.books.plan import Line, Plan
@@ -50,6 +51,8 @@ class Takes:
         self._speakers: dict[str | None, Speaker] = {}
         self._openers: dict[Line, Speaker] = {}
         self._occurrences = _occurrences(plan.lines)
+        # A segment in flight is asked for its words by each key, and by its take.
+        self._spoken = lru_cache(4 * narrator.at_once)(self._worded)
 
     async def prepare(self) -> None:
         """Finds every voice, so that a wrong name shows before hours of work."""
@@ -139,7 +142,7 @@ class Takes:
         solver = float(request.cfg_value), int(request.inference_timesteps)
         return digest(speaker.fingerprint, text, self._seed_of(line, number), manner, solver)
 
-    def _spoken(self, line: Line, speaker: Speaker) -> str:
+    def _worded(self, line: Line, speaker: Speaker) -> str:
         wording = self._plan.wording.at(line.index - 1, speaker.request)
         return wording.spoken(replace(self._written, text=line.text))
 

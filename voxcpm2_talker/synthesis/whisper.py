@@ -3,6 +3,7 @@
 from itertools import accumulate, chain
 from pathlib import Path
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import soxr
@@ -19,15 +20,22 @@ RATE, FRAME_SECONDS, MAX_SECONDS = 16_000, 0.02, 30
 SMOOTHED_FRAMES = 7
 
 
+def load_whisper(name: str | Path, device: str) -> tuple[Any, Any]:
+    """Its processor and its model."""
+    try:
+        processor = WhisperProcessor.from_pretrained(name)
+        model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"{name} is no Whisper model: {error}") from error
+    return processor, model.to(device)
+
+
 class WhisperAligner:
     def __init__(self, name: str | Path, device: str) -> None:
-        try:
-            self._processor = WhisperProcessor.from_pretrained(name)
-            model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
-            self._heads = model.generation_config.to_dict()["alignment_heads"]
-        except (OSError, ValueError, KeyError) as error:
-            raise CheckpointError(f"the aligner {name} is no Whisper model: {error}") from error
-        self._model, self._lock = model.to(device), Lock()
+        (self._processor, self._model), self._lock = load_whisper(name, device), Lock()
+        self._heads = getattr(self._model.generation_config, "alignment_heads", ())
+        if not self._heads:
+            raise CheckpointError(f"the aligner {name} has no alignment_heads in its config")
 
     def __call__(self, text: str, samples: Samples, rate: int) -> list[Word]:
         """A segment that is too long for Whisper, or too short for its words, gets the estimate."""

@@ -8,21 +8,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from voxcpm2_talker.books import outputs
-from voxcpm2_talker.books.book import WHISPER, Book, segment_size_of
 from voxcpm2_talker.books.lexicon_file import read_lexicon
 from voxcpm2_talker.books.narrators import LocalNarrator, Narrator
-from voxcpm2_talker.books.plan import Plan, make_plan
-from voxcpm2_talker.books.production import Recording, Settings, check_plan, record
+from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, pauses_of, request_of
+from voxcpm2_talker.books.preview import previewed, segment_size_of
+from voxcpm2_talker.books.production import Production, Recording, Settings
+from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.cli.flags import REQUEST_FLAGS
+from voxcpm2_talker.cli.say.progress import progress_bar
 from voxcpm2_talker.cli.say.straight import say_straight
 from voxcpm2_talker.engine.api import Engine, aligner_of
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
-from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.inputs.request import Request, check_text
 from voxcpm2_talker.machine.device import check_quantization, pick_device
+from voxcpm2_talker.text.documents.document import Document
+from voxcpm2_talker.text.documents.files import of_text, read_document
 from voxcpm2_talker.text.language import named
 from voxcpm2_talker.text.segment_size import read_segment_size
 
@@ -32,45 +34,45 @@ MACHINE = "device", "dtype", "quantization"
 
 
 def say(args: Namespace) -> int:
-    book, options = _book(args), _options(args)
+    document = _document(args)
+    request = request_of(document, _options(args))
+    pauses = pauses_of(document, args.output, args.paragraph_pause, args.heading_pause)
     if args.dry_run:
-        pauses = {"paragraph_pause": args.paragraph_pause, "heading_pause": args.heading_pause}
-        for segment in book.preview(args.model or DEFAULT_MODEL, args.output, **pauses, **options):
-            print(json.dumps(asdict(segment), ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
-        return 0
-    request, settings, document = book._request(options), _settings(args, book), book._described()
-    folder = None if args.url else _folder(args)
+        return _preview(args, document, request, pauses)
+    settings, folder = _settings(args, pauses), None if args.url else _folder(args)
     size = read_segment_size(folder) if folder else segment_size_of(args.model or DEFAULT_MODEL)
-    plan = make_plan(document, request, size, settings.pauses)
+    pieces = len((plan := make_plan(document, request, size, pauses)).lines)
     if folder and _goes_straight(args, plan, request, settings):
-        engine = _engine(args, folder, len(plan.lines))
-        return say_straight(engine, request, len(plan.lines), settings)
-    check_plan(plan, document, request, settings)
-    narrator = LocalNarrator(_engine(args, folder, len(plan.lines))) if folder else _remote(args)
-    # Pieces end in bursts, so only the mean of the whole run gives the time that is left.
-    with tqdm(
-        desc="Speaking", total=len(plan.lines), unit="piece", delay=1, miniters=0, smoothing=0
-    ) as bar:
-        made = record(
-            document, request, narrator, settings, lambda done, _: bar.update(done - bar.n)
-        )
+        return say_straight(_engine(args, folder, pieces), request, pieces, settings)
+    production = Production(document, request, plan, settings)
+    narrator = LocalNarrator(_engine(args, folder, pieces)) if folder else _remote(args)
+    with progress_bar(pieces) as bar:
+        made = production.record(narrator, lambda done, _: bar.update(done - bar.n))
     _report(made, args)
     return 0
 
 
-def _book(args: Namespace) -> Book:
+def _preview(args: Namespace, document: Document, request: Request, pauses: Pauses | None) -> int:
+    plan = make_plan(document, request, segment_size_of(args.model or DEFAULT_MODEL), pauses)
+    for segment in previewed(plan, request):
+        print(json.dumps(asdict(segment), ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
+    return 0
+
+
+def _document(args: Namespace) -> Document:
     if args.file:
-        book = Book.read(args.file, encoding=args.encoding, markdown=args.markdown)
+        document = read_document(Path(args.file), args.encoding, args.markdown)
     else:
-        book = Book(args.text, markdown=args.markdown)
-    book.title, book.author = args.title or book.title, args.author or book.author
+        check_text("text", args.text)
+        document = of_text(args.text, args.markdown)
+    document.title, document.author = args.title or document.title, args.author or document.author
     try:
-        book.cover = args.cover.read_bytes() if args.cover else book.cover
+        document.cover = args.cover.read_bytes() if args.cover else document.cover
     except OSError as error:
         raise TalkerError(f"--cover: cannot read {args.cover}: {error.strerror}") from error
-    if book.skipped:
-        print(f"Not read: {', '.join(map(repr, book.skipped))}", file=sys.stderr)
-    return book
+    if document.skipped:
+        print(f"Not read: {', '.join(map(repr, document.skipped))}", file=sys.stderr)
+    return document
 
 
 def _options(args: Namespace) -> Any:
@@ -82,7 +84,7 @@ def _options(args: Namespace) -> Any:
     return options | {"lora": lora, "normalize": args.normalize, "lexicon": lexicon}
 
 
-def _settings(args: Namespace, book: Book) -> Settings:
+def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
     if not args.subtitles and (args.subtitle_words or args.aligner):
         raise TalkerError("--subtitle-words and --aligner need --subtitles")
     if args.ref_audio and not args.ref_audio.exists():
@@ -95,7 +97,7 @@ def _settings(args: Namespace, book: Book) -> Settings:
         args.redo,
         args.check_model or (WHISPER if args.check else None),
         args.loudness,
-        book._pauses(args.output, args.paragraph_pause, args.heading_pause),
+        pauses,
         f".{args.chapter_format}",
         args.subtitles,
         args.subtitle_words or (sys.maxsize if args.aligner else None),
@@ -129,11 +131,8 @@ def _engine(args: Namespace, folder: Path, pieces: int) -> Engine:
 def _remote(args: Namespace) -> Narrator:
     from voxcpm2_talker.books.remote import RemoteNarrator
 
-    key, size = (
-        args.api_key or os.environ.get("VLLM_API_KEY"),
-        segment_size_of(args.model or DEFAULT_MODEL),
-    )
-    return RemoteNarrator(args.url, key, size, aligner_of(args.aligner, "cpu"))
+    key = args.api_key or os.environ.get("VLLM_API_KEY")
+    return RemoteNarrator(args.url, key, aligner_of(args.aligner, "cpu"))
 
 
 def _report(made: Recording, args: Namespace) -> None:

@@ -4,10 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from tqdm import tqdm
-
 from voxcpm2_talker.books import outputs, subtitles
 from voxcpm2_talker.books.production import Settings
+from voxcpm2_talker.cli.say.progress import progress_bar
 from voxcpm2_talker.engine.api import Engine, narrate
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.synthesis.segment_queue import Audio
@@ -15,7 +14,7 @@ from voxcpm2_talker.text.documents.document import Document
 
 
 def say_straight(engine: Engine, request: Request, pieces: int, settings: Settings) -> int:
-    with tqdm(desc="Speaking", total=pieces, unit="piece", delay=1, miniters=0, smoothing=0) as bar:
+    with progress_bar(pieces) as bar:
         session, chunks = narrate(engine, request, lambda: bar.update(0))
         with closing(chunks):
             document = Document([], typed=request.text)

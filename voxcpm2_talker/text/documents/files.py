@@ -27,6 +27,11 @@ HEADING = regex.compile(
 
 
 def read_document(path: Path, encoding: str | None, is_markdown: bool = False) -> Document:
+    check_length((document := _read(path, encoding, is_markdown)).length)
+    return document
+
+
+def _read(path: Path, encoding: str | None, is_markdown: bool) -> Document:
     try:
         if (ending := path.suffix.lower()) == ".epub":
             return read_epub(path, encoding)
