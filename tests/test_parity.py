@@ -11,7 +11,7 @@ from tests.host import Host
 from tests.oracle import CASES, LOW, TEXT, Oracle, assert_same_audio, cases, decibels
 from voxcpm2_talker import Engine, Request
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
-from voxcpm2_talker.model.flow import time_grid
+from voxcpm2_talker.model.flow import evaluations, first_grid_row, time_grids
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -107,7 +107,8 @@ def test_bfloat16_keeps_the_authors_roundings(bfloat16):
     with estimator.register_forward_pre_hook(lambda module, args: seen.append(args[2][0])):
         oracle.speak(0, max_len=1, inference_timesteps=30)
     times = torch.stack(seen)
-    assert torch.equal(time_grid(30, torch.bfloat16)[:, 0], times)
+    grid = time_grids(torch.bfloat16).narrow(0, first_grid_row(30), evaluations(30))
+    assert torch.equal(grid[:, 0], times)
     with torch.inference_mode():
         want = estimator.time_mlp(estimator.time_embeddings(times))
     assert torch.equal(model.feat_decoder.estimator.time_mlp(times), want)

@@ -17,6 +17,7 @@ from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 VAE = "audio_vae."
 LMS = "base_lm.", "residual_lm."
 WIDE_VAE = 512  # from this width on, even its smallest weights have much work to do
+MOST_FREED_BYTES = 8 << 20  # handing memory back takes longer than loading a small layer
 
 Fill = Callable[[str, Tensor], None]  # writes the parameter of that name into the tensor
 Progress = Callable[[list[str]], Iterable[str]]
@@ -36,6 +37,7 @@ def assemble(
     adapters: Mapping[str, Adapter],
 ) -> VoxCPM2:
     owners = {name.rpartition(".")[0] for name, _ in model.named_parameters()}
+    freed = 0
     for path in progress(sorted(owners)):
         module = model.get_submodule(path)
         dtype = torch.float32 if path.startswith(VAE) else model.config.dtype
@@ -44,8 +46,11 @@ def assemble(
             fill(f"{path}.{name}", weight)
             setattr(module, name, nn.Parameter(weight, requires_grad=False))
         if isinstance(module, Linear) and device.type == "cpu":
+            freed += module.weight.nbytes
             packer.pack(module, _rows_of(path, model.config))
+        if freed > MOST_FREED_BYTES:
             _return_freed_memory()
+            freed = 0
     model.packer = packer
     model.adapters = Adapters(adapters, device, model.config.dtype)
     model.to(device).feat_decoder.embed_moments(model.adapters)

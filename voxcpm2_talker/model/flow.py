@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.fused_layers import run_fused
@@ -25,19 +26,29 @@ def evaluations(timesteps: int) -> int:
     return timesteps - max(1, int((timesteps + 1) * 0.04))
 
 
-def time_grid(timesteps: int, dtype: torch.dtype) -> Tensor:
-    """[evaluations, 2]: each evaluation's time and step size.
+def time_grids(dtype: torch.dtype) -> Tensor:
+    """[grid rows, 2]: each evaluation's time and step size, for every count of steps.
 
     They accumulate in the model's dtype, because the authors' do.
     """
-    even = torch.linspace(1, 0, timesteps + 1, dtype=dtype, device="cpu")
-    grid = even + (torch.cos(torch.pi / 2 * even) - 1 + even)
-    time, steps = grid[0], []
-    for target in grid[1:]:
+    counts = range(MIN_TIMESTEPS, MAX_TIMESTEPS + 1)
+    time, *targets = pad_sequence([_swayed(count, dtype) for count in counts])
+    steps = []
+    for target in targets:
         size = time - target
-        steps.append(torch.stack([time, size]))
+        steps.append(torch.stack([time, size], 1))
         time = time - size
-    return torch.stack(steps[-evaluations(timesteps) :])
+    table = time.new_zeros(first_grid_row(MAX_TIMESTEPS + 1), 2)
+    for count, grid in zip(counts, torch.stack(steps, 1), strict=True):
+        moving = grid[count - evaluations(count) : count]
+        table.narrow(0, first_grid_row(count), len(moving)).copy_(moving)
+    return table
+
+
+def _swayed(timesteps: int, dtype: torch.dtype) -> Tensor:
+    even = torch.linspace(1, 0, timesteps + 1, dtype=dtype, device="cpu")
+    swayed: Tensor = even + (torch.cos(torch.pi / 2 * even) - 1 + even)
+    return swayed
 
 
 def first_grid_row(timesteps: int) -> int:
@@ -124,10 +135,7 @@ class FlowMatching(nn.Module):
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
         self.estimator, self.ops = DiT(config, ops), ops
-        grids = torch.zeros(first_grid_row(MAX_TIMESTEPS + 1), 2, dtype=config.dtype, device="cpu")
-        for timesteps in range(MIN_TIMESTEPS, MAX_TIMESTEPS + 1):
-            grid = time_grid(timesteps, config.dtype)
-            grids.narrow(0, first_grid_row(timesteps), len(grid)).copy_(grid)
+        grids = time_grids(config.dtype)
         moments = torch.empty(len(grids), config.dit.hidden, dtype=config.dtype, device="cpu")
         for name, table in zip(("times", "sizes", "moments"), (*grids.T, moments), strict=True):
             self.register_buffer(name, table.contiguous(), persistent=False)

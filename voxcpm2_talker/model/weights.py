@@ -18,13 +18,15 @@ from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 # Speech needs no variance from the encoder, and the config repeats the boundaries.
 UNUSED = ("encoder.fc_logvar.", "decoder.sr_bin_boundaries")
+MOST_MAPPED_BYTES = 8 << 20  # opening the file again takes longer than reading a small tensor
 
 Shapes = dict[str, tuple[int, ...]]
 
 
 class TensorFile:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._mapped_bytes = path, 0
+        self._file: safe_open | None = None
         with self._reading():
             self._pickled = None if path.suffix == ".safetensors" else _unpickle(path)
             self.names = self._list()
@@ -54,9 +56,11 @@ class TensorFile:
         if self._pickled is not None:
             return self._pickled.pop(name)
         # An open file stays mapped, and its pages would be a second copy of the weights.
-        with safe_open(self.path, "pt") as file:
-            tensor: Tensor = file.get_tensor(name)
-            return tensor
+        if self._file is None or self._mapped_bytes > MOST_MAPPED_BYTES:
+            self._file, self._mapped_bytes = safe_open(self.path, "pt"), 0
+        tensor: Tensor = self._file.get_tensor(name)
+        self._mapped_bytes += tensor.nbytes
+        return tensor
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
