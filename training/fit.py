@@ -1,6 +1,6 @@
-"""The optimisation loop that all four parts share."""
+"""The optimisation loop that all parts share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,17 @@ from training.muon import Muon
 Losses = Callable[[float], dict[str, Tensor]]  # from the progress, 0 to 1
 
 
-def fit(name: str, module: nn.Module, losses: Losses, steps: int, rate: float) -> None:
-    """Muon for the transformers' matrices, which it trains far faster, and AdamW for the rest."""
+def fit(
+    name: str,
+    module: nn.Module,
+    losses: Losses,
+    steps: int,
+    rate: float,
+    kernels: Sequence[Tensor] = (),
+) -> None:
+    """Muon, which is far faster, for transformers' matrices and `kernels`. AdamW for the rest."""
     named = list(module.train().named_parameters())
-    matrices = [p for key, p in named if ".layers." in key and p.dim() == 2]
+    matrices = [*kernels, *(p for key, p in named if ".layers." in key and p.dim() == 2)]
     others = [p for _, p in named if all(p is not matrix for matrix in matrices)]
     adam = torch.optim.AdamW(others, rate, (0.9, 0.98), weight_decay=0, fused=True)
     muon = Muon(matrices)

@@ -21,9 +21,10 @@ class Muon:
         """An update is scaled to the size of AdamW's, so that both can share a rate."""
         for matrix, average in self._averages:
             if (gradient := matrix.grad) is not None:
-                update = _orthogonal(gradient.lerp(average.lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
-                scale = 0.2 * max(matrix.shape) ** 0.5
-                matrix.mul_(1 - rate * DECAY).sub_(update, alpha=rate * scale)
+                ahead = gradient.lerp(average.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
+                update = _orthogonal(ahead.flatten(1))  # a convolution's kernel has a third axis
+                scale = 0.2 * max(update.shape) ** 0.5
+                matrix.mul_(1 - rate * DECAY).sub_(update.reshape_as(matrix), alpha=rate * scale)
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from training.lm import train_dit, train_lms
 from training.recordings import RATE, Recordings
 from training.retakes import retake
 from training.takes import record
-from training.vae import train_decoder, train_encoder
+from training.vae import polish_decoder, train_decoder, train_encoder
 from training.vocabulary import WORDS, write_tokenizer
 
 CONFIG = Path(__file__).with_name("config.json")
@@ -54,6 +54,7 @@ def with_retakes(takes: Recordings) -> Recordings:
 def decoder_weights(work: Path) -> None:
     vae, recordings = new_vae(), torch.load(work / "recordings.pt")
     trained(work / "decoder.pt", vae.decoder, lambda: train_decoder(vae, recordings))
+    trained(work / "polished.pt", vae.decoder, lambda: polish_decoder(vae, recordings))
 
 
 def train_talker(work: Path, out: Path, vae: AudioVAEV2, recordings: Recordings) -> None:
@@ -88,7 +89,7 @@ def main(work: Path, out: Path) -> None:
         decoder = pool.submit(decoder_weights, work)
         train_talker(work, out, vae, recordings)
         decoder.result()
-    vae.decoder.load_state_dict(torch.load(work / "decoder.pt"))
+    vae.decoder.load_state_dict(torch.load(work / "polished.pt"))
     save_file(vae.state_dict(), out / "audiovae.safetensors")
     (out / "words.txt").write_text("\n".join(WORDS) + "\n")
     for voice, words in recordings.items():

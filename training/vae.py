@@ -1,6 +1,7 @@
 """Trains the VAE's two halves, each against the fixed latents."""
 
 import random
+from collections.abc import Callable
 
 import soxr
 import torch
@@ -9,27 +10,53 @@ from torch.nn import functional as F
 from voxcpm.modules.audiovae import AudioVAEV2
 
 from training.fit import fit
+from training.perception import Perception
 from training.recordings import HOP, PATCH, RATE, Recordings, babble, latents, mel
 
-DECODER_STEPS, ENCODER_STEPS = 10_000, 1000
+DECODER_STEPS, POLISH_STEPS, ENCODER_STEPS = 10_000, 6000, 1000
 CROP = 12  # frames
 RESOLUTIONS = ((512, 48), (1024, 96), (4096, 320))  # window and mel bins, at 48 kHz
+WIDE = 16  # channels, from which Muon trains a convolution
 
 
 def train_decoder(vae: AudioVAEV2, recordings: Recordings) -> None:
+    decoded = _decoding(vae, recordings, noise=0.15)
+    fit("decoder", vae.decoder, lambda _: _mel_losses(*decoded()), DECODER_STEPS, 3e-3)
+
+
+def polish_decoder(vae: AudioVAEV2, recordings: Recordings) -> None:
+    """Goes on with a listener's loss too, which makes a step half as long again."""
+    decoded, perception = _decoding(vae, recordings, noise=0.08), Perception(3 * RATE)
+    kernels = (p for name, p in vae.decoder.named_parameters() if name.endswith("weight_v"))
+    wide = [kernel for kernel in kernels if min(kernel.shape[:2]) >= WIDE]
+
+    def losses(progress: float) -> dict[str, Tensor]:
+        got, want = decoded()
+        return _mel_losses(got, want) | perception.losses(got, want)
+
+    fit("polish", vae.decoder, losses, POLISH_STEPS, 1.5e-3, wide)
+
+
+def _decoding(
+    vae: AudioVAEV2, recordings: Recordings, noise: float
+) -> Callable[[], tuple[Tensor, Tensor]]:
+    """Each call decodes new crops, and gives their true samples too."""
     speech = torch.cat([babble(words, 1000) for words in recordings.values()])
     frames = latents(speech)
     target = torch.from_numpy(soxr.resample(speech.numpy(), RATE, 3 * RATE))
 
-    def losses(progress: float) -> dict[str, Tensor]:
+    def decoded() -> tuple[Tensor, Tensor]:
         starts = [random.randrange(frames.shape[1] - CROP) for _ in range(3)]
         heard = torch.stack([frames[:, start : start + CROP] for start in starts])
         want = torch.stack([target[3 * HOP * start :][: 3 * HOP * CROP] for start in starts])
         # The DiT's patches will not be exact.
-        got = vae.decode(heard + 0.15 * torch.rand(3, 1, 1) * torch.randn_like(heard))[:, 0]
-        return {f"mel{window}": _mel_loss(got, want, window, bins) for window, bins in RESOLUTIONS}
+        return vae.decode(heard + noise * torch.rand(3, 1, 1) * torch.randn_like(heard))[:, 0], want
 
-    fit("decoder", vae.decoder, losses, DECODER_STEPS, 3e-3)
+    return decoded
+
+
+def _mel_losses(got: Tensor, want: Tensor) -> dict[str, Tensor]:
+    return {f"mel{window}": _mel_loss(got, want, window, bins) for window, bins in RESOLUTIONS}
 
 
 def _mel_loss(got: Tensor, want: Tensor, window: int, bins: int) -> Tensor:
