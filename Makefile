@@ -2,19 +2,25 @@ BIN := .venv/bin
 # `accept` installs nothing: it runs in the PYTHON that is given, or in .venv, or in python3.
 AT_HAND := $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
 PYTHON ?= python3
-# Without bytecode, vLLM takes minutes to start.
-INSTALL := $(BIN)/uv pip install --python $(BIN)/python --compile-bytecode
+INSTALL = $(BIN)/uv pip install --python $(BIN)/python $(BYTECODE)
+# Without bytecode, vLLM takes minutes to start. Tests write it for just what they import.
+install demo: BYTECODE := --compile-bytecode
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test accept lint train-demo
+.PHONY: install demo test prepare accept lint train-demo
 
 install: .venv/serve.done
 
 demo: .venv/serve.done
 	$(BIN)/voxcpm2-talker serve demo $(ARGS)
 
-# Two workers of one thread each: neither tiny models nor a server's start can use more.
-test: .venv/dev.done .venv/frameworks.done
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder $(ARGS)
+# Three workers keep two cores busy, since many tests wait. Tiny models can use only one thread.
+# Huge pages spare most of the faults that large tensors cost.
+test: prepare
+	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
+		$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+prepare: .venv/warm.done .venv/frameworks.done
 
 accept:
 	$(AT_HAND) -m accept $(if $(MODEL),--model '$(MODEL)') $(if $(WHISPER),--whisper '$(WHISPER)') \
@@ -44,6 +50,10 @@ $(BIN)/uv:
 .venv/dev.done: .venv/serve.done
 	$(INSTALL) --editable '.[serve,normalize]' --group dev
 	$(INSTALL) --no-deps voxcpm==2.0.3
+	touch $@
+
+.venv/warm.done: .venv/dev.done
+	$(BIN)/python -m tests.warm
 	touch $@
 
 .venv/frameworks.done: e2e/frameworks/requirements.txt | $(BIN)/uv

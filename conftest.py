@@ -1,6 +1,8 @@
 """Fixtures that tests/ and e2e/ share."""
 
+import gc
 import os
+from functools import cache
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ os.environ |= {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # a waiting thread must leave its core to a worker
 pytest.register_assert_rewrite("tests.oracle", "tests.host", "tests.simulation", "e2e.server")
 
 
@@ -55,6 +58,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The garbage collector would walk torch's and vLLM's modules over and over."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_voices(tmp_path_factory):
     """A developer's saved voices are neither read nor written."""
@@ -82,7 +96,9 @@ def endless(tmp_path_factory):
 def oracle(tiny):
     from tests.oracle import Oracle
 
-    return Oracle(tiny)
+    oracle = Oracle(tiny)
+    oracle.speak = cache(oracle.speak)  # several suites ask for the same takes
+    return oracle
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from e2e.voices import HERTZ, VOICES, voice_of
 from voxcpm2_talker import Engine
 from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
 
+BEAMS = 5
 WORDS = DEMO_WORDS.read_text().split()
 DIGITS = WORDS[:10]
 PARTS = {
@@ -56,7 +57,8 @@ def measure(engine, make, count=100):
         began = time.perf_counter()
         speech = engine.speak(text, seed=seed, **options)
         work, seconds = work + time.perf_counter() - began, seconds + speech.seconds
-        errors, words = errors + word_errors(speech.audio, text), words + len(words_of(text))
+        errors += word_errors(speech.audio, text, BEAMS)
+        words += len(words_of(text))
         right_voice += voice_of(pitch(speech.audio)) == voice
     print(
         f"{make.__name__}: {1 - errors / words:.1%} of {words} words, "
@@ -64,11 +66,11 @@ def measure(engine, make, count=100):
     )
 
 
-def count_exact(engine, voice, count=50):
+def count_exact(engine, voice, count=200):
     texts, missed = sentences(lambda rng: jumble(rng, 3, 5), count), 0
     for seed, text in enumerate(texts):
-        heard = transcribe(engine.speak(text, seed=seed, instructions=f"{voice} voice").audio)
-        if heard != words_of(text):
+        audio = engine.speak(text, seed=seed, instructions=f"{voice} voice").audio
+        if (heard := transcribe(audio, beams=BEAMS)) != words_of(text):
             missed += 1
             print(f"  {text} was heard as: {' '.join(heard)}")
     print(f"{voice} voice: {count - missed} of {count} short jumbles are exact")

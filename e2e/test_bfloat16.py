@@ -8,6 +8,7 @@ from tests.checkpoint import TINY, write_checkpoint
 from tests.oracle import TEXT, assert_same_audio
 from tests.sounds import speech, written
 from voxcpm2_talker import Engine
+from voxcpm2_talker.omni.model_view import typed_view
 
 OPTIONS = {"seed": 0, "ref_audio": written(speech(16_000, 3), 16_000), "max_new_tokens": 4}
 
@@ -19,7 +20,7 @@ def loud(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(loud, tmp_path_factory):
-    command = ["vllm", "serve", loud, "--omni", "--host", "127.0.0.1"]
+    command = ["vllm", "serve", typed_view(loud), "--omni", "--host", "127.0.0.1"]
     with running(command, tmp_path_factory.mktemp("bfloat16")) as server:
         yield server
 

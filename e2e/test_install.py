@@ -28,30 +28,28 @@ def wheel(folder):
     return next(folder.glob("*.whl"))
 
 
-def git_url(folder):
+def assert_it_speaks(env, folder):
+    packages = next(env.glob("lib/*/site-packages"))
+    where = "import voxcpm2_talker; print(voxcpm2_talker.__file__)"
+    assert run(env / "bin/python", "-c", where, cwd=folder).startswith(str(packages))
+    assert (packages / "voxcpm2_talker/omni/deploy.yaml").exists()
+    run(env / "bin/voxcpm2-talker", "say", "one two", "-o=out.wav", "--model=demo", cwd=folder)
+    assert soundfile.read(folder / "out.wav")[0].std() > 0.01
+
+
+def test_a_git_url_installs_and_speaks(tmp_path):
     if not (shutil.which("git") and (ROOT / ".git").exists()):
         pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
-
-
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_installs_and_speaks(source, tmp_path):
     env = tmp_path / "env"
     run(BIN / "uv", "venv", "--python", sys.executable, env)
-    run(BIN / "uv", "pip", "install", "--python", env, "--no-deps", source(tmp_path))
+    run(BIN / "uv", "pip", "install", "--python", env, "--no-deps", f"git+{ROOT.as_uri()}")
     # Borrows torch and the rest from this environment, rather than fetch gigabytes again.
-    packages = next(env.glob("lib/*/site-packages"))
-    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
-
-    where = "import voxcpm2_talker; print(voxcpm2_talker.__file__)"
-    assert run(env / "bin/python", "-c", where, cwd=tmp_path).startswith(str(packages))
-    assert (packages / "voxcpm2_talker/omni/deploy.yaml").exists()
-    run(env / "bin/voxcpm2-talker", "say", "one two", "-o=out.wav", "--model=demo", cwd=tmp_path)
-    assert soundfile.read(tmp_path / "out.wav")[0].std() > 0.01
+    (next(env.glob("lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
+    assert_it_speaks(env, tmp_path)
 
 
 @pytest.mark.parametrize("versions", ["newest", "lowest"])
-def test_a_plain_install_serves_with_only_what_it_declares(versions, tmp_path, pytestconfig):
+def test_a_wheel_speaks_and_serves_with_only_what_it_declares(versions, tmp_path, pytestconfig):
     """On Python 3.13 with the newest libraries, and on this one with the lowest that it allows."""
     python, choice = os.environ.get("PYTHON_3_13") or shutil.which("python3.13"), "highest"
     if versions == "lowest":
@@ -64,6 +62,7 @@ def test_a_plain_install_serves_with_only_what_it_declares(versions, tmp_path, p
     run(BIN / "uv", "venv", "--python", python, env)
     wanted = "--resolution", choice, "-r", "pyproject.toml", wheel(tmp_path)
     run(BIN / "uv", "pip", "install", "--python", env, *wanted)
+    assert_it_speaks(env, tmp_path)
     with running([env / "bin/voxcpm2-talker", "serve", "demo"], tmp_path / "server") as server:
         for clip in (phone_m4a(), browser_webm()):
             server.upload("mine", clip).raise_for_status()

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from e2e.ear import word_errors, words_of
-from e2e.server import running
+from e2e.endings import HANG_FLAGS, assert_it_fails_with_its_engine
+from e2e.server import started
 
 TEXTS = [
     "Hello, the next train leaves platform four at ten fifteen.",
@@ -17,8 +18,8 @@ TEXTS = [
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     command = ["voxcpm2-talker", "serve", "demo", "--quantization", "int8"]
-    command += ["--max-model-len", -1, "--kv-cache-memory-bytes", 2_000_000]
-    with running(command, tmp_path_factory.mktemp("int8"), OMP_NUM_THREADS="2") as server:
+    command += ["--max-model-len", -1, "--kv-cache-memory-bytes", 2_000_000, *HANG_FLAGS]
+    with started(command, tmp_path_factory.mktemp("int8"), OMP_NUM_THREADS="2") as server:
         yield server
 
 
@@ -33,3 +34,7 @@ def test_requests_in_one_batch_each_say_their_own_words(server):
 def test_a_prompt_past_the_fitted_context_is_refused_by_name(server):
     response = server.post("one " * 2000, segment_chars=0)
     assert response.status_code == 400 and "context" in response.text
+
+
+def test_at_last_a_frozen_engine_ends_the_server_with_a_failure(server):
+    assert_it_fails_with_its_engine(server, "suspend")

@@ -9,6 +9,7 @@ import httpx
 import pytest
 import vllm_omni
 
+from e2e.endings import is_gone
 from e2e.server import (
     ROUTE,
     body,
@@ -20,7 +21,6 @@ from e2e.server import (
     started,
     wait_for,
 )
-from e2e.test_shutdown import is_gone
 from tests.oracle import assert_same_audio, far_from_rounding
 from voxcpm2_talker import Engine
 from voxcpm2_talker.omni.deploy_file import PACKAGED

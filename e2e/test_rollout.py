@@ -60,7 +60,7 @@ def over_a_socket(proxy, text, seed, voice, pause=lambda: None):
 
 def keep_calling(ask, stop):
     heard = []
-    while not stop.is_set():
+    while not stop.wait(0.3):  # or the calls would leave no core for a server to start on
         heard.append(ask())
     return heard
 

@@ -1,55 +1,16 @@
 """How a server ends, with requests in flight."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
-import httpx
-import psutil
 import pytest
 from websockets.sync.client import connect
 
+from e2e.endings import end_under_load
 from e2e.server import is_healthy, started, wait_for
 
-SLOW = {"text": "It would go on for minutes. " * 40}
 
-
-def is_gone(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-def end_under_load(server, end):
-    """Gives the exit status, once no client has been left with a take that looks whole."""
-    family = server.family()
-    with ThreadPoolExecutor(1) as pool:
-        buffered, stream = pool.submit(server.post, **SLOW), server.chunks(**SLOW)
-        next(stream)
-        wait_for(lambda: server.metrics()["voxcpm2_live_states"] >= 2, "both to run")
-        end(family)
-        with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
-            list(stream)
-        assert buffered.result(60).json()["error"]["code"] == 500
-    wait_for(lambda: all(map(is_gone, family)), "every process to end")
-    return server.process.wait()
-
-
-def engine_among(family):
-    (engine,) = [process for process in family if "EngineCore" in process.name()]
-    return engine
-
-
-@pytest.mark.parametrize("fault", ["kill", "suspend"])
-def test_a_dead_or_frozen_engine_ends_the_server_with_a_failure(endless, tmp_path, fault):
-    with started(["voxcpm2-talker", "serve", endless, "--hang-seconds", 8], tmp_path) as server:
-        assert end_under_load(server, lambda family: getattr(engine_among(family), fault)()) == 1
-    assert "engine is dead" in server.log
-    assert ("has hung for 8 s" in server.log) == (fault == "suspend")
-
-
-def test_an_embedded_engine_that_hangs_does_too(endless, tmp_path):
+def test_an_embedded_engine_that_hangs_ends_the_server_with_a_failure(endless, tmp_path):
     command = ["python", Path(__file__).with_name("hanging_server.py"), "serve", endless]
     with started([*command, "--engine", "embedded", "--hang-seconds", 3], tmp_path) as server:
         assert "has hung for 3 s" in server.post("Hello.").json()["error"]["message"]

@@ -37,6 +37,7 @@ def test_it_is_spoken_whole_in_one_voice_and_streams_as_it_buffers(demo, voice):
 def test_it_keeps_its_voice_though_that_is_changed_meanwhile(demo, change):
     demo.upload("reader", LOW.read_bytes()).raise_for_status()
     options = CUT | {"voice": "reader", "max_new_tokens": 1000}  # so that pieces run one by one
+    options["inference_timesteps"] = 3
     want = demo.stream(f"{TEXT} {TEXT}", **options)
     stream = demo.chunks(f"{TEXT} {TEXT}", **options)
     first = next(stream)
