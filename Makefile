@@ -7,7 +7,7 @@ INSTALL = $(BIN)/uv pip install --python $(BIN)/python $(BYTECODE)
 install demo: BYTECODE := --compile-bytecode
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test prepare accept lint train-demo
+.PHONY: install demo test accept lint train-demo
 
 install: .venv/serve.done
 
@@ -16,11 +16,9 @@ demo: .venv/serve.done
 
 # Three workers keep two cores busy, since many tests wait. Tiny models can use only one thread.
 # Huge pages spare most of the faults that large tensors cost.
-test: prepare
+test: .venv/warm.done .venv/frameworks.done
 	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
 		$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
-
-prepare: .venv/warm.done .venv/frameworks.done
 
 accept:
 	$(AT_HAND) -m accept $(if $(MODEL),--model '$(MODEL)') $(if $(WHISPER),--whisper '$(WHISPER)') \

@@ -38,7 +38,7 @@ def time_grids(dtype: torch.dtype) -> Tensor:
         size = time - target
         steps.append(torch.stack([time, size], 1))
         time = time - size
-    table = time.new_zeros(first_grid_row(MAX_TIMESTEPS + 1), 2)
+    table: Tensor = time.new_zeros(first_grid_row(MAX_TIMESTEPS + 1), 2)
     for count, grid in zip(counts, torch.stack(steps, 1), strict=True):
         moving = grid[count - evaluations(count) : count]
         table.narrow(0, first_grid_row(count), len(moving)).copy_(moving)
