@@ -55,11 +55,12 @@ class TensorFile:
     def _read(self, name: str) -> Tensor:
         if self._pickled is not None:
             return self._pickled.pop(name)
-        # An open file stays mapped, and its pages would be a second copy of the weights.
-        if self._file is None or self._mapped_bytes > MOST_MAPPED_BYTES:
-            self._file, self._mapped_bytes = safe_open(self.path, "pt"), 0
+        self._file = self._file or safe_open(self.path, "pt")
         tensor: Tensor = self._file.get_tensor(name)
         self._mapped_bytes += tensor.nbytes
+        # An open file stays mapped, and its pages would be a second copy of the weights.
+        if self._mapped_bytes > MOST_MAPPED_BYTES:
+            self._file, self._mapped_bytes = None, 0
         return tensor
 
     @contextmanager
