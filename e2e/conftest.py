@@ -1,3 +1,4 @@
+import pickle
 from contextlib import nullcontext
 
 import pytest
@@ -10,9 +11,12 @@ from voxcpm2_talker import Engine
 def solo(tiny):
     """A request's audio alone. Timing picks a server's batches, so rounding must not matter."""
     engine = Engine(tiny, device="cpu")
+    takes = {}
 
     def speak(request, among_others=True):
-        with far_from_rounding(engine._loop._talker.model) if among_others else nullcontext():
-            return engine.speak(**request).audio
+        if (key := pickle.dumps((request, among_others))) not in takes:
+            with far_from_rounding(engine._loop._talker.model) if among_others else nullcontext():
+                takes[key] = engine.speak(**request).audio
+        return takes[key]
 
     return speak
