@@ -60,6 +60,8 @@ async def cost(client, make, size):
 async def run(target):
     heading("What grows", "Usual", "Cost at ten times that")
     async with target.client() as client:
+        for usual, make in SIZES.values():  # a new server is still loading its tables
+            await cost(client, make, usual)
         for name, (usual, make) in SIZES.items():
             small, large = [await cost(client, make, size) for size in (usual, 10 * usual)]
             row(name, usual, f"{large / small:.1f} times")
