@@ -47,9 +47,10 @@ def decoded(path):
     return np.frombuffer(subprocess.check_output(command), np.float32)
 
 
-def interrupt(command, parts, how=signal.SIGINT):
+def interrupt(command, how, *folders):
+    """Once each of the folders has a wav."""
     with subprocess.Popen([BIN / "voxcpm2-talker", *command], env=os.environ | ON_THE_CPU) as run:
-        wait_for(lambda: any(parts.glob("*.wav")), "a first segment", 300)
+        wait_for(lambda: all(any(f.glob("*.wav")) for f in folders), "a first segment", 300)
         run.send_signal(how)
     assert run.returncode == (130 if how == signal.SIGINT else -how)
 
@@ -57,7 +58,7 @@ def interrupt(command, parts, how=signal.SIGINT):
 def test_three_chapters_are_heard_whole(tmp_path, capsys):
     epub, out, parts = (tmp_path / f"book.{ending}" for ending in ("epub", "m4b", "parts"))
     write(epub, CHAPTERS)
-    interrupt(command := ["say", f"--file={epub}", f"-o={out}", *FLAGS], parts)
+    interrupt(command := ["say", f"--file={epub}", f"-o={out}", *FLAGS], signal.SIGINT, parts)
     kept = len(list(parts.glob("*.wav")))
     assert 0 < kept < 9 and not out.exists()
     assert main(command) == 0
@@ -82,7 +83,7 @@ def test_a_killed_run_is_resumed_and_leaves_no_draft(tmp_path):
         flags = [f"-o={tmp_path / name}", "--chapter-format=wav", "--inference-timesteps=2"]
         return ["say", "# One\n\n" + "Gate two.\n\n" * 24, "--markdown", *flags, *FLAGS]
 
-    interrupt(command("book"), tmp_path / "book.parts", signal.SIGKILL)
+    interrupt(command("book"), signal.SIGKILL, tmp_path / "book.parts", tmp_path / "book")
     assert list((tmp_path / "book").glob("*.partial-*"))
     assert main(command("book")) == main(command("whole")) == 0
     (resumed,), (whole,) = ((tmp_path / name).iterdir() for name in ("book", "whole"))
