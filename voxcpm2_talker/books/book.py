@@ -14,9 +14,9 @@ from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.books.recording import Progress
 from voxcpm2_talker.engine.api import Engine
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL
-from voxcpm2_talker.inputs.request import Options, check_text
+from voxcpm2_talker.inputs.request import Options
 from voxcpm2_talker.text.documents.document import Document
-from voxcpm2_talker.text.documents.files import of_text, read_document
+from voxcpm2_talker.text.documents.files import read_document, typed_document
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE, SegmentSize
 
 PathLike = str | os.PathLike[str]
@@ -26,8 +26,7 @@ class Book:
     """A text with chapters. Its `title`, `author` and `cover`, a JPEG or PNG, may be changed."""
 
     def __init__(self, text: str, *, markdown: bool = False) -> None:
-        check_text("text", text)
-        self._hold(of_text(text, markdown))
+        self._hold(typed_document(text, markdown))
 
     @classmethod
     def read(cls, path: PathLike, *, encoding: str | None = None, markdown: bool = False) -> Self:

@@ -1,10 +1,9 @@
 """A file that takes its name only when it is whole, so that a failure costs no earlier one."""
 
-import glob
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -32,11 +31,12 @@ def draft_of(path: Path, is_worth_keeping: Callable[[], bool]) -> Iterator[Binar
             draft.unlink()
 
 
-def remove_drafts(path: Path) -> None:
+def remove_drafts(folder: Path, names: Iterable[str]) -> None:
     """Those that a killed run has left. A player would take one for a chapter."""
-    pattern = glob.escape(_stem_of_drafts(path)) + "[0-9a-f]" * 6 + path.suffix
-    for draft in path.parent.glob(pattern):
-        draft.unlink(missing_ok=True)
+    ours = {(_stem_of_drafts(path), path.suffix) for path in map(Path, names)}
+    for draft in folder.glob(f"*.partial-{'[0-9a-f]' * 6}.*"):
+        if (draft.stem[:-6], draft.suffix) in ours:
+            draft.unlink(missing_ok=True)
 
 
 def _stem_of_drafts(path: Path) -> str:

@@ -127,14 +127,13 @@ class Production:
             with outputs.one_file(path, rate, titled, recorder.has_begun) as file:
                 yield file
             if path.suffix.lower() == outputs.M4B:  # any other draft can be played, and is kept
-                remove_drafts(path)
+                remove_drafts(path.parent, [path.name])
             return
         path.mkdir(exist_ok=True)
         chapters = sum(line.opens_chapter for line in self.plan.lines)
         with outputs.ChapterFiles(path, self.settings.chapter_ending, rate, chapters) as files:
             yield files
-        for name in files.names:
-            remove_drafts(path / name)
+        remove_drafts(path, files.names)
         for stale in set(earlier) - set(files.names):  # ours, of a chapter that has been renamed
             (path / Path(stale).name).unlink(missing_ok=True)
         shelf.keep_note(CHAPTER_FILES, files.names)

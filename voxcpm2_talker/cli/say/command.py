@@ -21,10 +21,10 @@ from voxcpm2_talker.cli.say.straight import say_straight
 from voxcpm2_talker.engine.api import Engine, aligner_of
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
-from voxcpm2_talker.inputs.request import Request, check_text
+from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.device import check_quantization, pick_device
 from voxcpm2_talker.text.documents.document import Document
-from voxcpm2_talker.text.documents.files import of_text, read_document
+from voxcpm2_talker.text.documents.files import read_document, typed_document
 from voxcpm2_talker.text.language import named
 from voxcpm2_talker.text.segment_size import read_segment_size
 
@@ -61,10 +61,9 @@ def _preview(args: Namespace, document: Document, request: Request, pauses: Paus
 
 def _document(args: Namespace) -> Document:
     if args.file:
-        document = read_document(Path(args.file), args.encoding, args.markdown)
+        document = read_document(args.file, args.encoding, args.markdown)
     else:
-        check_text("text", args.text)
-        document = of_text(args.text, args.markdown)
+        document = typed_document(args.text, args.markdown)
     document.title, document.author = args.title or document.title, args.author or document.author
     try:
         document.cover = args.cover.read_bytes() if args.cover else document.cover

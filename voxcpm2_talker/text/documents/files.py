@@ -5,7 +5,7 @@ from pathlib import Path
 import regex
 
 from voxcpm2_talker.errors import RequestError, TooLongError
-from voxcpm2_talker.inputs.request import check_length
+from voxcpm2_talker.inputs.request import check_length, check_text
 from voxcpm2_talker.text import layout
 from voxcpm2_talker.text.documents.decoding import decode
 from voxcpm2_talker.text.documents.document import Block, Document, mark_chapters
@@ -28,6 +28,12 @@ HEADING = regex.compile(
 
 def read_document(path: Path, encoding: str | None, is_markdown: bool = False) -> Document:
     check_length((document := _read(path, encoding, is_markdown)).length)
+    return document
+
+
+def typed_document(text: str, is_markdown: bool) -> Document:
+    check_text("text", text)
+    check_length((document := of_text(text, is_markdown)).length)
     return document
 
 
