@@ -2,6 +2,7 @@
 
 import gc
 import os
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -14,6 +15,7 @@ os.environ |= {
     "DO_NOT_TRACK": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
+    "HUMMING_DISABLE_PARALLEL_BUILD": "1",  # as `serve` sets it, for vLLM started without it
 }
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # a waiting thread must leave its core to a worker
 pytest.register_assert_rewrite("tests.oracle", "tests.host", "tests.simulation", "e2e.server")
@@ -46,11 +48,14 @@ def pytest_itemcollected(item):
 
 
 def group_of(item):
-    """Tests that share a server or a model go to one worker, which sets it up once."""
+    """Tests that share a server, a model or vLLM go to one worker, which sets it up once."""
     if item.get_closest_marker("last"):
         return "last"
-    shares_a_server = item.path.parent.parent.name == "e2e"
-    return item.path.parent.name if shares_a_server else f"{item.path.parent.name}.{item.path.stem}"
+    if "vllm_omni" in item.fixturenames:
+        return "vllm_omni"
+    package = item.path.parent
+    is_shared = package.parent.name == "e2e" or package.name == "simulation"
+    return package.name if is_shared else f"{package.name}.{item.path.stem}"
 
 
 @pytest.hookimpl(trylast=True)
@@ -58,15 +63,29 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_collection():
+@contextmanager
+def importing():
     """The garbage collector would walk torch's and vLLM's modules over and over."""
+    gc.collect()
     gc.disable()
     try:
-        return (yield)
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with importing():
+        return (yield)
+
+
+@pytest.fixture(scope="session")
+def vllm_omni():
+    """For each test that imports vLLM. At the top of a file, every worker would wait for it."""
+    with importing():
+        return pytest.importorskip("vllm_omni")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -87,9 +106,9 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def endless(tmp_path_factory):
     """A checkpoint that never stops, so that a test decides every length."""
-    from tests.checkpoint import write_checkpoint
+    from tests.checkpoint import shorten_decoder, write_checkpoint
 
-    return write_checkpoint(tmp_path_factory.mktemp("endless"), stop_rate=0)
+    return write_checkpoint(tmp_path_factory.mktemp("endless"), stop_rate=0, edit=shorten_decoder)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,6 @@ import pytest
 from e2e.server import wait_for
 
 SLOW = {"text": "The next train leaves now. " * 200}  # minutes of speech, from the demo too
-HANG_FLAGS = ["--hang-seconds", 8]
 
 
 def is_gone(process):
@@ -36,8 +35,7 @@ def end_under_load(server, end):
 
 
 def assert_it_fails_with_its_engine(server, fault):
-    """For a module's last test, since a server of its own would take half a minute to start."""
+    """For a server's last test, since a server of its own would take half a minute to start."""
     (engine,) = [process for process in server.family() if "EngineCore" in process.name()]
     assert end_under_load(server, lambda _: getattr(engine, fault)()) == 1
     assert "engine is dead" in server.log
-    assert ("has hung for 8 s" in server.log) == (fault == "suspend")

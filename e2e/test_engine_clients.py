@@ -21,7 +21,7 @@ def run():
 
 
 @pytest.fixture(scope="module", params=["embedded", "vllm-omni"])
-def served(request, tiny, run):
+def served(request, vllm_omni, tiny, run):
     """A client, and a count of the requests that its engine holds."""
     if request.param == "embedded":
         engine = Engine(tiny, device="cpu")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from e2e.ear import word_errors, words_of
-from e2e.endings import HANG_FLAGS, assert_it_fails_with_its_engine
+from e2e.endings import assert_it_fails_with_its_engine
 from e2e.server import started
 
 TEXTS = [
@@ -18,7 +18,7 @@ TEXTS = [
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     command = ["voxcpm2-talker", "serve", "demo", "--quantization", "int8"]
-    command += ["--max-model-len", -1, "--kv-cache-memory-bytes", 2_000_000, *HANG_FLAGS]
+    command += ["--max-model-len", -1, "--kv-cache-memory-bytes", 2_000_000, "--hang-seconds", 8]
     with started(command, tmp_path_factory.mktemp("int8"), OMP_NUM_THREADS="2") as server:
         yield server
 
@@ -38,3 +38,4 @@ def test_a_prompt_past_the_fitted_context_is_refused_by_name(server):
 
 def test_at_last_a_frozen_engine_ends_the_server_with_a_failure(server):
     assert_it_fails_with_its_engine(server, "suspend")
+    assert "has hung for 8 s" in server.log

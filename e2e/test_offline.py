@@ -9,9 +9,6 @@ import torch
 from tokenizers import Tokenizer
 from tokenizers.processors import TemplateProcessing
 from transformers import LlamaTokenizer
-from vllm import SamplingParams
-from vllm_omni import Omni
-from vllm_omni.model_executor.models.voxcpm2 import voxcpm2_talker as stock
 
 from tests.oracle import HIGH, LOW, assert_same_audio
 from voxcpm2_talker.model.config import read_config
@@ -36,16 +33,18 @@ def folder(tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def omni(folder):
+def omni(vllm_omni, folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        engine = Omni(model=str(folder))
+        engine = vllm_omni.Omni(model=str(folder))
     yield engine
     engine.close()
 
 
 @pytest.fixture(scope="module")
 def stock_prompt(omni, folder):
+    from vllm_omni.model_executor.models.voxcpm2 import voxcpm2_talker as stock
+
     tokenizer = LlamaTokenizer.from_pretrained(folder)
     config = omni.engine.stage_vllm_configs[0].model_config.hf_config
     splits = stock.build_cjk_split_map(tokenizer)
@@ -60,6 +59,8 @@ def stock_prompt(omni, folder):
 
 def generate(omni, prompts, **params):
     """Each prompt's completion, in the prompts' order."""
+    from vllm import SamplingParams
+
     outputs = omni.generate(prompts, SamplingParams(**params) if params else None, use_tqdm=False)
     outputs.sort(key=lambda output: int(output.request_id.partition("_")[0]))
     return [output.outputs[0] for output in outputs]

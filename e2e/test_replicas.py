@@ -3,11 +3,9 @@
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import httpx
 import pytest
-import vllm_omni
 
 from e2e.endings import is_gone
 from e2e.server import (
@@ -22,6 +20,7 @@ from e2e.server import (
     wait_for,
 )
 from tests.oracle import assert_same_audio, far_from_rounding
+from tests.stock import stock_deploy_file
 from voxcpm2_talker import Engine
 from voxcpm2_talker.omni.deploy_file import PACKAGED
 
@@ -110,8 +109,7 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
 
 def mended_stock_file(folder):
     """vllm-omni's own deploy file, with the two changes that its refusal insists on."""
-    stock = Path(vllm_omni.__file__).with_name("deploy") / "voxcpm2.yaml"
-    text = re.sub(r".*async_scheduling: true\n", "", stock.read_text())
+    text = re.sub(r".*async_scheduling: true\n", "", stock_deploy_file().read_text())
     (path := folder / "mended.yaml").write_text(f"base_config: {PACKAGED}\n{text}")
     return path
 

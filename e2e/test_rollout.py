@@ -20,7 +20,7 @@ from voxcpm2_talker import Engine
 
 NGINX = shutil.which("nginx")
 SHIPPED = Path(__file__).parents[1] / "deploy/nginx.conf"
-SPEECH = {"text": "It goes on a while.", "seed": 1}
+SPEECH = {"text": "Go on.", "seed": 1}
 RAW = {"container": "raw", "sample_rate": 48_000}
 
 pytestmark = pytest.mark.skipif(not NGINX and not os.getenv("CI"), reason="needs nginx")
@@ -60,7 +60,7 @@ def over_a_socket(proxy, text, seed, voice, pause=lambda: None):
 
 def keep_calling(ask, stop):
     heard = []
-    while not stop.wait(0.3):  # or the calls would leave no core for a server to start on
+    while not stop.wait(1):  # or the calls would leave no core for a server to start on
         heard.append(ask())
     return heard
 

@@ -117,6 +117,14 @@ def make_config(size):
     }
 
 
+def shorten_decoder(config):
+    """Three stages for the published six, which would take half of a tiny model's step.
+
+    A patch still has fewer frames than a layer looks back on in the first, and more in the last.
+    """
+    config["audio_vae_config"] |= {"decoder_dim": 16, "decoder_rates": [4, 8, 60]}
+
+
 def write_tokenizer(folder):
     """Like the published one, it has Chinese words, and names a remote class."""
     from tokenizers import Tokenizer

@@ -20,10 +20,15 @@ ALLOCATIONS = ("empty", "empty_like", "new_empty", "empty_strided", "_unsafe_vie
 LAUNCHES = {"attend_paged": 2}  # operators of more than one kernel
 
 
+class Mode(FakeTensorMode):
+    # torch asks at every operator, and once vLLM is imported that means a search for NVML.
+    avoid_device_init = not torch.cuda.is_available()
+
+
 class FakeGpu:
     def __init__(self, config, shape, rows, kernels, ranks=()):
         """It has a LoRA adapter of each of `ranks`, on the attention of both LMs and the DiT."""
-        self.model, self.mode = empty_model(config), FakeTensorMode(allow_non_fake_inputs=True)
+        self.model, self.mode = empty_model(config), Mode(allow_non_fake_inputs=True)
         if kernels:
             vars(self.model.ops).update(OPERATORS)
         with self.mode:

@@ -49,9 +49,8 @@ def test_each_size_leaves_room_for_float32_weights_and_a_minute_of_each_request(
 
 
 @pytest.fixture
-def served(monkeypatch):
+def served(vllm_omni, monkeypatch):
     """Gives the `max_num_seqs` at which vllm-omni arrives, with these cards in the machine."""
-    pytest.importorskip("vllm_omni")
     from vllm_omni.config.config_factory import StageConfigFactory
 
     plugin.register()

@@ -3,21 +3,18 @@
 import json
 import os
 import sys
-from pathlib import Path
 from types import SimpleNamespace as Bag
 
 import pytest
 
+from tests.stock import stock_deploy_file
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.omni.deploy_file import PACKAGED
 from voxcpm2_talker.omni.launch.command import serve
 
-vllm_omni = pytest.importorskip("vllm_omni")
-STOCK = Path(vllm_omni.__file__).with_name("deploy") / "voxcpm2.yaml"
-
 
 @pytest.fixture
-def launch(monkeypatch):
+def launch(vllm_omni, monkeypatch):
     """Runs `serve` up to vLLM's own `main`, and gives the arguments that it would get."""
     monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", lambda: None)
     monkeypatch.setattr(sys, "argv", ["voxcpm2-talker"])
@@ -92,11 +89,13 @@ def test_a_worker_whose_engines_end_by_themselves_fails(launch):
         launch("--headless")
 
 
-@pytest.mark.parametrize("name", [STOCK, STOCK.name])
-def test_the_stock_deploy_file_is_refused_with_the_lines_to_change(launch, tmp_path, name):
+@pytest.mark.parametrize("by_name", [False, True])
+def test_the_stock_deploy_file_is_refused_with_the_lines_to_change(launch, tmp_path, by_name):
+    stock = stock_deploy_file()
+    name = stock.name if by_name else stock
     with pytest.raises(TalkerError) as refusal:
         launch("--deploy-config", name)
-    lines = STOCK.read_text().splitlines()
+    lines = stock.read_text().splitlines()
     number = [line.strip() for line in lines].index("async_scheduling: true") + 1
     assert f"add the line `base_config: {PACKAGED}`" in str(refusal.value)
     assert f"remove line {number}, `async_scheduling: true`" in str(refusal.value)
@@ -107,6 +106,6 @@ def test_the_stock_deploy_file_is_refused_with_the_lines_to_change(launch, tmp_p
 
 
 def test_a_file_that_builds_on_the_stock_one_is_refused(launch, tmp_path):
-    (path := tmp_path / "mine.yaml").write_text(f"base_config: {STOCK}\n")
+    (path := tmp_path / "mine.yaml").write_text(f"base_config: {stock_deploy_file()}\n")
     with pytest.raises(TalkerError, match="change its base_config line"):
         launch("--deploy-config", path)

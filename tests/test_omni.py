@@ -15,7 +15,7 @@ from tests.host import Host
 from voxcpm2_talker.omni import compat, plugin
 from voxcpm2_talker.step.plan import Span
 
-pytest.importorskip("vllm_omni")
+pytestmark = pytest.mark.usefixtures("vllm_omni")
 
 
 def good_config():

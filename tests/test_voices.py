@@ -21,7 +21,7 @@ from tests.host import Host
 from tests.oracle import HIGH, LOW, assert_same_audio
 from voxcpm2_talker import GenerationError, Request, RequestError, TalkerError
 from voxcpm2_talker.audio.clips import EncodedClip, read_at_own_rate
-from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
+from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.inputs.request import mode_of
 from voxcpm2_talker.voices import Voices, announce_voices
 from voxcpm2_talker.voices.design import ATTEMPTS, MAX_PATCHES, SCRIPT
@@ -187,9 +187,8 @@ def test_the_models_own_takes_design_a_voice_that_it_can_speak_in(tiny, engine):
 
 
 @pytest.mark.parametrize("mode", ["reference", "continuation", "ref_continuation"])
-def test_a_clip_that_the_authors_encoded_speaks_as_its_samples_do(
-    model, prompt, oracle, clip, mode
-):
+def test_a_clip_that_the_authors_encoded_speaks_as_its_samples_do(tiny, prompt, oracle, clip, mode):
+    model = load_checkpoint(tiny, torch.device("cpu"), None)
     with torch.inference_mode():
         sides = [oracle.model._encode_wav(str(clip), padding_mode=s) for s in ("right", "left")]
     encoded = EncodedClip(*(side.numpy() for side in sides))

@@ -5,15 +5,22 @@ from pathlib import Path
 import pytest
 
 import voxcpm2_talker.omni
-from e2e.server import running
+from e2e.server import started
 from e2e.voices import TRANSCRIPT, write_profiles
+from tests.loras import SETTINGS, write_lora
 from tests.oracle import LOW
+from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 
 
 @pytest.fixture(scope="package")
-def demo(tmp_path_factory):
-    """`serve demo`, with the operator's voices: `porter`, and one precomputed in each mode."""
-    folder = tmp_path_factory.mktemp("demo")
+def lora(tmp_path_factory):
+    return write_lora(tmp_path_factory.mktemp("lora") / "lora", DEMO_FOLDER, SETTINGS["dit"])
+
+
+@pytest.fixture(scope="package")
+def demo(lora):
+    """`serve demo`, with an adapter and voices: `porter`, and one precomputed in each mode."""
+    folder = lora.parent
     shutil.copy(LOW, folder / "porter.wav")
     (folder / "porter.txt").write_text(f"{TRANSCRIPT}\n")
     deploy = {
@@ -22,5 +29,6 @@ def demo(tmp_path_factory):
     }
     (folder / "deploy.yaml").write_text(json.dumps(deploy))
     command = ["voxcpm2-talker", "serve", "demo", "--voice", "Porter=porter.wav"]
-    with running([*command, "--deploy-config", folder / "deploy.yaml"], folder) as server:
+    command += ["--lora", "mine=lora", "--deploy-config", folder / "deploy.yaml"]
+    with started(command, folder) as server:
         yield server

@@ -2,10 +2,8 @@
 
 import math
 
+from e2e.tight.faults import FAILS_IN_PREFILL, LOST_IN_DECODE, LOST_IN_PREFILL, NAN_IN_PREFILL
 from voxcpm2_talker.omni.worker import TalkerWorker
-
-LOST_IN_DECODE, LOST_IN_PREFILL = 666, 667  # the original fault: its state goes missing
-FAILS_IN_PREFILL, NAN_IN_PREFILL = 668, 669  # both leave NaN in their blocks; the first raises
 
 
 class FaultyWorker(TalkerWorker):

@@ -8,12 +8,7 @@ import pytest
 
 from e2e.replies import events_of
 from e2e.server import wait_for
-from e2e.tight.faulty_worker import (
-    FAILS_IN_PREFILL,
-    LOST_IN_DECODE,
-    LOST_IN_PREFILL,
-    NAN_IN_PREFILL,
-)
+from e2e.tight.faults import FAILS_IN_PREFILL, LOST_IN_DECODE, LOST_IN_PREFILL, NAN_IN_PREFILL
 from e2e.traffic import LONG, mixed, mixed_requests, staggered
 from tests.oracle import assert_same_audio
 from tests.sounds import speech, written

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from triton.runtime import interpreter
 
 from tests.host import SHAPE, Host
 from tests.kernels.launches import noting_builds
@@ -40,6 +41,13 @@ def test_in_the_interpreter():
     env = os.environ | {"TRITON_INTERPRET": "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0 and " passed, 1 skipped" in done.stdout, done.stdout[-8000:]
+
+
+@pytest.fixture(autouse=True)
+def without_unread_checks(monkeypatch):
+    """The interpreter repeats each integer sum in 64 bits, and reads that only when debugging."""
+    builder = interpreter.interpreter_builder
+    monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
 
 def normal(*shape):

@@ -24,9 +24,7 @@ from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.request import mode_of
 from voxcpm2_talker.voices import Voices
 
-pytest.importorskip("vllm_omni")
-from vllm_omni.entrypoints.openai.api_server import router
-from vllm_omni.entrypoints.openai.serving_speech import OmniOpenAIServingSpeech
+pytestmark = pytest.mark.usefixtures("vllm_omni")
 
 ROUTE = "/v1/audio/voices"
 OLD, NEW = (LOW, "The old one."), (HIGH, "The new one.")
@@ -46,6 +44,8 @@ class Host:
         if is_ours:
             self.app = app_on(api_keys=[key] if key else [])
             return
+        from vllm_omni.entrypoints.openai.api_server import router
+
         self.app = FastAPI()
         self.app.include_router(router)
         self.app.state.openai_serving_speech, self.app.state.api_server_count = stock_server(), 1
@@ -76,6 +76,8 @@ class Host:
 
 
 def stock_server():
+    from vllm_omni.entrypoints.openai.serving_speech import OmniOpenAIServingSpeech
+
     return OmniOpenAIServingSpeech.for_diffusion(None, "model")
 
 

@@ -126,15 +126,16 @@ def test_a_client_that_leaves_stops_a_sentence_of_which_nothing_is_being_sent():
 
 
 @pytest.mark.parametrize("granularity", ["none", "sentence", "clause"])
-def test_text_is_split_where_vllm_omni_splits_it(granularity):
-    theirs = pytest.importorskip("vllm_omni.entrypoints.openai.speech_text_splitter")
+def test_text_is_split_where_vllm_omni_splits_it(vllm_omni, granularity):
+    from vllm_omni.entrypoints.openai.speech_text_splitter import SpeechTextSplitter
+
     words = [" Dr", " e.g", " J", " no", "Go", "3", "14", "你好", " ", " ", "\n", *'...,;!?")。，…']
     rng = random.Random(0)
     for _ in range(3000):
         text = "".join(rng.choices(words, k=12))
         cuts = sorted(rng.choices(range(len(text)), k=3))
         parts = [text[a:b] for a, b in zip([0, *cuts], [*cuts, len(text)], strict=True)]
-        ours, stock = Splitter(granularity), theirs.SpeechTextSplitter(granularity)
+        ours, stock = Splitter(granularity), SpeechTextSplitter(granularity)
         want = [*map(stock.feed, parts), stock.flush()]
         # It parts a list's number from its item, and we do not.
         if not any(regex.search(rf"{LIST_NUMBER}\.", unit) for units in want for unit in units):

@@ -33,8 +33,7 @@ RARE_PATHS = [
 
 
 @pytest.fixture(scope="module")
-def vllm_host(endless):
-    pytest.importorskip("vllm_omni")
+def vllm_host(vllm_omni, endless):
     from tests.simulation.vllm_host import VllmHost, vllm_config
 
     return partial(VllmHost, vllm_config(endless, SHAPE, MAX_LIVE))

@@ -13,8 +13,7 @@ from voxcpm2_talker.scheduling.deadline import Deadline
 
 
 @pytest.fixture
-def host_of(endless, model):
-    pytest.importorskip("vllm_omni")
+def host_of(vllm_omni, endless, model):
     from tests.simulation.vllm_host import VllmHost, vllm_config
 
     def make(rows, **leads):

@@ -17,6 +17,7 @@ from vllm_omni.request import OmniRequest
 
 from tests.host import Job
 from voxcpm2_talker.omni import compat
+from voxcpm2_talker.omni.names import ARCHITECTURE
 from voxcpm2_talker.omni.scheduler import TalkerScheduler
 from voxcpm2_talker.omni.settings import WORKER
 from voxcpm2_talker.omni.wire import STOP_TOKEN, engine_prompt, run_step
@@ -33,7 +34,7 @@ def vllm_config(folder, shape, max_rows):
     init_none_hash(sha256)
     config = OmniEngineArgs(
         model=str(folder),
-        model_arch="VoxCPM2TalkerForConditionalGeneration",
+        model_arch=ARCHITECTURE,
         model_stage="voxcpm2_talker",
         config_format="voxcpm2_talker",
         tokenizer_mode="voxcpm2_talker",
