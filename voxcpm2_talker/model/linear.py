@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 Product = Callable[[Tensor], Tensor]
@@ -53,3 +54,9 @@ class FusedLinear(LayerLinear):
     def __init__(self, inputs: int, **parts: int) -> None:
         super().__init__(inputs, sum(parts.values()))
         self.parts = parts
+
+
+def empty_embedding(count: int, width: int) -> nn.Embedding:
+    """Random values on the meta device would import torch's compiler, which takes a second."""
+    table: nn.Embedding = nn.Embedding.from_pretrained(torch.empty(count, width))
+    return table

@@ -20,6 +20,7 @@ from voxcpm2_talker.model.convolutions import (
     Mixdown,
     Upsample,
 )
+from voxcpm2_talker.model.linear import empty_embedding
 from voxcpm2_talker.model.ops import EXACT, TF32, Ops
 
 
@@ -87,8 +88,8 @@ class RateCondition(nn.Module):
     def __init__(self, config: VaeConfig, channels: int) -> None:
         super().__init__()
         bins = len(config.sr_bin_boundaries) + 1
-        self.scale_embed = nn.Embedding(bins, channels)
-        self.bias_embed = nn.Embedding(bins, channels)
+        self.scale_embed = empty_embedding(bins, channels)
+        self.bias_embed = empty_embedding(bins, channels)
         self.bin = bisect_left(config.sr_bin_boundaries, config.out_sample_rate)
 
     def forward(self, x: Tensor) -> Tensor:

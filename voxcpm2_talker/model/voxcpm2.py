@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.flow import FlowMatching
-from voxcpm2_talker.model.linear import Linear
+from voxcpm2_talker.model.linear import Linear, empty_embedding
 from voxcpm2_talker.model.lora import PLAIN, Adapters, LoraBatch
 from voxcpm2_talker.model.ops import Ops
 from voxcpm2_talker.model.packing import Packer
@@ -17,7 +17,7 @@ from voxcpm2_talker.model.vae import AudioVAE
 class BaseLM(LanguageModel):
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__(config.base_lm, config.max_positions, config.dtype, ops)
-        self.embed_tokens = nn.Embedding(config.vocab_size, config.base_lm.hidden)
+        self.embed_tokens = empty_embedding(config.vocab_size, config.base_lm.hidden)
 
 
 class LocalEncoder(nn.Module):
