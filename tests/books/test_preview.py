@@ -179,3 +179,14 @@ def test_a_dry_run_prints_a_line_for_each_segment_and_needs_no_model(tmp_path, c
         | {"spoken": "(calm)zo ee has twelve cats."},
     ]
     assert set(tmp_path.iterdir()) == {text, lexicon}
+
+
+@pytest.mark.parametrize("markdown", [False, True])
+def test_a_book_past_the_limit_is_refused_typed_or_saved(tmp_path, monkeypatch, markdown):
+    monkeypatch.setattr("voxcpm2_talker.inputs.request.MAX_TEXT_CHARACTERS", 20)
+    text = "One word too many for it."
+    assert rows(Book(text[:12], markdown=markdown))
+    with pytest.raises(RequestError, match="the limit is 20"):
+        Book(text, markdown=markdown)
+    with pytest.raises(RequestError, match="the limit is 20"):
+        Book.read(saved(tmp_path, "a.txt", text, "utf-8"), markdown=markdown)
