@@ -23,8 +23,17 @@ def test_split_and_preempted_requests_lose_and_repeat_nothing(tight, solo):
         assert gained[f"{name}_total"], name
     assert gained["takes_total.stop"] + gained["takes_total.length"] == len(requests)
     assert sum(step["prefill"] for step in steps) > 2 * len(requests), "prompts were split"
-    assert any(step["recompute"] for step in steps), "a request was preempted in decode"
     for request, take in zip(requests, takes, strict=True):
+        assert_same_audio(take, solo(request))
+
+
+def test_a_request_that_is_preempted_in_decode_loses_and_repeats_nothing(tight, solo):
+    """Two of these prompts fit the cache, and no two takes do, in whatever order they come."""
+    request = LONG | {"max_new_tokens": 60}
+    with tight.watch() as steps:
+        takes = staggered(tight, [request] * 3, mean_gap=0.005)
+    assert any(step["recompute"] for step in steps)
+    for take in takes:
         assert_same_audio(take, solo(request))
 
 
