@@ -8,7 +8,8 @@ from numba.core.event import install_recorder
 from tests.host import SHAPE, Host
 from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
-from voxcpm2_talker.kernels.cpu import layers, operators
+from voxcpm2_talker.kernels.cpu import layers, operators, vae
+from voxcpm2_talker.kernels.cpu.forms import forms_here
 from voxcpm2_talker.kernels.cpu.operators import OPERATORS
 from voxcpm2_talker.kernels.install import install, install_kernels
 from voxcpm2_talker.model import ops
@@ -59,8 +60,9 @@ def test_short_attention_with_the_published_heads(dtype, tokens, first, count, h
     assert_matches("attend_short", qkv, *rotation, 2, first, count)
 
 
-def test_the_snake_over_many_turns():
-    assert_matches("snake", 30 * normal(2, 500, 32), normal(32) + 0.1)
+@pytest.mark.parametrize("channels", [32, 12, 3])
+def test_the_snake_over_many_turns(channels):
+    assert_matches("snake", 30 * normal(2, 500, channels), normal(channels) + 0.1)
 
 
 @both_dtypes
@@ -78,7 +80,12 @@ def test_a_non_finite_value_stays_visible_and_in_its_row(dtype, poison):
         assert result.isfinite().flatten(1).all(1).tolist() == [True, False, True]
 
 
-@pytest.mark.parametrize(("rows", "frames", "channels"), [(1, 4, 64), (3, 300, 256), (1, 2500, 32)])
+WHOLE = [(1, 4, 64), (3, 300, 256), (1, 2500, 32)]
+FOLDED = [(2, 4, 12), (3, 2000, 6), (1, 40_000, 2), (2, 16, 1), (2, 302, 24)]
+UNFOLDABLE = (2, 51, 4)
+
+
+@pytest.mark.parametrize(("rows", "frames", "channels"), [*WHOLE, *FOLDED, UNFOLDABLE])
 @pytest.mark.parametrize("dilation", [1, 9])
 def test_the_spread_across_the_seams_of_its_runs(rows, frames, channels, dilation):
     past, x = normal(rows, 6 * dilation + 1, channels)[:, 1:], normal(rows, frames, channels)
@@ -88,6 +95,19 @@ def test_the_spread_across_the_seams_of_its_runs(rows, frames, channels, dilatio
         args = past, x, alpha, taps, taps[0], after
         got, want = OPERATORS["spread"](kept, *args), ops.spread(wanted, *args)
         torch.testing.assert_close((got, kept), (want, wanted), rtol=1e-4, atol=1e-4)
+
+
+def test_a_non_finite_value_in_a_narrow_signal_stays_in_its_row_and_channel():
+    past, x, ones = normal(3, 18, 4), normal(3, 64, 4), torch.ones(7, 4)
+    x[1, 0, 2] = x[1, -1, 2] = torch.nan
+    out = OPERATORS["spread"](past.clone(), past, x, ones[0], ones, ones[0], ones[0])
+    assert out.isnan().any(1).nonzero().tolist() == [[1, 2]]
+
+
+def test_the_start_up_check_reaches_narrow_signals(monkeypatch):
+    monkeypatch.setattr(vae, "_repeated", lambda weight, fold: weight.numpy().repeat(fold, -1))
+    verdicts = install(load_checkpoint(DEMO_FOLDER, CPU, None), 16, OPERATORS)
+    assert verdicts["snake"] == verdicts["spread"] == "it differs from plain torch"
 
 
 @both_dtypes
@@ -125,6 +145,17 @@ def test_whole_layers_give_the_bits_of_their_parts(fusable, rows):
     got, dit.decoder.fused = dit.decoder.fused(x, dit.wanted), None
     assert torch.equal(got, dit.decoder(x, dit.wanted))
     assert torch.equal(x, normal(rows, 11, 128, dtype=torch.bfloat16))
+
+
+@pytest.mark.skipif(not forms_here(), reason="this CPU has no form of our products")
+@pytest.mark.parametrize("rows", [1, 50])
+@torch.inference_mode()
+def test_small_layers_run_whole_though_their_parts_stay_with_torch(rows):
+    install_kernels(model := load_checkpoint(DEMO_FOLDER, CPU, None), 16)
+    dit, x = model.feat_decoder.estimator, normal(rows, 11, 128)
+    assert not any(linear.packed for linear in dit.decoder.layers[0].linears())
+    got, dit.decoder.fused = dit.decoder.fused(x, dit.wanted), None
+    torch.testing.assert_close(got, dit.decoder(x, dit.wanted), rtol=1e-4, atol=1e-4)
 
 
 def test_wrong_layers_do_not_serve(fusable, monkeypatch):

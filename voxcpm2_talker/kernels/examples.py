@@ -16,7 +16,8 @@ Call = tuple[str, tuple[Any, ...]]  # an operator's name, and its arguments
 
 POSITIONS = (0, 37, 150)  # a first position, one inside a tile of keys, and one past several
 ROWS = len(POSITIONS)
-VECTOR = 4  # floats in a GPU's widest load
+# For the floats in a CPU kernel's vector and in a GPU's widest load: channels that do not fill it.
+NARROW_WIDTHS = {16: 12, 4: 6}
 
 
 def tokens_for(network: Transformer) -> Tensor:
@@ -95,9 +96,9 @@ class Examples:
         return "euler", (self._normal(ROWS, *patch), velocities, cfg_value, size)
 
     def _vae_widths(self) -> list[int]:
-        """One that fills whole vectors, and one that does not if the model has such a layer."""
-        layers = (m for m in self._model.audio_vae.modules() if isinstance(m, Depthwise))
-        return [80, 6] if any(len(layer.bias) % VECTOR for layer in layers) else [80]
+        """One that fills whole vectors, and those that do not if the model has such a layer."""
+        widths = [len(m.bias) for m in self._model.audio_vae.modules() if isinstance(m, Depthwise)]
+        return [80, *(w for size, w in NARROW_WIDTHS.items() if any(n % size for n in widths))]
 
     def _float(self, *shape: int) -> Tensor:
         return self._normal(*shape, dtype=torch.float32)
@@ -109,8 +110,8 @@ class Examples:
     def _snakes(self, channels: int) -> Iterator[Call]:
         before, after = (self._float(channels).abs() + 0.5 for _ in range(2))
         weights = self._float(TAPS, channels), self._float(channels)
-        yield "snake", (self._float(2, 50, channels), before)
-        for frames, dilation, then in ((50, 3, after), (4, 9, None)):
+        yield "snake", (self._float(2, 52, channels), before)
+        for frames, dilation, then in ((52, 3, after), (4, 9, None)):
             x = self._float(2, frames, channels)
             kept, past = (self._past((TAPS - 1) * dilation, channels) for _ in range(2))
             yield "depthwise", (x, past, *weights, then)

@@ -74,6 +74,10 @@ def _row_by_row(multiply: Product, factors: Tensor) -> Product:
     return product
 
 
+def is_small(weight: Tensor) -> bool:
+    return weight.dtype == torch.float32 and weight.numel() < SMALL_WEIGHT
+
+
 def methods_for(weight: Tensor, int8: bool, rows: Rows) -> list[Method]:
     """The best first. In int8, fbgemm has the cheaper call and oneDNN the faster arithmetic."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -81,6 +85,6 @@ def methods_for(weight: Tensor, int8: bool, rows: Rows) -> list[Method]:
         prefers_fbgemm = is_x86 and (rows == "one" or not torch.cpu._is_vnni_supported())
         return [fbgemm_int8, onednn_int8] if prefers_fbgemm else [onednn_int8, fbgemm_int8]
     if weight.dtype == torch.float32:
-        return [onednn] if weight.numel() >= SMALL_WEIGHT else []
+        return [] if is_small(weight) else [onednn]
     emulates_bfloat16 = is_x86 and not torch.cpu._is_avx512_bf16_supported()
     return [fbgemm] if emulates_bfloat16 else [onednn]

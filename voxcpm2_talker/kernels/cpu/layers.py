@@ -4,6 +4,7 @@ The weights push the interpreter out of the caches, so that each call from Pytho
 and these layers would make 600 in a step. The arithmetic is that of the separate kernels.
 """
 
+from itertools import chain
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -23,9 +24,11 @@ from voxcpm2_talker.kernels.cpu.multiply import (
     Weights,
     share,
 )
-from voxcpm2_talker.kernels.cpu.product import PanelProduct, scratches
+from voxcpm2_talker.kernels.cpu.product import PanelProduct, forms_for, scratches
 from voxcpm2_talker.kernels.cpu.team import barrier, together
 from voxcpm2_talker.kernels.cpu.vectors import LANES
+from voxcpm2_talker.model.libraries import is_small
+from voxcpm2_talker.model.linear import Linear
 from voxcpm2_talker.model.transformer import Layer, LocalTransformer, RMSNorm
 
 
@@ -63,20 +66,32 @@ class Heads(NamedTuple):
 
 
 def fuse(network: LocalTransformer) -> "FusedLayers | None":
-    """None unless all its products are ours, in one form."""
-    products = [linear.packed for layer, _ in network.steps for linear in layer.linears()]
-    forms = {product.form if isinstance(product, PanelProduct) else None for product in products}
+    """None unless all its products can be ours, in one form."""
+    products = [[_product_of(linear) for linear in layer.linears()] for layer, _ in network.steps]
+    forms = {product.form if product else None for product in chain(*products)}
     form = forms.pop()
     if forms or form is None or network.config.head_dim % (2 * LANES):
         return None
-    return FusedLayers(network, form)
+    return FusedLayers(network, form, cast(list[list[PanelProduct]], products))
+
+
+def _product_of(linear: Linear) -> PanelProduct | None:
+    """A weight that is too small to gain from panels by itself gains in a whole layer."""
+    if linear.packed is not None:
+        return linear.packed if isinstance(linear.packed, PanelProduct) else None
+    forms = forms_for(linear.weight, linear.weight.dtype) if is_small(linear.weight) else []
+    return PanelProduct(forms[0], linear.weight.detach(), None) if forms else None
 
 
 class FusedLayers:
-    def __init__(self, network: LocalTransformer, form: Form) -> None:
+    def __init__(
+        self, network: LocalTransformer, form: Form, products: list[list[PanelProduct]]
+    ) -> None:
         self._config, self._form = network.config, form
         self._first_norm = network.first_norm
-        self._layers = [_weights_of(*step) for step in network.steps]
+        self._layers = [
+            _weights_of(*step, own) for step, own in zip(network.steps, products, strict=True)
+        ]
         self._rotation = attention.rotation(
             *network.rotation(), network.length, network.config.head_dim
         )
@@ -108,8 +123,8 @@ class FusedLayers:
             _layer(threads, (layer, flat, heads, scratch))
 
 
-def _weights_of(layer: Layer, next_norm: RMSNorm) -> LayerWeights:
-    qkv, out, gate_up, down = (cast(PanelProduct, each.packed).weights for each in layer.linears())
+def _weights_of(layer: Layer, next_norm: RMSNorm, products: list[PanelProduct]) -> LayerWeights:
+    qkv, out, gate_up, down = (product.weights for product in products)
     between, after = array(layer.post_attention_layernorm.weight), array(next_norm.weight)
     return LayerWeights(qkv, out, gate_up, down, between, after, layer.scale, layer.config.eps)
 

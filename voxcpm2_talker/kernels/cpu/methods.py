@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from voxcpm2_talker.kernels.cpu import forms
-from voxcpm2_talker.kernels.cpu.product import PanelProduct, fits
+from voxcpm2_talker.kernels.cpu.forms import Form
+from voxcpm2_talker.kernels.cpu.product import PanelProduct, forms_for
 from voxcpm2_talker.model import libraries
 from voxcpm2_talker.model.libraries import Method, Rows
 from voxcpm2_talker.model.linear import Product
 
 
-def method_of(form: forms.Form) -> Method:
+def method_of(form: Form) -> Method:
     def method(weight: Tensor, bias: Tensor | None) -> Product:
         return PanelProduct(form, weight, bias)
 
@@ -24,5 +24,4 @@ def methods_for(weight: Tensor, int8: bool, rows: Rows) -> list[Method]:
     if not theirs and rows != "many":  # so little work is best left to plain torch
         return []
     stored = torch.uint8 if int8 else weight.dtype
-    ours = [method_of(f) for f in forms.forms_here() if f.weights == stored and fits(f, weight)]
-    return ours + theirs
+    return [*map(method_of, forms_for(weight, stored)), *theirs]

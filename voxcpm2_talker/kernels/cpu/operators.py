@@ -9,23 +9,33 @@ from voxcpm2_talker.kernels.cpu import attention, pointwise, vae
 from voxcpm2_talker.kernels.cpu.vectors import LANES
 from voxcpm2_talker.model import ops
 
-# Each kernel, and what the last dimension of its first argument must be a multiple of.
-KERNELS: dict[str, tuple[Callable[..., Any], int]] = {
-    "add_norm": (pointwise.add_norm, LANES),
-    "gate": (pointwise.gate, 2 * LANES),
-    "attend_short": (attention.attend_short, 2 * LANES),
-    "store": (attention.store_keys, 2 * LANES),
-    "attend_paged": (attention.attend_paged, 2 * LANES),
-    "snake": (vae.snake, LANES),
-    "spread": (vae.spread, LANES),
+Fits = Callable[[tuple[Tensor, ...]], bool]  # from a call's arguments
+
+
+def _width_fills(vectors: int) -> Fits:
+    return lambda args: args[0].shape[-1] % (vectors * LANES) == 0
+
+
+def _signal_folds(place: int) -> Fits:
+    return lambda args: args[place].shape[-2] % vae.fold_of(args[place]) == 0
+
+
+KERNELS: dict[str, tuple[Callable[..., Any], Fits]] = {
+    "add_norm": (pointwise.add_norm, _width_fills(1)),
+    "gate": (pointwise.gate, _width_fills(2)),
+    "attend_short": (attention.attend_short, _width_fills(2)),
+    "store": (attention.store_keys, _width_fills(2)),
+    "attend_paged": (attention.attend_paged, _width_fills(2)),
+    "snake": (vae.snake, _signal_folds(0)),
+    "spread": (vae.spread, _signal_folds(2)),
 }
 
 
 def _where_it_fits(name: str) -> Callable[..., Any]:
-    (kernel, multiple), plain = KERNELS[name], getattr(ops, name)
+    (kernel, fits), plain = KERNELS[name], getattr(ops, name)
 
-    def operator(x: Tensor, *args: Any) -> Any:
-        return (plain if x.shape[-1] % multiple else kernel)(x, *args)
+    def operator(*args: Any) -> Any:
+        return (kernel if fits(args) else plain)(*args)
 
     return operator
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from voxcpm2_talker.kernels.cpu import multiply, tiles
-from voxcpm2_talker.kernels.cpu.forms import AMX_ROWS, CACHE_LINE, Form
+from voxcpm2_talker.kernels.cpu.forms import AMX_ROWS, CACHE_LINE, Form, forms_here
 from voxcpm2_talker.kernels.cpu.jit import NOTHING, Array, array, tensor
 from voxcpm2_talker.kernels.cpu.multiply import BLOCK, MIDDLE, Ending, Scratch, Weights
 from voxcpm2_talker.kernels.cpu.rotation import IN_REGISTERS, normalise
@@ -29,6 +29,11 @@ def fits(form: Form, weight: Tensor) -> bool:
     if form.weights == torch.uint8:
         step = IN_REGISTERS
     return outputs % (2 * LANES) == 0 and inputs % step == 0
+
+
+def forms_for(weight: Tensor, stored: torch.dtype) -> list[Form]:
+    """The fastest first."""
+    return [form for form in forms_here() if form.weights == stored and fits(form, weight)]
 
 
 class PanelProduct(FusingProduct):

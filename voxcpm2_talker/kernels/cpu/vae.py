@@ -1,7 +1,13 @@
-"""The VAE's activation, and its convolution of each channel. Both are in float32."""
+"""The VAE's activation, and its convolution of each channel. Both are in float32.
+
+Where channels fill no whole vectors, as in the demo's last stages, several frames count as one.
+"""
+
+import math
 
 import numpy as np
 from torch import Tensor
+from torch.nn import functional as F
 
 from voxcpm2_talker.kernels.cpu.activations import snaked
 from voxcpm2_talker.kernels.cpu.jit import NOTHING, Array, array, inline, kernel, routine
@@ -14,9 +20,19 @@ RUN_VALUES = 1 << 15  # of a thread's task, so that what the first snake made is
 LEAST_RUN = 128  # frames, since a task repeats that snake for the 54 that it may look back on
 
 
+def fold_of(x: Tensor) -> int:
+    """The fewest frames that fill whole vectors."""
+    return LANES // math.gcd(x.shape[-1], LANES)
+
+
+def _repeated(weight: Tensor, fold: int) -> Array:
+    return array(weight) if fold == 1 else np.tile(array(weight), fold)
+
+
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
-    out, width = x.new_empty(x.shape), len(alpha)
-    _snake(threads_for(x.numel()), (array(x, -1, width), array(alpha), array(out, -1, width)))
+    out, alphas = x.new_empty(x.shape), _repeated(alpha, fold_of(x))
+    width = len(alphas)
+    _snake(threads_for(x.numel()), (array(x, -1, width), alphas, array(out, -1, width)))
     return out
 
 
@@ -44,14 +60,24 @@ def spread(
     kept: Tensor, past: Tensor, x: Tensor,
     before: Tensor, taps: Tensor, bias: Tensor, after: Tensor | None,
 ) -> Tensor:  # fmt: skip
-    (rows, frames, channels), threads = x.shape, threads_for(x.numel())
-    run = min(max(LEAST_RUN, RUN_VALUES // channels), frames, -(-rows * frames // threads))
-    room = np.empty((threads, past.shape[1] + run, channels), np.float32)
-    out, newest = x.new_empty(x.shape), past.new_empty(past.shape)
-    weights = array(before), array(taps), array(bias), NOTHING if after is None else array(after)
-    _spread(threads, (array(newest), array(past), array(x), weights, array(out), room))
-    kept.copy_(newest)
+    (rows, lookback, channels), fold = past.shape, fold_of(x)
+    spare = -lookback % fold  # older frames, which only fill the first vector
+    padded = F.pad(past, (0, 0, spare, 0)) if spare else past
+    out, newest = x.new_empty(x.shape), past.new_empty(padded.shape)
+    signals = [array(each, rows, -1, fold * channels) for each in (newest, padded, x, out)]
+    weights = [_repeated(each, fold) for each in (before, taps, bias)]
+    weights.append(NOTHING if after is None else _repeated(after, fold))
+    threads, step = threads_for(x.numel()), lookback // (TAPS - 1) * channels
+    _spread(threads, (*signals, tuple(weights), step, _room(threads, *signals[1:3])))
+    kept.copy_(newest.narrow(1, spare, lookback))
     return out
+
+
+def _room(threads: int, past: Array, x: Array) -> Array:
+    """For each thread, what one run sees."""
+    rows, frames, channels = x.shape
+    run = min(max(LEAST_RUN, RUN_VALUES // channels), frames, -(-rows * frames // threads))
+    return np.empty((threads, past.shape[1] + run, channels), np.float32)
 
 
 @kernel
@@ -61,8 +87,9 @@ def _spread(threads: int, args: tuple[object, ...]) -> None:
 
 @routine
 def _spread_runs(
-    kept: Array, past: Array, x: Array, weights: tuple[Array, ...], out: Array, room: Array
-) -> None:
+    kept: Array, past: Array, x: Array, out: Array,
+    weights: tuple[Array, ...], step: int, room: Array,
+) -> None:  # fmt: skip
     (rows, frames, _), lookback = x.shape, past.shape[1]
     (before, taps, bias, after), run = weights, room.shape[1] - lookback
     runs = -(-frames // run)
@@ -73,7 +100,7 @@ def _spread_runs(
         old = max(0, lookback - start)
         _copy_frames(past[row][lookback - old :], seen)
         _snake_frames(x[row][start + old - lookback : stop], before, seen[old:])
-        _convolve(seen, taps, bias, after, result)
+        _convolve(seen, step, taps, bias, after, result)
         if stop == frames:
             _copy_frames(seen[-lookback:], kept[row])
 
@@ -85,15 +112,16 @@ def _copy_frames(x: Array, out: Array) -> None:
 
 
 @routine
-def _convolve(seen: Array, taps: Array, bias: Array, after: Array, out: Array) -> None:
-    dilation = (len(seen) - len(out)) // (TAPS - 1)
+def _convolve(seen: Array, step: int, taps: Array, bias: Array, after: Array, out: Array) -> None:
+    """Taps lie `step` values apart, so their loads reach past a frame into the next ones."""
+    first = seen.size - out.size - (TAPS - 1) * step
     for start in range(0, len(out), FRAMES):
         frames = out[start : start + FRAMES]
         for i in range(0, len(bias), LANES):
             for t in range(len(frames)):
                 value = load(bias, i)
                 for tap in range(TAPS):
-                    value += load(seen[start + t + tap * dilation], i) * load(taps[tap], i)
+                    value += load(seen[start + t], first + tap * step + i) * load(taps[tap], i)
                 store(frames[t], i, value)
         if len(after):
             _snake_frames(frames, after, frames)
