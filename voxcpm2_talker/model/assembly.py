@@ -42,7 +42,8 @@ def assemble(
         module = model.get_submodule(path)
         dtype = torch.float32 if path.startswith(VAE) else model.config.dtype
         for name, empty in list(module.named_parameters(recurse=False)):
-            weight = torch.empty_like(empty, dtype=dtype, device=device)
+            # `empty_like` on the meta device would import SymPy.
+            weight = torch.empty(empty.shape, dtype=dtype, device=device)
             fill(f"{path}.{name}", weight)
             setattr(module, name, nn.Parameter(weight, requires_grad=False))
         if isinstance(module, Linear) and device.type == "cpu":
