@@ -29,7 +29,8 @@ def test_split_and_preempted_requests_lose_and_repeat_nothing(tight, solo):
 
 def test_a_request_that_is_preempted_in_decode_loses_and_repeats_nothing(tight, solo):
     """Two of these prompts fit the cache, and no two takes do, in whatever order they come."""
-    request = LONG | {"max_new_tokens": 60}
+    request = {"text": "A cloned request goes on, and nobody disturbs it.", "seed": 12}
+    request |= {"ref_audio": written(speech(16_000, 1), 16_000), "max_new_tokens": 60}
     with tight.watch() as steps:
         takes = staggered(tight, [request] * 3, mean_gap=0.005)
     assert any(step["recompute"] for step in steps)

@@ -162,6 +162,15 @@ def test_a_short_prompt_passes_a_long_clip():
     assert_no_gap([short, cloned])
 
 
+@pytest.mark.parametrize(("rows", "starting"), [(4, 3), (2, 2)])
+def test_a_burst_of_short_prompts_starts_at_once(rows, starting):
+    burst = [Caller(2, [20]) for _ in range(3)]
+    Clockwork(CPU, rows, jitter=0).run([playing := Caller(0, [60]), *burst])
+    waits = [caller.first_audio for caller in burst]
+    assert waits.count(min(waits)) == starting
+    assert_no_gap([playing, *burst])
+
+
 def far_ahead():
     reader, book = Caller(0, [10] * 40), Caller(0, [200] * 3, is_live=False)
     Clockwork(CPU, 1).run([reader, book])
