@@ -15,7 +15,9 @@ os.environ |= {
     "DO_NOT_TRACK": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
-    "HUMMING_DISABLE_PARALLEL_BUILD": "1",  # as `serve` sets it, for vLLM started without it
+    # As `serve` sets them, for vLLM started without it.
+    "HUMMING_DISABLE_PARALLEL_BUILD": "1",
+    "VLLM_OMNI_EVENT_DRIVEN_ORCH": "1",
 }
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # a waiting thread must leave its core to a worker
 pytest.register_assert_rewrite("tests.oracle", "tests.host", "tests.simulation", "e2e.server")

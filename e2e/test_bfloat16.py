@@ -21,7 +21,8 @@ def loud(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(loud, tmp_path_factory):
     command = ["vllm", "serve", typed_view(loud), "--omni", "--host", "127.0.0.1"]
-    with running(command, tmp_path_factory.mktemp("bfloat16")) as server:
+    polling = {"VLLM_OMNI_EVENT_DRIVEN_ORCH": "0"}  # vllm-omni's default, which no other server has
+    with running(command, tmp_path_factory.mktemp("bfloat16"), **polling) as server:
         yield server
 
 

@@ -20,6 +20,8 @@ class NotCapturable(RuntimeError):
 
 
 def tensors_in(tree):
+    if isinstance(tree, torch.Tensor):  # most results are one, and `tree_leaves` is slow
+        return [tree]
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
