@@ -1,13 +1,15 @@
 """Ends a server with requests in flight."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
 import psutil
 import pytest
+from websockets.sync.client import connect
 
-from e2e.server import wait_for
+from e2e.server import is_healthy, wait_for
 
 SLOW = {"text": "The next train leaves now. " * 200}  # minutes of speech, from the demo too
 
@@ -18,13 +20,13 @@ def is_gone(process):
     return True
 
 
-def end_under_load(server, end):
+def end_under_load(server, end, **options):
     """Gives the exit status, once no client has been left with a take that looks whole."""
     family = server.family()
     with ThreadPoolExecutor(1) as pool:
-        buffered = pool.submit(server.post, **SLOW)
+        buffered = pool.submit(server.post, **SLOW | options)
         wait_for(lambda: server.metrics()["voxcpm2_live_states"], "the first to run")
-        next(stream := server.chunks(**SLOW))
+        next(stream := server.chunks(**SLOW | options))
         wait_for(lambda: server.metrics()["voxcpm2_live_states"] >= 2, "both to run")
         end(family)
         with pytest.raises((httpx.RemoteProtocolError, httpx.ReadError)):
@@ -34,8 +36,26 @@ def end_under_load(server, end):
     return server.process.wait()
 
 
-def assert_it_fails_with_its_engine(server, fault):
+def assert_sigterm_lets_calls_end_and_a_second_does_not(server):
+    """For a server with a long `--drain-seconds`."""
+
+    def drain_and_then_stop(family):
+        with connect(f"ws://127.0.0.1:{server.port}/tts/websocket", proxy=None) as call:
+            family[0].terminate()
+            wait_for(lambda: server.http.get("/ready").status_code == 503, "the drain")
+            assert server.post("Hello.").json()["error"]["code"] == 503 and is_healthy(server)
+            call.send(json.dumps({"transcript": "Hi", "output_format": {"sample_rate": 8000}}))
+            while (kind := json.loads(call.recv(120))["type"]) == "chunk":
+                pass
+            assert kind == "done"
+        family[0].terminate()
+
+    assert server.http.get("/ready").status_code == 200
+    assert end_under_load(server, drain_and_then_stop) == 0
+
+
+def assert_it_fails_with_its_engine(server, fault, **options):
     """For a server's last test, since a server of its own would take half a minute to start."""
     (engine,) = [process for process in server.family() if "EngineCore" in process.name()]
-    assert end_under_load(server, lambda _: getattr(engine, fault)()) == 1
+    assert end_under_load(server, lambda _: getattr(engine, fault)(), **options) == 1
     assert "engine is dead" in server.log

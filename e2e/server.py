@@ -202,6 +202,13 @@ def launched(command, folder, logs_steps=True, port=None, **env):
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def assert_its_start_is_quiet(server):
+    """For a server with the log that a newcomer gets, before its first request."""
+    wait_for(lambda: "is ready" in server.log, "the greeting")
+    assert "talker=voxcpm2-talker" in (log := server.log) and "ERROR" not in log
+    assert len(log.splitlines()) < 60
+
+
 def is_healthy(server):
     assert server.process.poll() is None, f"the server exited:\n{server.log[-6000:]}"
     with suppress(httpx.TransportError):

@@ -6,7 +6,7 @@ import pytest
 
 from e2e.ear import word_errors, words_of
 from e2e.endings import assert_it_fails_with_its_engine
-from e2e.server import started
+from e2e.server import assert_its_start_is_quiet, started
 
 TEXTS = [
     "Hello, the next train leaves platform four at ten fifteen.",
@@ -19,8 +19,13 @@ TEXTS = [
 def server(tmp_path_factory):
     command = ["voxcpm2-talker", "serve", "demo", "--quantization", "int8"]
     command += ["--max-model-len", -1, "--kv-cache-memory-bytes", 2_000_000, "--hang-seconds", 8]
-    with started(command, tmp_path_factory.mktemp("int8"), OMP_NUM_THREADS="2") as server:
+    folder = tmp_path_factory.mktemp("int8")
+    with started(command, folder, logs_steps=False, OMP_NUM_THREADS="2") as server:
         yield server
+
+
+def test_it_starts_with_a_short_log_and_no_error(server):
+    assert_its_start_is_quiet(server)
 
 
 def test_requests_in_one_batch_each_say_their_own_words(server):

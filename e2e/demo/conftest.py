@@ -30,5 +30,5 @@ def demo(lora):
     (folder / "deploy.yaml").write_text(json.dumps(deploy))
     command = ["voxcpm2-talker", "serve", "demo", "--voice", "Porter=porter.wav"]
     command += ["--lora", "mine=lora", "--deploy-config", folder / "deploy.yaml"]
-    with started(command, folder) as server:
+    with started([*command, "--drain-seconds", 900], folder) as server:
         yield server

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import voxcpm2_talker.omni
-from e2e.server import KEY, running
+from e2e.server import KEY, started
 from tests.oracle import LOW
 
 
@@ -23,6 +23,6 @@ def tight(tiny, tmp_path_factory):
     command += ["--max-num-batched-tokens", 16, "--max-num-seqs", 8, "--max-num-queued-reqs", 24]
     command += ["--allowed-local-media-path", LOW.parent, "--allowed-media-domains", "127.0.0.1"]
     env = {"PYTHONPATH": str(Path(__file__).parents[2]), "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "1"}
-    with running([*command, "--api-key", KEY], folder, **env) as server:
+    with started([*command, "--api-key", KEY], folder, **env) as server:
         server.http.headers["Authorization"] = f"Bearer {KEY}"
         yield server
