@@ -15,7 +15,7 @@ from e2e.ear import pitch, transcribe, words_of
 from e2e.server import BIN, ON_THE_CPU, wait_for
 from e2e.voices import voice_of
 from tests.books.epubs import files_of, write_epub
-from tests.oracle import LOW, assert_same_audio
+from tests.oracle import LOW, assert_same_audio, far_from_rounding
 from voxcpm2_talker import Book, Engine, GenerationError, RequestError
 from voxcpm2_talker.cli import main
 
@@ -79,13 +79,15 @@ def test_three_chapters_are_heard_whole(tmp_path, capsys):
 
 
 def test_a_killed_run_is_resumed_and_leaves_no_draft(tmp_path):
-    def command(name):
-        flags = [f"-o={tmp_path / name}", "--chapter-format=wav", "--inference-timesteps=2"]
-        return ["say", "# One\n\n" + "Gate two.\n\n" * 24, "--markdown", *flags, *FLAGS]
-
-    interrupt(command("book"), signal.SIGKILL, tmp_path / "book.parts", tmp_path / "book")
+    text, engine = "# One\n\n" + "Gate two.\n\n" * 24, Engine("demo", device="cpu")
+    command = ["say", text, "--markdown", f"-o={tmp_path / 'book'}", "--chapter-format=wav"]
+    command += [*FLAGS, "--inference-timesteps=2", "--seed=1"]
+    interrupt(command, signal.SIGKILL, tmp_path / "book.parts", tmp_path / "book")
     assert list((tmp_path / "book").glob("*.partial-*"))
-    assert main(command("book")) == main(command("whole")) == 0
+    assert main(command) == 0
+    options = {"chapter_format": "wav", "ref_audio": LOW, "inference_timesteps": 2, "seed": 1}
+    with far_from_rounding(engine._loop._talker.model):  # timing picks each run's batches
+        Book(text, markdown=True).record(tmp_path / "whole", engine, **options)
     (resumed,), (whole,) = ((tmp_path / name).iterdir() for name in ("book", "whole"))
     assert_same_audio(soundfile.read(resumed)[0], soundfile.read(whole)[0])
 
