@@ -1,6 +1,8 @@
 """`serve --engine embedded`: its flags, its key, its log and the routes that report."""
 
+import gc
 import logging
+import os
 
 import pytest
 from starlette.testclient import TestClient
@@ -103,3 +105,17 @@ def test_a_lost_device_is_unhealthy():
     assert "illegal memory access" in http.post(ROUTE, json=SHORT).json()["error"]["message"]
     assert http.get("/health").status_code == http.get("/ready").status_code == 503
     assert "voxcpm2_replicas 0.0" in http.get("/metrics").text
+
+
+def test_the_garbage_collector_never_walks_what_the_server_started_with(monkeypatch):
+    def run(server):
+        seen.append((gc.get_threshold(), any(each is server._engine for each in gc.get_objects())))
+
+    seen = []
+    monkeypatch.setattr(launch.Server, "run", run)
+    monkeypatch.setattr(launch, "_start_logging", lambda: None)
+    monkeypatch.setattr(launch.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    usual = gc.get_threshold()
+    assert main(["serve", "demo", "--engine", "embedded"]) == 0
+    assert seen == [(usual, False)]

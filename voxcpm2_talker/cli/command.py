@@ -1,6 +1,8 @@
 """The `voxcpm2-talker` command. Heavy imports wait until the arguments are known to be good."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from importlib.util import find_spec
@@ -8,6 +10,7 @@ from pathlib import Path
 
 from voxcpm2_talker.cli.flags import make_parser
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.machine import haste
 from voxcpm2_talker.server.settings import Patience, announce_live_streams
 
 
@@ -18,6 +21,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if args.command == "say" and not (args.output or args.dry_run):
         parser.error("the following arguments are required: -o/--output")
+    atexit.register(gc.freeze)  # or Python's exit spends a second on freeing torch's modules
     try:
         return _run(args, rest)
     except TalkerError as error:
@@ -47,7 +51,11 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         from voxcpm2_talker.cli.voices.command import voices
 
         return voices(args)
-    _serve(args, rest)
+    haste.announce()
+    try:
+        _serve(args, rest)
+    finally:
+        haste.end()
     return 0
 
 

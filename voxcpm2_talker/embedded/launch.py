@@ -21,6 +21,7 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint, load_checkpoint
 from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.machine import haste
 from voxcpm2_talker.machine.device import check_quantization, pick_batch_size, pick_device
 from voxcpm2_talker.model.config import DTYPES, read_config
 from voxcpm2_talker.server.greeting import greeting
@@ -55,6 +56,7 @@ def serve(
     )
     hello = greeting(model, host, port, given) if not given.uds else "voxcpm2-talker is ready"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # before and after the server has it
+    haste.settle()
     Server(config, loop, app.state.service, hello).run()
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 
-from voxcpm2_talker.omni import haste
+from voxcpm2_talker.machine import haste
 from voxcpm2_talker.omni.compat import fits
 from voxcpm2_talker.omni.deploy_file import PACKAGED
 from voxcpm2_talker.omni.import_hook import after_import

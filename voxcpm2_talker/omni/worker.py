@@ -11,10 +11,10 @@ from voxcpm2_talker.core.report import report_of
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
 from voxcpm2_talker.inputs.loras import served_loras
+from voxcpm2_talker.machine import haste
 from voxcpm2_talker.machine.device import cache_budget, pick_device
 from voxcpm2_talker.machine.pulse import Pulse
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
-from voxcpm2_talker.omni import haste
 from voxcpm2_talker.omni.offline import OfflinePrompts
 from voxcpm2_talker.omni.reports import ReportFile
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput

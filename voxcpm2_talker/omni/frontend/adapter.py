@@ -11,7 +11,8 @@ from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechReques
 from vllm_omni.entrypoints.openai.tts_adapters import base, register_tts_adapter
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.omni import compat, haste
+from voxcpm2_talker.machine import haste
+from voxcpm2_talker.omni import compat
 from voxcpm2_talker.omni.frontend.queue import Queue
 from voxcpm2_talker.omni.frontend.service import media_policy, synthesizer_of, watchdog_of
 from voxcpm2_talker.omni.names import STAGE

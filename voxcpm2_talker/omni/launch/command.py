@@ -17,7 +17,6 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint
 from voxcpm2_talker.inputs.loras import announce_loras
 from voxcpm2_talker.model.config import read_config
-from voxcpm2_talker.omni import haste
 from voxcpm2_talker.omni.compat import misfit
 from voxcpm2_talker.omni.deploy_file import check_deploy_file
 from voxcpm2_talker.omni.launch.headless import run_worker
@@ -78,7 +77,6 @@ def serve(
     announce_voices(voices)
     share_the_cpu(replicas or 1, folder, is_quantized=bool(given.quantization))
     sys.argv = ["vllm", *_arguments(model, typed_view(folder), host, port, flags)]
-    haste.announce()
 
     from vllm_omni.entrypoints.cli.main import main
 

@@ -1,4 +1,4 @@
-"""Rarer garbage collection while `serve` starts: it takes a seventh of the time of imports."""
+"""Keeps the garbage collector off the objects that a server imports, and keeps for good."""
 
 import gc
 import os
@@ -8,7 +8,7 @@ USUAL, WHILE_STARTING = gc.get_threshold()[0], 200_000
 
 
 def announce() -> None:
-    """For this process, and the engines that it starts."""
+    """Collects rarely, here and in the engines started from here: a seventh of an import's time."""
     os.environ[FLAG] = "1"
     begin()
 
@@ -21,3 +21,10 @@ def begin() -> None:
 def end() -> None:
     if os.environ.pop(FLAG, None):
         gc.set_threshold(USUAL)
+
+
+def settle() -> None:
+    """For a server that has started. To walk all that again would pause it for over a patch."""
+    end()
+    gc.collect()
+    gc.freeze()
