@@ -18,6 +18,8 @@ FFMPEG_OPTIONS = {
         "mov,matroska,aac,ogg,mp3,wav,flac,caf,aiff,amr,asf,au,w64,nistsphere,voc,ircam,avr,pvf"
     ),
     "protocol_whitelist": "none",
+    # It searches a wav's samples for other formats. In 32 packets that takes longer than decoding.
+    "max_probe_packets": "2",
 }
 # What does not decode in these is no audio: the tags and covers between joined mp3 files, or the
 # part of a sample at which a wav was cut.
