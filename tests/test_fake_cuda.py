@@ -60,9 +60,9 @@ def test_the_eager_passes_move_their_inputs_to_the_device(gpu, model, prompt, mo
 @pytest.mark.parametrize(
     ("stage", "most"),
     [
-        (Stage("whole", 1, 256), 1182),
-        (Stage("whole", 256, 256), 1524),
-        (Stage("text", 32, 256), 381),
+        (Stage("whole", 1, 256), 1179),
+        (Stage("whole", 256, 256), 1512),
+        (Stage("text", 32, 256), 379),
     ],
     ids=str,
 )

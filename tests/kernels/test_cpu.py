@@ -60,6 +60,17 @@ def test_short_attention_with_the_published_heads(dtype, tokens, first, count, h
     assert_matches("attend_short", qkv, *rotation, 2, first, count)
 
 
+@both_dtypes
+def test_a_solver_step_keeps_each_row_to_itself(dtype):
+    x, velocities = normal(4, 4, 64, dtype=dtype), normal(4, 2, 4, 64, dtype=dtype)
+    velocities[0, 1], velocities[1:3, 0, 0, 0] = 0, torch.nan
+    args = x, velocities, torch.tensor([2, 2, 2, 1.3]), torch.tensor([0.1, 0, 0.1, 0.4]).to(dtype)
+    got, step = OPERATORS["euler"](*args), 2e-2 if dtype == torch.bfloat16 else 1e-5
+    torch.testing.assert_close(got, ops.euler(*args), rtol=step, atol=step, equal_nan=True)
+    assert torch.equal(got[1], x[1]), "a row past its grid's end stays put"
+    assert got.isfinite().flatten(1).all(1).tolist() == [True, True, False, True]
+
+
 @pytest.mark.parametrize("channels", [32, 12, 3])
 def test_the_snake_over_many_turns(channels):
     assert_matches("snake", 30 * normal(2, 500, channels), normal(channels) + 0.1)

@@ -75,6 +75,11 @@ class TimeEmbedding(nn.Module):
         waves = torch.cat([angles.sin(), angles.cos()], -1)
         return lora(self.linear_2, F.silu(lora(self.linear_1, waves)))
 
+    def table(self, times: Tensor, lora: LoraBatch) -> Tensor:
+        """For many times, most of which repeat."""
+        distinct, index = times.unique(return_inverse=True)
+        return self.forward(distinct, lora).index_select(0, index)
+
 
 class DiT(nn.Module):
     """Its tokens are the condition, the moment, the patch before, and the patch being made."""
@@ -94,9 +99,7 @@ class DiT(nn.Module):
 
     def moments(self, time: Tensor, size: Tensor, lora: LoraBatch) -> Tensor:
         size = size if self.mean_mode else torch.zeros_like(size)
-        pairs, index = torch.stack([time, size], 1).unique(dim=0, return_inverse=True)
-        distinct: Tensor = self.time_mlp(pairs[:, 0], lora) + self.delta_time_mlp(pairs[:, 1], lora)
-        return distinct[index]
+        return self.time_mlp.table(time, lora).add_(self.delta_time_mlp.table(size, lora))
 
     def context(self, condition: Tensor, previous: Tensor, lora: LoraBatch) -> Tensor:
         """The tokens that hold for a whole solve: [rows, BRANCHES, tokens, width]"""

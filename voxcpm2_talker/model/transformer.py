@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from voxcpm2_talker.model.config import RopeConfig, TransformerConfig
 from voxcpm2_talker.model.linear import FusedLinear, LayerLinear, Linear
 from voxcpm2_talker.model.lora import PLAIN, LoraBatch
-from voxcpm2_talker.model.ops import Ops, norm
+from voxcpm2_talker.model.ops import Ops
 
 Rotation = tuple[Tensor | None, Tensor | None]  # cosines and sines, where there is RoPE
 Attend = Callable[[int, Tensor, Rotation], Tensor]  # (layer, qkv, _) -> [..., heads, head_dim]
@@ -119,7 +119,9 @@ class Transformer(nn.Module):
         return (None, None) if self.rope is None else self.rope(positions)
 
     def first_norm(self, x: Tensor) -> Tensor:
-        return norm(x, self.steps[0][0].input_layernorm.weight, self.config.eps)
+        """`add_norm` with nothing added, since that is one kernel where torch's norm is several."""
+        weight = self.steps[0][0].input_layernorm.weight
+        return self.ops.add_norm(x, x, 0.0, weight, self.config.eps)[1]
 
 
 class LanguageModel(Transformer):

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from voxcpm2_talker.kernels.cpu import attention
 from voxcpm2_talker.kernels.cpu.attention import Task, short_tasks
-from voxcpm2_talker.kernels.cpu.forms import Form
 from voxcpm2_talker.kernels.cpu.jit import Array, array, inline, kernel, routine, tensor
 from voxcpm2_talker.kernels.cpu.multiply import (
     GATED,
@@ -69,10 +68,9 @@ def fuse(network: LocalTransformer) -> "FusedLayers | None":
     """None unless all its products can be ours, in one form."""
     products = [[_product_of(linear) for linear in layer.linears()] for layer, _ in network.steps]
     forms = {product.form if product else None for product in chain(*products)}
-    form = forms.pop()
-    if forms or form is None or network.config.head_dim % (2 * LANES):
+    if len(forms) > 1 or None in forms or network.config.head_dim % (2 * LANES):
         return None
-    return FusedLayers(network, form, cast(list[list[PanelProduct]], products))
+    return FusedLayers(network, cast(list[list[PanelProduct]], products))
 
 
 def _product_of(linear: Linear) -> PanelProduct | None:
@@ -84,10 +82,8 @@ def _product_of(linear: Linear) -> PanelProduct | None:
 
 
 class FusedLayers:
-    def __init__(
-        self, network: LocalTransformer, form: Form, products: list[list[PanelProduct]]
-    ) -> None:
-        self._config, self._form = network.config, form
+    def __init__(self, network: LocalTransformer, products: list[list[PanelProduct]]) -> None:
+        self._config, self._form = network.config, products[0][0].form
         self._first_norm = network.first_norm
         self._layers = [
             _weights_of(*step, own) for step, own in zip(network.steps, products, strict=True)

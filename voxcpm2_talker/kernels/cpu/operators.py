@@ -23,6 +23,7 @@ def _signal_folds(place: int) -> Fits:
 KERNELS: dict[str, tuple[Callable[..., Any], Fits]] = {
     "add_norm": (pointwise.add_norm, _width_fills(1)),
     "gate": (pointwise.gate, _width_fills(2)),
+    "euler": (pointwise.euler, _width_fills(1)),
     "attend_short": (attention.attend_short, _width_fills(2)),
     "store": (attention.store_keys, _width_fills(2)),
     "attend_paged": (attention.attend_paged, _width_fills(2)),

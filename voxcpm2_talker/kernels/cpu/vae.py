@@ -26,7 +26,7 @@ def fold_of(x: Tensor) -> int:
 
 
 def _repeated(weight: Tensor, fold: int) -> Array:
-    return array(weight) if fold == 1 else np.tile(array(weight), fold)
+    return array(weight) if fold == 1 else np.concatenate([array(weight)] * fold, -1)
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
