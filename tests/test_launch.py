@@ -32,6 +32,16 @@ def overrides(**stage):
     return "--stage-overrides", json.dumps({"0": stage})
 
 
+def test_the_orchestrator_waits_for_events_unless_the_operator_objects(launch):
+    name = "VLLM_OMNI_EVENT_DRIVEN_ORCH"
+    del os.environ[name]
+    launch()
+    assert os.environ[name] == "1"
+    os.environ[name] = "0"
+    launch()
+    assert os.environ[name] == "0"
+
+
 def test_replicas_join_the_users_own_overrides(launch):
     *_, flag, value = launch(*overrides(max_num_seqs=4, devices="1,3"), gpus=4, replicas=2)
     assert flag == "--stage-overrides"
