@@ -6,22 +6,24 @@ from functools import cache, lru_cache
 import librosa
 import numpy as np
 import soxr
+import torch
 from torchaudio.functional import edit_distance
 from transformers import pipeline
 
+WHISPER = "openai/whisper-base"
 HOMOPHONES = {"won": "one", "to": "two", "too": "two", "for": "four", "ate": "eight"}
 HOMOPHONES |= {"hear": "here", "weight": "wait", "inn": "in", "att": "at"}
 
 
 @cache
-def whisper():
-    return pipeline("automatic-speech-recognition", "openai/whisper-base", device="cpu")
+def whisper(is_quick):
+    dtype = torch.bfloat16 if is_quick and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return pipeline("automatic-speech-recognition", WHISPER, device="cpu", dtype=dtype)
 
 
 @cache
-def numerals():
+def numerals(tokenizer):
     """Whisper may not write them, since "1015" does not say which words were spoken."""
-    tokenizer = whisper().tokenizer
     found = [i for token, i in tokenizer.get_vocab().items() if re.search("[0-9]", token)]
     return [i for i in found if i < tokenizer.eos_token_id]
 
@@ -35,16 +37,17 @@ def at_16_khz(samples, rate):
 
 
 def transcribe(samples, rate=48_000, beams=1):
-    """One beam takes half the time of five, and is enough for the tests' sentences."""
+    """One beam is enough for the tests' sentences, and so is bfloat16. Each halves the time."""
     return list(_heard(at_16_khz(samples, rate).tobytes(), beams))
 
 
 @lru_cache(32)
 def _heard(data, beams):
-    suppressed = [*whisper().generation_config.suppress_tokens, *numerals()]
+    listen = whisper(is_quick=beams == 1)
+    suppressed = [*listen.generation_config.suppress_tokens, *numerals(listen.tokenizer)]
     options = {"language": "en", "num_beams": beams, "max_new_tokens": 60}
     options["suppress_tokens"] = suppressed
-    return words_of(whisper()(np.frombuffer(data, np.float32), generate_kwargs=options)["text"])
+    return words_of(listen(np.frombuffer(data, np.float32), generate_kwargs=options)["text"])
 
 
 def word_errors(samples, text, beams=1):

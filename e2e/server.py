@@ -29,6 +29,8 @@ KEY = "a-key-for-tests"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 LOOPBACK_ONLY = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 STEP = re.compile(r"step prefill=(\d+) recompute=(\d+) decode=(\d+) live=(\d+)")
+# vLLM's histograms: most of its lines, which take long to parse and which no test reads.
+UNREAD = re.compile(r"^(?!voxcpm2_)[\w:]+_(bucket|created)[{ ].*\n", re.M)
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -65,7 +67,8 @@ def from_wav(data):
 
 def metrics_of(text):
     """name -> value. A label's value is joined on, as in `voxcpm2_takes_total.stop`."""
-    samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
+    families = text_string_to_metric_families(UNREAD.sub("", text))
+    samples = (sample for family in families for sample in family.samples)
     return {".".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
 
@@ -110,18 +113,19 @@ class Server:
     def counting(self):
         """Gives what the metrics gain meanwhile, once states and blocks are back at zero."""
 
-        def is_at_rest():
+        def at_rest(steps_before):
             now = self.metrics()
-            return now["voxcpm2_live_states"] == now["voxcpm2_kv_blocks_in_use"] == 0
+            is_empty = now["voxcpm2_live_states"] == now["voxcpm2_kv_blocks_in_use"] == 0
+            return is_empty and steps_of(now) > steps_before and now
 
-        wait_for(is_at_rest, "earlier requests to end")
-        before, gained = self.metrics(), Counter()
+        def steps_of(metrics):
+            return metrics["voxcpm2_eager_steps_total"] + metrics["voxcpm2_refused_replays_total"]
+
+        before, gained = wait_for(lambda: at_rest(-1), "earlier requests to end"), Counter()
         with self.watch():
             yield gained
-        steps = "voxcpm2_eager_steps_total", "voxcpm2_refused_replays_total"
-        wait_for(lambda: any(self.metrics()[s] > before[s] for s in steps), "a new report")
-        wait_for(is_at_rest, "states and blocks to return to zero")
-        gained.update({k.removeprefix("voxcpm2_"): v for k, v in (self.metrics() - before).items()})
+        after = wait_for(lambda: at_rest(steps_of(before)), "a new report, of no state or block")
+        gained.update({k.removeprefix("voxcpm2_"): v for k, v in (after - before).items()})
 
     def family(self):
         """The server's process and all that it started."""
@@ -144,10 +148,13 @@ class Server:
 
 
 def wait_for(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.1)
+    """Gives the condition's value. It asks ever more rarely, since asking costs a server time."""
+    began = time.monotonic()
+    while not (value := condition()):
+        waited = time.monotonic() - began
+        assert waited < seconds, f"timed out waiting for {what}"
+        time.sleep(min(1, 0.1 + waited / 20))
+    return value
 
 
 @contextmanager

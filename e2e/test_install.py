@@ -37,15 +37,17 @@ def assert_it_speaks(env, folder):
     assert soundfile.read(folder / "out.wav")[0].std() > 0.01
 
 
-def test_a_git_url_installs_and_speaks(tmp_path, monkeypatch):
+def test_a_git_url_installs_and_speaks(tmp_path):
+    """With a Numba that cannot be imported: the wheel's test compiles the kernels."""
     if not (shutil.which("git") and (ROOT / ".git").exists()):
         pytest.skip("this is not a git checkout")
     env = tmp_path / "env"
     run(BIN / "uv", "venv", "--python", sys.executable, env)
     run(BIN / "uv", "pip", "install", "--python", env, "--no-deps", f"git+{ROOT.as_uri()}")
     # Borrows torch and the rest from this environment, rather than fetch gigabytes again.
-    (next(env.glob("lib/*/site-packages")) / "borrowed.pth").write_text(site.getsitepackages()[0])
-    monkeypatch.setenv("NUMBA_OPT", "0")  # in half the time; the wheel's test compiles as users do
+    packages = next(env.glob("lib/*/site-packages"))
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    (packages / "numba.py").write_text("raise ImportError('it does not suit this NumPy')")
     assert_it_speaks(env, tmp_path)
 
 

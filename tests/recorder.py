@@ -78,7 +78,7 @@ class Tape(TorchDispatchMode):
         if launches and torch.Tag.inplace_view not in operator.tags:
             # Aliases, so that later changes to the tensor objects cannot redirect the graph.
             args, kwargs = tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
-            self.calls.append((operator, args, kwargs, made))
+            self.calls.append((operator._op, args, kwargs, made))
 
     def undo(self):
         for tensor, before in reversed(self.overwritten):

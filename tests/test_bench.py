@@ -32,6 +32,11 @@ from voxcpm2_talker.model.kv_cache import CacheShape
 QUICK = ["--rounds", "1", "--max-new-tokens", "2", "--device", "cpu"]
 
 
+@pytest.fixture(autouse=True)
+def with_a_rough_limit(monkeypatch):
+    monkeypatch.setattr("voxcpm2_talker.cli.bench.limit.LEAST_SECONDS", 0)
+
+
 def timing(sent, *arrivals, seconds=0.5):
     return Timing(sent, [(arrival, seconds) for arrival in arrivals])
 

@@ -50,6 +50,18 @@ def without_unread_checks(monkeypatch):
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
 
+@pytest.fixture(autouse=True)
+def with_one_patching_a_launch(monkeypatch):
+    """The interpreter would patch Triton's language anew at each call of a helper of ours."""
+    call = interpreter.InterpretedFunction.__call__
+
+    def call_directly(self, *args, **kwargs):
+        is_ours = self.fn.__module__.startswith("voxcpm2_talker")
+        return self.rewrite()(*args, **kwargs) if is_ours else call(self, *args, **kwargs)
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call_directly)
+
+
 def normal(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(DEVICE)
 
