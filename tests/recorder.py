@@ -10,9 +10,10 @@ import math
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 VALUE_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+SEQUENCES = list, tuple
 
 
 class NotCapturable(RuntimeError):
@@ -20,9 +21,18 @@ class NotCapturable(RuntimeError):
 
 
 def tensors_in(tree):
-    if isinstance(tree, torch.Tensor):  # most results are one, and `tree_leaves` is slow
+    """For an operator's arguments or results. torch's `tree_leaves` is many times slower."""
+    if isinstance(tree, torch.Tensor):
         return [tree]
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    if isinstance(tree, SEQUENCES):
+        return [tensor for branch in tree for tensor in tensors_in(branch)]
+    return tensors_in([*tree.values()]) if isinstance(tree, dict) else []
+
+
+def aliased(value):
+    if isinstance(value, SEQUENCES):
+        return type(value)(map(aliased, value))
+    return value.detach() if isinstance(value, torch.Tensor) else value
 
 
 def memory_of(tensor):
@@ -77,8 +87,8 @@ class Tape(TorchDispatchMode):
         launches = operator._schema.is_mutable or any(tensor is not None for tensor in made)
         if launches and torch.Tag.inplace_view not in operator.tags:
             # Aliases, so that later changes to the tensor objects cannot redirect the graph.
-            args, kwargs = tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
-            self.calls.append((operator._op, args, kwargs, made))
+            kwargs = {name: aliased(value) for name, value in kwargs.items()}
+            self.calls.append((operator._op, aliased(args), kwargs, made))
 
     def undo(self):
         for tensor, before in reversed(self.overwritten):

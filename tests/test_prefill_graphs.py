@@ -17,7 +17,7 @@ from voxcpm2_talker.model.ops import attend_paged
 
 @pytest.fixture(scope="module")
 def captured(model):
-    talker = Talker(model, SHAPE, 6)
+    talker = Talker(model, SHAPE, 3)
     talker.capture(Recorder())
     return talker
 

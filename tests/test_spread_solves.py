@@ -53,7 +53,7 @@ def test_a_block_that_changed_hands_in_mid_solve_is_written_again(model, prompt)
 def test_a_row_near_its_end_may_pad_the_longest_solve(model, prompt):
     """Five rows replay the graph of six, so the sixth goes on being evaluated."""
     talker = Talker(model, SHAPE, 6)
-    talker.capture(Recorder())
+    talker.runner.capture(Recorder())
     host = Host(talker).add(ahead=prompt(patches=1, inference_timesteps=50))
     host.step(evaluations=47)
     host.add(**{name: prompt(patches=1, inference_timesteps=100) for name in "abcde"}).run()
