@@ -108,9 +108,9 @@ def tiny(tmp_path_factory):
 @pytest.fixture(scope="session")
 def endless(tmp_path_factory):
     """A checkpoint that never stops, so that a test decides every length."""
-    from tests.checkpoint import shorten_decoder, write_checkpoint
+    from tests.checkpoint import shorten, write_checkpoint
 
-    return write_checkpoint(tmp_path_factory.mktemp("endless"), stop_rate=0, edit=shorten_decoder)
+    return write_checkpoint(tmp_path_factory.mktemp("endless"), stop_rate=0, edit=shorten)
 
 
 @pytest.fixture(scope="session")

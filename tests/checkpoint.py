@@ -117,11 +117,15 @@ def make_config(size):
     }
 
 
-def shorten_decoder(config):
-    """Three stages for the published six, which would take half of a tiny model's step.
+def shorten(config):
+    """For tests of request state, whose time goes to the count of layers and not to their sizes.
 
-    A patch still has fewer frames than a layer looks back on in the first, and more in the last.
+    The local transformers keep no state, so one layer will do. The decoder has three stages for the
+    published six: a patch still has fewer frames than a layer looks back on in the first, and more
+    in the last. With two, the audio hides more of a fault.
     """
+    for local in ("encoder_config", "dit_config"):
+        config[local]["num_layers"] = 1
     config["audio_vae_config"] |= {"decoder_dim": 16, "decoder_rates": [4, 8, 60]}
 
 

@@ -22,7 +22,8 @@ from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position
 @pytest.fixture(params=[(torch.float32, False), (torch.bfloat16, False), (torch.bfloat16, True)])
 def gpu(model, request):
     dtype, kernels = request.param
-    return FakeGpu(replace(model.config, dtype=dtype), SHAPE, 4, kernels)
+    dit = replace(model.config.dit, layers=2)  # the last layer differs from the others
+    return FakeGpu(replace(model.config, dtype=dtype, dit=dit), SHAPE, 4, kernels)
 
 
 @pytest.fixture(scope="module")

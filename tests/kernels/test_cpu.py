@@ -192,8 +192,8 @@ def test_our_products_need_no_new_build_either(prompt, dtype, quantization):
     assert not builds.buffer and all(job.chunks for job in host.jobs.values())
 
 
-def test_takes_equal_plain_torch_and_need_no_new_build(endless, prompt):
-    plain, fast = (load_checkpoint(endless, CPU, None) for _ in range(2))
+def test_takes_equal_plain_torch_and_need_no_new_build(tiny, prompt):
+    plain, fast = (load_checkpoint(tiny, CPU, None) for _ in range(2))
     prompts = {"a": prompt(), "b": prompt(ref_audio=LOW, ref_text="one ", inference_timesteps=3)}
     install_kernels(fast, SHAPE.block_size)
     with install_recorder("numba:compiler_lock") as builds:  # loading from its cache takes it too
