@@ -20,7 +20,7 @@ from voxcpm2_talker import Engine
 
 NGINX = shutil.which("nginx")
 SHIPPED = Path(__file__).parents[1] / "deploy/nginx.conf"
-SPEECH = {"text": "Go on.", "seed": 1}
+SPEECH = {"text": "Go", "seed": 1}
 RAW = {"container": "raw", "sample_rate": 48_000}
 
 pytestmark = pytest.mark.skipif(not NGINX and not os.getenv("CI"), reason="needs nginx")

@@ -179,7 +179,6 @@ def test_bench_and_doctor_need_only_what_a_bare_gpu_machine_has():
     absent = "vllm", "vllm_omni", "soundfile", "soxr", "av", "matplotlib", "psutil", "librosa"
     script = f"""
 import sys
-import threading
 sys.modules.update(dict.fromkeys({absent}))
 from voxcpm2_talker.cli import main
 bench = ["bench", "--model=demo", "--scenarios=cloned", "--concurrency=1", *{QUICK}]

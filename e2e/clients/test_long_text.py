@@ -18,6 +18,8 @@ SENTENCES = [
 ]
 TEXT, BOOK = " ".join(SENTENCES), " ".join(SENTENCES * 2000)
 CUT = {"seed": 0, "segment_chars": 60}
+READING = CUT | {"text": f"{TEXT} {TEXT}", "voice": "reader", "inference_timesteps": 2}
+READING["max_new_tokens"] = 1000  # so that pieces run one by one
 
 
 @pytest.mark.parametrize(
@@ -33,13 +35,16 @@ def test_it_is_spoken_whole_in_one_voice_and_streams_as_it_buffers(demo, voice):
     assert_same_audio(demo.stream(TEXT, **CUT | voice), take)
 
 
-@pytest.mark.parametrize("change", ["replaced", "deleted"])
-def test_it_keeps_its_voice_though_that_is_changed_meanwhile(demo, change):
+@pytest.fixture(scope="module")
+def undisturbed(demo):
     demo.upload("reader", LOW.read_bytes()).raise_for_status()
-    options = CUT | {"voice": "reader", "max_new_tokens": 1000}  # so that pieces run one by one
-    options["inference_timesteps"] = 3
-    want = demo.stream(f"{TEXT} {TEXT}", **options)
-    stream = demo.chunks(f"{TEXT} {TEXT}", **options)
+    return demo.stream(**READING)
+
+
+@pytest.mark.parametrize("change", ["replaced", "deleted"])
+def test_it_keeps_its_voice_though_that_is_changed_meanwhile(demo, undisturbed, change):
+    demo.upload("reader", LOW.read_bytes()).raise_for_status()
+    stream = demo.chunks(**READING)
     first = next(stream)
     if change == "replaced":
         demo.upload("reader", HIGH.read_bytes()).raise_for_status()
@@ -49,7 +54,7 @@ def test_it_keeps_its_voice_though_that_is_changed_meanwhile(demo, change):
         assert demo.post("hello", voice="reader").status_code == 400
     got = from_pcm(first + b"".join(stream))
     demo.http.delete("/v1/audio/voices/reader")
-    assert_same_audio(got, want)
+    assert_same_audio(got, undisturbed)
 
 
 def test_events_carry_one_file_and_the_usage_of_all_pieces(demo):

@@ -207,10 +207,11 @@ def test_tf32_rounds_without_bias_and_keeps_a_nan():
 
 @runs_kernels
 def test_takes_equal_plain_torch_and_need_no_new_build(monkeypatch):
-    if DEVICE.type == "cpu":  # the interpreter pays for each program, whatever its size
+    if DEVICE.type == "cpu":  # the interpreter pays for each operation, whatever its size
+        monkeypatch.setattr(vae, "RUN", 2)
         monkeypatch.setattr(vae, "LANES", 4096)
-        monkeypatch.setattr(vae_products, "TILE", 256)
-        monkeypatch.setattr(vae_products, "DEPTH", 128)
+        monkeypatch.setattr(vae_products, "TILE", 512)
+        monkeypatch.setattr(vae_products, "DEPTH", 32)
     plain, fast = (load_checkpoint(DEMO_FOLDER, DEVICE, None) for _ in range(2))
     clip = 0.3 * np.sin(np.arange(2_000) / 20), 16_000
     options = {"max_new_tokens": 2, "inference_timesteps": 2, "seed": 0}
