@@ -45,7 +45,7 @@ $(BIN)/uv:
 	touch $@
 
 # The authors' package is the tests' reference. Its declared dependencies are a web demo's.
-.venv/dev.done: .venv/serve.done
+.venv/dev.done: pyproject.toml | $(BIN)/uv
 	$(INSTALL) --editable '.[serve,normalize]' --group dev
 	$(INSTALL) --no-deps voxcpm==2.0.3
 	touch $@
