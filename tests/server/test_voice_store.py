@@ -222,7 +222,7 @@ def test_a_kill_between_the_steps_of_a_replacement(store, change, survivor):
     assert_python_has(*survivor)
     (host := Host()).assert_has(*survivor)
     host.ask("DELETE", f"{ROUTE}/anna").raise_for_status()
-    assert {path.suffix for path in store.iterdir()} <= {".partial"}
+    assert not list(store.iterdir())
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
@@ -240,7 +240,7 @@ def test_a_kill_in_mid_write_loses_the_old_voice_only_on_vllm_omnis_own_route(is
         assert not Host().listed()
 
 
-def test_a_kill_in_a_first_upload_leaves_the_others_and_no_half_voice():
+def test_a_kill_in_a_first_upload_leaves_the_others_and_no_half_voice(store):
     def add():
         limit_files(signal.SIG_DFL)
         Host().upload(*NEW, name="Ben")
@@ -249,6 +249,10 @@ def test_a_kill_in_a_first_upload_leaves_the_others_and_no_half_voice():
     assert in_a_process(add) == -signal.SIGXFSZ
     assert list(Host().listed()) == ["anna"]
     assert "ben" not in Voices(DEMO_FOLDER).names()
+    Host().ask("DELETE", f"{ROUTE}/anna").raise_for_status()
+    assert [path.suffix for path in store.iterdir()] == [".partial"], "it may be in mid-write"
+    assert Host().ask("DELETE", f"{ROUTE}/Ben").status_code == 404
+    assert not list(store.iterdir())
 
 
 def test_a_full_disk_leaves_the_old_voice_in_service():

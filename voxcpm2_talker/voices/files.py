@@ -5,8 +5,9 @@ import secrets
 from pathlib import Path
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    partial = path.with_name(f"{secrets.token_hex(8)}.partial")
+def write_whole(path: Path, data: bytes, label: str = "") -> None:
+    """A kill leaves a partial file, which `remove_partials` finds by its label."""
+    partial = path.with_name(f"{label}{secrets.token_hex(8)}.partial")
     try:
         with partial.open("wb") as file:
             file.write(data)
@@ -14,4 +15,9 @@ def write_whole(path: Path, data: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path, label: str) -> None:
+    for partial in folder.glob(f"{label}*.partial"):
         partial.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import RequestError, TalkerError
-from voxcpm2_talker.voices.files import write_whole
+from voxcpm2_talker.voices.files import remove_partials, write_whole
 from voxcpm2_talker.voices.saved import BACKUP, WHOLE, saved_voices, voices_in
 from voxcpm2_talker.voices.voice import key_of
 
@@ -37,14 +37,16 @@ class VoiceStore:
             self._folder.mkdir(parents=True, exist_ok=True)
             old = self._files_of(key)
             path = old[-1].with_suffix(WHOLE) if old else self._folder / _file_name(key)
-            write_whole(path, data)
+            write_whole(path, data, label=_digest(key))
             for other in set(old) - {path}:
                 other.unlink(missing_ok=True)
 
     def delete(self, name: str) -> bool:
-        """False if there is no such voice."""
+        """False if there is no such voice. What a killed upload left holds its sound, and goes."""
+        key = key_of(name)
         with self._lock:
-            for path in (files := self._files_of(key_of(name))):
+            remove_partials(self._folder, _digest(key))
+            for path in (files := self._files_of(key)):
                 path.unlink(missing_ok=True)
         return bool(files)
 
@@ -66,4 +68,9 @@ class VoiceStore:
 def _file_name(key: str) -> str:
     """The same for two servers that save a name at once, and harmless whatever the name holds."""
     legible = re.sub(r"[^a-z0-9-]", "_", key)[:60]
-    return f"{legible}_{hashlib.sha256(key.encode()).hexdigest()[:16]}{WHOLE}"
+    return f"{legible}_{_digest(key)}{WHOLE}"
+
+
+def _digest(key: str) -> str:
+    """A name from the command line may hold bytes that are no text."""
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
