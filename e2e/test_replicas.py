@@ -91,8 +91,10 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
 
         wait_for(lambda: server.http.get("/ready").status_code == 503, "the drain")
         assert "replica is lost" in server.post(**SHORT).text
-        wanted, names = [1, 1, 1], ("replicas", "local_replicas", "replicas_lost_total")
-        wait_for(lambda: ours(server.metrics(), *names) == wanted, "the metrics to show it")
+        names = "replicas", "local_replicas", "replicas_lost_total"
+        wait_for(lambda: ours(server.metrics(), *names) == [1, 1, 1], "the metrics to show it")
+        assert ours(metrics := server.metrics(), "live_states", "kv_blocks_in_use") == [0, 0]
+        assert metrics["voxcpm2_takes_total.length"] >= 4, "the victim's counts are kept"
         assert is_healthy(server) and "replica 0 is gone; still serving: 1" in server.log
         survivor.resume()
 
@@ -119,13 +121,14 @@ def test_a_worker_joins_a_head_and_dies(endless, alone, tmp_path):
     command += ["--kv-cache-memory-bytes", 1 << 26, "--omni-heartbeat-timeout", 15]
     command += ["--omni-master-address", "127.0.0.1", "--omni-master-port", free_port()]
     port = free_port()
+    head_command = [*command, "--omni-lb-policy", "round-robin", "--max-num-queued-reqs", 4]
     worker_command = [*command, "--headless", "--metrics-port", port]
 
     def worker_metrics():
         return metrics_of(httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text)
 
     with (
-        started([*command, "--omni-lb-policy", "round-robin"], tmp_path) as head,
+        started(head_command, tmp_path) as head,
         launched(worker_command, tmp_path / "worker") as worker,
     ):
         assert "unused here: audio_emit_every" in head.log
@@ -152,8 +155,9 @@ def test_a_worker_joins_a_head_and_dies(endless, alone, tmp_path):
         assert worker.process.wait(60) == 1
         wait_for(lambda: all(map(is_gone, family)), "the worker's processes to end")
         wait_for(lambda: head.metrics()["voxcpm2_replicas"] == 1, "the head to count one replica")
-        assert head.http.get("/ready").status_code == 200
-        for take in speak_together(head, 4):
+        for path in ("/ready", "/v1/models", "/v1/audio/voices"):
+            assert head.http.get(path).status_code == 200
+        for take in speak_together(head, 4):  # so the lost requests have given up their places
             assert_same_audio(take, short)
 
         family = head.family()
