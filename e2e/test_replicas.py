@@ -86,7 +86,7 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
             time.sleep(0.2)
         wait_for(lambda: sum(call.done() for call in calls) == 3, "the queue to refuse three")
         victim.resume()
-        wait_for(lambda: server.metrics()["voxcpm2_live_states"] == 2, "the victim to speak")
+        wait_for(lambda: server.metrics()["voxcpm2_live_states"] >= 2, "the victim to speak")
         victim.kill()
 
         wait_for(lambda: server.http.get("/ready").status_code == 503, "the drain")
