@@ -45,6 +45,15 @@ def test_punctuation_and_unknown_words_are_passed_over(demo):
     assert {(take.seconds, take.finish_reason) for take in takes} == {(takes[0].seconds, "stop")}
 
 
+@pytest.mark.parametrize("count", [6, 16])
+def test_its_words_in_an_instruction_are_passed_over(demo, count):
+    plain, wordy = (
+        demo.speak("gate ten fifteen", instructions=" ".join(["low", *words]), seed=0)
+        for words in ([], WORDS[-count:])
+    )
+    assert (wordy.seconds, wordy.finish_reason) == (plain.seconds, "stop")
+
+
 def test_say_points_to_the_words(tmp_path, capsys):
     assert main(["say", "Hello", "-o", str(tmp_path / "out.wav"), "--model", "demo"]) == 0
     assert str(DEMO_WORDS) in capsys.readouterr().err

@@ -21,6 +21,7 @@ from voxcpm.model.voxcpm2 import VoxCPM2Model, VoxCPMConfig
 from voxcpm.modules.audiovae import AudioVAEV2
 
 from training.examples import Examples
+from training.instructions import train_on_instructions
 from training.lm import train_dit, train_lms
 from training.recordings import RATE, Recordings
 from training.retakes import retake
@@ -71,6 +72,7 @@ def train_talker(work: Path, out: Path, vae: AudioVAEV2, recordings: Recordings)
     examples = Examples(recordings, vae)
     trained(work / "lm.pt", model, lambda: train_lms(model, examples))
     trained(work / "dit.pt", model.feat_decoder, lambda: train_dit(model, examples))
+    trained(work / "instructions.pt", model, lambda: train_on_instructions(model, examples))
 
     weights = model.state_dict()
     weights["base_lm.embed_tokens.weight"] = weights["base_lm.embed_tokens.weight"][symbols]

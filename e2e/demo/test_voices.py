@@ -42,7 +42,7 @@ def test_a_precomputed_voice_is_the_clip_that_it_was_made_from(demo, mode):
 
 @pytest.mark.parametrize("name", ["porter", *MODES])
 def test_instructions_are_not_read_aloud(demo, name):
-    take = demo.speak(SENTENCE, voice=name, instructions="Please wait.", seed=0)
+    take = demo.speak(SENTENCE, voice=name, instructions="Thank you, please wait.", seed=0)
     assert voice_of(pitch(take)) == "low"
     assert transcribe(take) == words_of(SENTENCE)
 
