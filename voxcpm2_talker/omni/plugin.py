@@ -57,6 +57,7 @@ def register() -> None:
     _register_pipeline(closed_routes(sys.argv))
     # Our lines then have the format and the level that the operator gave vLLM's.
     logging.getLogger("voxcpm2_talker").parent = logging.getLogger("vllm")
+    haste.imported()
 
 
 @cache

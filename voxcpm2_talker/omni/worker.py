@@ -11,7 +11,6 @@ from voxcpm2_talker.core.report import report_of
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
 from voxcpm2_talker.inputs.loras import served_loras
-from voxcpm2_talker.machine import haste
 from voxcpm2_talker.machine.device import cache_budget, pick_device
 from voxcpm2_talker.machine.pulse import Pulse
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
@@ -85,7 +84,6 @@ class TalkerWorker(WorkerBase):
         self.talker.start(graphs=not self.model_config.enforce_eager)
         self._capacity = Capacity(self.talker.costs, self.talker.max_rows)
         self._publish()
-        haste.end()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
 
     def execute_model(self, scheduler_output: SchedulerOutput) -> StepOutput:

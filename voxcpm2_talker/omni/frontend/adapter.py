@@ -11,7 +11,6 @@ from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechReques
 from vllm_omni.entrypoints.openai.tts_adapters import base, register_tts_adapter
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.machine import haste
 from voxcpm2_talker.omni import compat
 from voxcpm2_talker.omni.frontend.queue import Queue
 from voxcpm2_talker.omni.frontend.service import media_policy, synthesizer_of, watchdog_of
@@ -47,7 +46,6 @@ class TalkerAdapter(base.ARTTSAdapter):
 
     async def warmup(self) -> None:
         """The one call that vllm-omni makes at start-up, inside the server's event loop."""
-        haste.end()
         language.load_soon()
         REGISTRY.register(EngineCollector(Reports().read))
         watchdog_of(self.ctx.engine_client).start()
