@@ -1,5 +1,6 @@
 """The prose of an HTML page, or of one part of an EPUB."""
 
+import html
 from dataclasses import dataclass
 
 import regex
@@ -16,15 +17,24 @@ KINDS |= dict.fromkeys(("li", "tr", "dt"), "item")
 BLOCKS = {*KINDS, "address", "article", "aside", "blockquote", "body", "caption", "center", "dd"}
 BLOCKS |= {"details", "div", "dl", "figcaption", "figure", "footer", "header", "hgroup", "hr"}
 BLOCKS |= {"main", "ol", "p", "pre", "section", "summary", "table", "ul"}
-NO_PROSE = {"head", "title", "script", "style", "template", "noscript", "svg", "nav", "rt", "rp"}
+# Not "head": without a <body> tag, libxml2 leaves HTML5's elements, such as <main>, inside it.
+NO_PROSE = {"title", "script", "style", "template", "noscript", "svg", "nav", "rt", "rp"}
 NO_PROSE |= {"annotation", "annotation-xml", "iframe", "select"}
-# As an `epub:type`, a `role` or a class.
-MARKS = {"noteref", "backlink", "pagebreak", "pagenum", "footnote-ref", "footnote-backref"}
-MARKS |= {"fnanchor", "navigation", "toc", "landmarks", "page-list", "pagelist", "headerlink"}
+# As an `epub:type` or a `role`. A class only picks a look, so its content must agree with it.
+NOTE_MARKS = {"noteref", "backlink", "footnote-ref", "footnote-backref", "fnanchor", "headerlink"}
+NAVIGATION = {"navigation", "toc", "landmarks", "page-list", "pagelist"}
+MARKS = {*NOTE_MARKS, *NAVIGATION, "pagebreak", "pagenum"}
 FRONT_MATTER = {"cover", "titlepage", "title-page", "halftitlepage", "copyright-page", "imprint"}
-FRONT_MATTER |= {"colophon", "loi", "lot", "seriespage", "pg-boilerplate"}
+FRONT_MATTER |= {"colophon", "loi", "lot", "seriespage"}
+GUTENBERG_LICENCE = "pg-boilerplate"  # a class that only Project Gutenberg's own tools write
 PROSE_IN_FRONT = {"preface", "foreword", "introduction", "prologue", "epigraph", "dedication"}
 NOTE_MARK = regex.compile(r"\s*[\[(]?(?:[0-9]{1,4}|[*†‡§↩\ufe0e]{1,3}|[a-z])[\])]?\s*")
+PAGE_NUMBER = regex.compile(
+    r"(?i:[\[({]?(?:p|pg|page)\b\.?\s*|[\[({])(?:\d{1,4}|(?i:[ivxlc]{1,8}))[\])}]?|\d{1,4}|[ivx]{1,8}"
+)
+LETTER = regex.compile(r"\p{L}")
+# HTML's parser takes it for a comment. One that never ends loses only its opening.
+CDATA = regex.compile(r"<!\[CDATA\[(?:(?P<text>(?:[^<\]]++|<(?!!\[CDATA\[)|\](?!\]>))*+)\]\]>)?")
 INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u2060\ufeff"))
 MOST_INITIALS = 2  # a picture's text is read only if it stands for a paragraph's first letters
 
@@ -33,13 +43,15 @@ def read_html(source: str) -> Document:
     parser = etree.HTMLParser(
         encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
     )
+    source = CDATA.sub(lambda section: html.escape(section["text"] or ""), source)
     root = etree.fromstring(source.encode(), parser) if source.strip() else None
     if fatal := parser.error_log.filter_from_fatals():  # it would drop all that follows
         raise RequestError(f"the HTML cannot be read past line {fatal[0].line}: {fatal[0].message}")
     if root is None:
         return Document([])
     reader = _Reader()
-    reader.read(root)
+    for tree in (root, *root.itersiblings()):  # what follows </html> is a tree of its own
+        reader.read(tree)
     title = " ".join((root.findtext("head/title") or "").split()) or None
     return Document(reader.blocks, title, skipped=reader.skipped)
 
@@ -76,7 +88,12 @@ class _Reader:
     def _is_unread(self, element: Element) -> bool:
         if element.tag in NO_PROSE or element.get("hidden") is not None or _is_note_mark(element):
             return True
-        if (labels := _labels(element)) & MARKS:
+        labels = _labels(element)
+        classes = set(element.get("class", "").lower().split())
+        if labels & MARKS or _is_mark_by_class(element, classes):
+            return True
+        if GUTENBERG_LICENCE in classes or (classes & NAVIGATION and _is_only_links(element)):
+            self.skipped.append(min(classes & {GUTENBERG_LICENCE, *NAVIGATION}))
             return True
         is_front = "frontmatter" in labels and not any(
             _labels(each) & PROSE_IN_FRONT for each in element.iter()
@@ -130,8 +147,40 @@ class _Reader:
 
 
 def _labels(element: Element) -> set[str]:
-    written = " ".join(element.get(name, "") for name in ("epub:type", "role", "class"))
+    written = " ".join(element.get(name, "") for name in ("epub:type", "role"))
     return {label.removeprefix("doc-") for label in written.lower().split()}
+
+
+def _is_mark_by_class(element: Element, classes: set[str]) -> bool:
+    """Whether the element is styled as a page number or a note's mark, and holds only that."""
+    # On a block, "pagebreak" starts a new page, and a number in it may be the chapter's.
+    is_inline = element.tag not in BLOCKS
+    is_page = "pagenum" in classes or ("pagebreak" in classes and is_inline)
+    if element.tag in HEADINGS or not (is_page or classes & NOTE_MARKS):
+        return False
+    text = "".join(map(str, element.itertext())).strip()
+    if is_page:
+        return bool(PAGE_NUMBER.fullmatch(text))
+    return bool(NOTE_MARK.fullmatch(text)) or (len(text) < 10 and not LETTER.search(text))
+
+
+def _is_only_links(element: Element) -> bool:
+    """Whether the element has links, and no words outside them other than a heading's."""
+    if element.tag in HEADINGS:
+        return False
+    has_link = False
+    walk = etree.iterwalk(element, ("start",))
+    for _, each in walk:
+        is_link = each.tag == "a" and "href" in each.attrib
+        has_link |= is_link
+        text = "" if each is element else each.tail or ""
+        if is_link or each.tag in HEADINGS:
+            walk.skip_subtree()
+        else:
+            text += each.text or ""
+        if LETTER.search(text):
+            return False
+    return has_link
 
 
 def _is_note_mark(element: Element) -> bool:
