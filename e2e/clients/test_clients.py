@@ -166,7 +166,7 @@ def test_an_unknown_field_changes_nothing_and_is_named(demo, take, stream_format
         ({"word_timestamps": True, "stream_format": "audio"}, "word_timestamps"),
         ({"input": 'One <break time="2"/> two.'}, "a time with its unit"),
         ({"input": 'One <break time="6s"/>, <break time="5s"/>'}, "may last 10 s"),
-        ({"input": "(The train is here.)"}, "only a style"),
+        ({"input": "(calm, low)"}, "only a style"),
         ({"task_type": "Base"}, "task_type is not supported"),
         ({"ref_audio": 5}, "ref_audio"),
         ({"ref_audio": data_url(b"not audio")}, "cannot be decoded"),

@@ -167,10 +167,10 @@ def test_utf_16_without_its_mark_is_read_or_refused_by_name(tmp_path, text, enco
 
 
 def test_a_dry_run_prints_a_line_for_each_segment_and_needs_no_model(tmp_path, capsys):
-    text = saved(tmp_path, "a.md", "(calm)\n# Café\n\nZoë has 12 cats.", "cp1252")
+    text = saved(tmp_path, "a.md", "# Café\n\nZoë has 12 cats.", "cp1252")
     lexicon = saved(tmp_path, "words.txt", "Zoë = zo ee")
     flags = [f"--file={text}", "--encoding=cp1252", f"--lexicon={lexicon}", "--normalize"]
-    assert main(["say", "--dry-run", "--language=en", *flags]) == 0
+    assert main(["say", "--dry-run", "--language=en", "--instructions=calm", *flags]) == 0
     same = {"chapter": "Café", "voice": "default"}
     assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == [
         same | {"index": 1, "text": "Café.", "spoken": "(calm)Café.", "pause": 1.2},

@@ -163,7 +163,7 @@ def test_an_error_that_has_no_turn_still_has_the_field(message):
 def test_a_failed_generation_and_a_turn_that_is_only_a_style_are_errors():
     with calling(CuedClient({0: ["fails"]})) as call:
         assert "planted" in call.say("a", "One.")["message"]
-        assert "only a style" in call.say("b", "(The train is here.)")["message"]
+        assert "only a style" in call.say("b", '(calm)<break time="1s"/>')["message"]
         assert call.say("c", "")["type"] == "done"
 
 

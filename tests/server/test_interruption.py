@@ -37,14 +37,14 @@ def test_a_cancel_ends_all_text_before_it_and_the_next_follows():
 
 def test_clauses_are_made_ahead_with_the_style_and_a_close_lets_them_end():
     with configured(engine := EchoClient(), **LIVE, split_granularity="clause", seed=1) as socket:
-        say(socket, "(calm, low) Please wait, gate one, (two) now")
+        say(socket, "(calm, low)Please wait, gate one, (two) now")
         socket.send_json({"type": "session.close"})
         until(lambda: len(engine.texts) == 3)
         engine.released = True
         assert kinds(hear(socket)) == ["audio.start", "audio.done"] * 3 + ["session.done"]
         with pytest.raises(WebSocketDisconnect):
             socket.receive_json()
-    assert engine.texts == [f"(calm, low){t}" for t in (" Please wait,", "gate one,", "two, now")]
+    assert engine.texts == [f"(calm, low){t}" for t in ("Please wait,", "gate one,", "two, now")]
 
 
 def test_a_call_without_a_voice_keeps_the_one_that_it_began_with():

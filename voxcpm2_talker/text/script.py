@@ -1,28 +1,39 @@
 """Turns a text, passage by passage, into the segments to speak and the pauses between them."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request, has_speech, is_blank
 from voxcpm2_talker.text import language, layout, numbers, tags
 from voxcpm2_talker.text.cutting import cut
 from voxcpm2_talker.text.segment_size import SegmentSize
+from voxcpm2_talker.text.style import split_style
 from voxcpm2_talker.text.tags import MAX_PAUSE_SECONDS, Pause
 from voxcpm2_talker.text.wording import Wording
 
 ENOUGH_TO_TELL = 2000  # characters, for a text's language
+
+# How the text came in. "ours" is the speech route, its batches, Python and `say`.
+Protocol = Literal["ours", "cartesia", "vllm-omni"]
 
 
 class Script:
     """It remembers how the text began, since its style holds for every segment."""
 
     def __init__(
-        self, request: Request, size: SegmentSize, *, is_cartesia: bool = False, sample: str = ""
+        self,
+        request: Request,
+        size: SegmentSize,
+        *,
+        protocol: Protocol = "ours",
+        sample: str = "",
     ) -> None:
         """A `sample` of the whole text tells its language. Without one, what has been read does."""
         self.style = ""  # with its brackets
         self._segment_chars, self._size = request.segment_chars, size
-        self._is_cartesia = is_cartesia
+        self._is_cartesia = protocol == "cartesia"
+        self._allows_space_after_style = protocol == "ours"
         self._has_begun = self._has_speech = self._has_parts = self._is_parted = False
         self._paused = 0.0
         self._normalizes, self._markdown = request.normalize, _markdown(request)
@@ -75,10 +86,8 @@ class Script:
 
     def _begin(self, passage: str) -> str:
         self._has_begun, self._is_parted = True, passage[0].isspace()
-        if not (style := tags.STYLE.match(passage)):
-            return passage
-        self.style = style[0] if has_speech(style[0]) else ""
-        return passage[style.end() :]
+        self.style, rest = split_style(passage, allow_space=self._allows_space_after_style)
+        return rest
 
     def _cut(self, part: str | Pause) -> Iterator[str | Pause]:
         if isinstance(part, Pause):

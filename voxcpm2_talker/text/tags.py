@@ -1,4 +1,4 @@
-"""The marks in a text that are not words: pauses, a style, phonemes and sounds."""
+"""The marks in a text that are not words: pauses, voices, phonemes and sounds."""
 
 from dataclasses import dataclass
 
@@ -24,10 +24,8 @@ BROKEN_VOICE = regex.compile(r"(?i)<voice(?:\s+\w+\s*=|\s*/?>)")
 DIRECTION = regex.compile(f"{BREAK.pattern}|{VOICE.pattern}")
 TIME = regex.compile(r"(?i)([0-9]+\.?[0-9]*|\.[0-9]+) ?(ms|s)")
 
-STYLE = regex.compile(r"\s*+\((?:[^()]++|\([^()]*+\))*+\)")
 # Phonemes such as {HH AH0 L OW1}, and sounds such as [laughing].
 CODE = regex.compile(r"\{[A-Za-z0-9 :]{1,60}\}|\[[A-Za-z -]{1,30}\]")
-LEADING_BRACKETS = regex.compile(r"(\s*)\([\s()]*")
 
 
 @dataclass(frozen=True)
@@ -64,12 +62,3 @@ def without(tags: regex.Pattern[str], text: str) -> str:
         return " " if before.isalnum() and (after.isalnum() or after == "<") else ""
 
     return tags.sub(gap, text)
-
-
-def unbracketed(text: str) -> str:
-    """Takes off brackets at the start, whose words the model would take for a style."""
-    if not (opening := LEADING_BRACKETS.match(text)):
-        return text
-    inside, _, rest = text[opening.end() :].partition(")")
-    runs_on = inside[-1:].isalnum() and rest.lstrip()[:1].isalnum()
-    return opening[1] + inside + (f", {rest.lstrip()}" if runs_on else rest)

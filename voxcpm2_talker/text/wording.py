@@ -6,7 +6,7 @@ from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request, mode_of
 from voxcpm2_talker.text.language import language_of, script_of
 from voxcpm2_talker.text.numbers import spell_out
-from voxcpm2_talker.text.tags import unbracketed
+from voxcpm2_talker.text.style import join_style
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Wording:
             text = written.lexicon.respell(text)
         if written.normalize:
             text = spell_out(text, self._language_of(written.text))
-        return self.style + unbracketed(text)
+        return join_style(self.style, text)
 
     def _language_of(self, text: str) -> str | None:
         is_foreign = self.script and script_of(text) not in (None, self.script)

@@ -53,7 +53,7 @@ async def _open(
     if parsed.encoding.format == "wav":  # so that its header has its length
         parsed = replace(parsed, delivery="buffered")
     request = await asyncio.to_thread(parsed.request)
-    script = Script(request, service.synthesizer.segment_size, is_cartesia=True)
+    script = Script(request, service.synthesizer.segment_size, protocol="cartesia")
     return parsed, service.session(parsed, request, call, script=script).close()
 
 

@@ -35,7 +35,7 @@ class Turn:
             request,
             self._connection.call,
             text=StreamedText((DEFAULT_DELAY_MS if delay is None else delay) / 1000),
-            script=Script(request, service.synthesizer.segment_size, is_cartesia=True),
+            script=Script(request, service.synthesizer.segment_size, protocol="cartesia"),
         )
 
     def add(self, text: Text) -> None:

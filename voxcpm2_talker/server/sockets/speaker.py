@@ -102,7 +102,8 @@ class Speaker:
         try:
             with as_api_errors():
                 request = await asyncio.to_thread((parsed := setup.parsed(text)).request)
-                self._script = self._script or Script(request, setup.synthesizer.segment_size)
+                size = setup.synthesizer.segment_size
+                self._script = self._script or Script(request, size, protocol="vllm-omni")
                 shared = {"clip": setup.clip, "script": self._script, "opening": setup.opening}
                 session = service.session(
                     parsed,

@@ -13,8 +13,9 @@ from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
 from voxcpm2_talker.server.schemas import EXTRA_PARAMS, SessionConfig
 from voxcpm2_talker.synthesis.opening import Opening
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
-from voxcpm2_talker.text.phrases import is_only_a_style, settled_length
+from voxcpm2_talker.text.phrases import is_style_undecided, settled_length
 from voxcpm2_talker.text.streaming import Splitter
+from voxcpm2_talker.text.style import split_style
 
 
 @dataclass(eq=False)
@@ -52,18 +53,26 @@ class Utterance:
     def __post_init__(self) -> None:
         self._splitter = Splitter(self.setup.config.split_granularity)
         self._sentences: deque[str] = deque()
-        self._style: str | None = ""  # what has been held back of it; None once it has ended
+        self._start: str | None = ""  # the text so far, until it is known whether it has a style
+        self._style = ""  # it waits here for the first sentence that has words
         self._is_whole, self._stalls_at, self._has_news = False, math.inf, asyncio.Event()
 
     def add(self, text: str) -> None:
         self.unspoken += len(text)
         if (delay := self.setup.config.max_buffer_delay_ms) is not None:
             self._stalls_at = time.monotonic() + delay / 1000
-        self._queue(self._splitter.feed(text))
+        if self._start is None:
+            self._queue(self._splitter.feed(text))
+        else:
+            self._start = (self._start + text).lstrip()
+            self._has_news.set()
+            if not is_style_undecided(self._start):
+                self._release_start()
         if delay == 0:
             self._stall()
 
     def finish(self) -> None:
+        self._release_start()
         self._queue(self._splitter.flush())
         if self._style:
             self._sentences.append(self._style)
@@ -90,19 +99,32 @@ class Utterance:
         self.unspoken -= len(sentence := self._sentences.popleft())
         return sentence
 
+    def _release_start(self) -> None:
+        """Passes the text on to the splitter, without the style, whose commas end no clause."""
+        if self._start is None:
+            return
+        style, _ = split_style(self._start, allow_space=False)
+        text = self._start.removeprefix(style)
+        self._style = style
+        self._start = None
+        self._queue(self._splitter.feed(text))
+
     def _stall(self) -> None:
-        """A tag that is only half written waits for its rest."""
-        self._stalls_at, held = math.inf, self._splitter.take_held()
+        """Queues the text that has no ending yet. Half a tag or a style waits for its rest."""
+        self._stalls_at = math.inf
+        if self._start is not None and not settled_length(self._start, is_start=True):
+            return
+        self._release_start()
+        held = self._splitter.take_held()
         end = settled_length(held, is_start=False)
         self._queue([held[:end].strip()] if has_speech(held[:end]) else [])
         self._queue(self._splitter.feed(held[end:]))
 
     def _queue(self, sentences: list[str]) -> None:
-        """A style has commas of its own, and stays whole with the first words after it."""
         for sentence in sentences:
-            if self._style is not None:
-                sentence = f"{self._style} {sentence}".lstrip()
-                self._style = sentence if is_only_a_style(sentence) else None
-            if self._style is None:
-                self._sentences.append(sentence)
+            if self._style and not has_speech(sentence):
+                self._style += sentence
+            else:
+                self._sentences.append(self._style + sentence)
+                self._style = ""
         self._has_news.set()

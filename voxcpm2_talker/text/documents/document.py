@@ -6,6 +6,8 @@ from typing import Literal
 
 import regex
 
+from voxcpm2_talker.text.style import split_style
+
 Kind = Literal["paragraph", "heading", "item", "rule"]  # an item is of a list, or a table's row
 
 ENDED = regex.compile(r"(?:[\p{Term}\u2026][\p{Pe}\p{Pf}\"']*|>|^)$")
@@ -35,7 +37,23 @@ class Document:
     cover: bytes | None = None
     skipped: list[str] = field(default_factory=list)  # parts that have words and are not read
     typed: str | None = None  # all of a plain text, as it is
-    may_have_a_style: bool = False
+
+    @property
+    def may_have_a_style(self) -> bool:
+        """False for a document with markup, unless it opens with `(style)text`, with no space."""
+        if self.typed is not None:
+            return True
+        first = next((block.text for block in self.blocks if block.text), "")
+        return bool(split_style(first, allow_space=False)[0])
+
+    @property
+    def text(self) -> str:
+        """All that is read, as one text. An empty `()` keeps a leading aside from being a style."""
+        if self.typed is not None:
+            return self.typed
+        text = "\n\n".join(block.text for block in self.blocks)
+        is_aside = text.lstrip().startswith("(") and not self.may_have_a_style
+        return f"(){text}" if is_aside else text
 
     @property
     def length(self) -> int:

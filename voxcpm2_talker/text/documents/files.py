@@ -66,7 +66,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 def of_text(text: str, is_markdown: bool) -> Document:
     check_length(len(text))
     document = read_markdown(text) if is_markdown else Document(_blocks_of(text), typed=text)
-    document.may_have_a_style = True
     mark_chapters(document.blocks)
     return document
 
