@@ -44,8 +44,7 @@ def request_of(document: Document, options: Options) -> Request:
     """Its text is the whole book's."""
     if options.get("markdown"):
         raise RequestError("give markdown to Book or Book.read, which find the chapters")
-    text = document.typed or "\n\n".join(block.text for block in document.blocks)
-    return Request(text, **options)
+    return Request(document.text, **options)
 
 
 def pauses_of(
