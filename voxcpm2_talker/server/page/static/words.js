@@ -4,7 +4,10 @@ import { $ } from "./dom.js";
 
 const REACH = 2000; // characters in which a word is looked for, past tags and separators
 const SHOWN = 600; // characters around the word, so that a book costs no more than a line
-const NOT_SPOKEN = /^\s*\((?:[^()]|\([^()]*\))*\)|<\/?break\b[^<>]*>/gi; // a style, and pauses
+const PAUSES = /<\/?break\b[^<>]*>/gi;
+const LEADING_BRACKET = /^\s*\((?:[^()]|\([^()]*\))*\)/;
+
+const blanked = (text, pattern) => text.replace(pattern, (part) => " ".repeat(part.length));
 
 export class Words {
   #text;
@@ -14,11 +17,14 @@ export class Words {
 
   constructor(text = "") {
     this.#text = text;
-    this.#searched = text.replace(NOT_SPOKEN, (part) => " ".repeat(part.length));
+    this.#searched = blanked(text, PAUSES);
   }
 
   add(timestamps) {
     for (const { word, start_ms } of timestamps) {
+      // Words come as they were written, so a leading bracket that the first one lacks is a style.
+      const isAfterStyle = this.#end === 0 && !word.startsWith("(");
+      if (isAfterStyle) this.#searched = blanked(this.#searched, LEADING_BRACKET);
       const found = this.#searched.slice(this.#end, this.#end + REACH).indexOf(word);
       if (found < 0) continue;
       const from = this.#end + found;
