@@ -1,29 +1,24 @@
 """Markdown as prose: a whole file, or a text that a language model is still writing."""
 
 import html
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 import regex
-from lxml.html.defs import tags as html_tags
 from markdown_it import MarkdownIt
-from markdown_it.token import Token
 from mdit_py_plugins.footnote import footnote_plugin
-from mdit_py_plugins.front_matter import front_matter_plugin
 
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.document import Block, Document
+from voxcpm2_talker.text.documents.front_matter import split_front_matter
 from voxcpm2_talker.text.documents.html import read_html
+from voxcpm2_talker.text.documents.markdown_html import html_plugin
+from voxcpm2_talker.text.documents.markdown_prose import OPERATOR, prose_plugin
 
-TAG = regex.compile(r"</?([A-Za-z][\w-]*+)[^<>]*+>")
-KNOWN_TAGS = {*html_tags, "break", "voice", "main"}
-# Its first line must be a key, or it is a rule with prose after it.
-FRONT_MATTER = regex.compile(r"---[ \t]*\r?\n[\w-]+:")
-TITLE = regex.compile(r"(?m)^title:[ \t]*[\"']?(.+?)[\"']?[ \t]*\r?$")
 FENCE = regex.compile(r"(?m)^ {0,3}(?:`{3,}+[^`\n]*+$|~{3,}\w*+$)")
 # What is left of a mark whose other half is in another passage, or of a footnote without its note.
 STRAY_MARKS = regex.compile(
+    rf"(?=\*)(?:{OPERATOR.pattern})(*SKIP)(*FAIL)|"
     r"\]\([^()\s]*+(?:\([^()\s]*+\))?+(?: \"[^\"]*+\")?\)|\[\^[^\]\s]{1,30}\]:?|^\[[ xX]\] |`++"
     r"|(?<![\w*])(?:\*{1,3}+|_{1,3}+|~~)(?=[^\s*])|(?<=[^\s*])(?:\*{1,3}+|_{1,3}+|~~)(?![\w*])"
 )
@@ -36,35 +31,26 @@ UNFINISHED = regex.compile(r"(?:\](?:\([^()\s]{0,2000})?|\[\^\w*|(?<!\S)[*_~`#]{
 
 
 @cache
-def _parser(has_front_matter: bool) -> MarkdownIt:
+def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
-    parser.use(footnote_plugin, move_to_end=False)
-    if has_front_matter:
-        parser.use(front_matter_plugin)
-    for kind in ("html_inline", "html_block"):
-        parser.add_render_rule(kind, _known_tags)
+    parser.use(footnote_plugin, inline=False, move_to_end=False)  # it would drop an inline note
+    parser.use(html_plugin).use(prose_plugin)
     for kind in ("footnote_ref", "footnote_reference_open", "footnote_reference_close"):
         parser.add_render_rule(kind, lambda *_: "")
     return parser
 
 
-def _known_tags(renderer: Any, tokens: Sequence[Token], index: int, *_: Any) -> str:
-    """Words in angle brackets, such as <your name>, stay words."""
-    return TAG.sub(
-        lambda tag: tag[0] if tag[1].lower() in KNOWN_TAGS else html.escape(tag[0]),
-        tokens[index].content,
-    )
-
-
 def read_markdown(source: str, is_start: bool = True) -> Document:
-    front_matter = is_start and FRONT_MATTER.match(source)
+    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    front_matter, source = split_front_matter(source) if is_start else (None, source)
     # However their quotes are typed, our tags must reach the script as they are.
     protected = tags.DIRECTION.sub(lambda tag: html.escape(tag[0], quote=False), source)
-    document = read_html(_parser(bool(front_matter)).render(protected))
+    document = read_html(_parser().render(protected))
     for block in document.blocks:
         block.text = STRAY_MARKS.sub("", block.text)
-    if front_matter and (title := TITLE.search(source.partition("\n---")[0])):
-        document.title = title[1]
+    if front_matter:
+        document.title = front_matter.title or document.title
+        document.skipped.insert(0, "front matter")
     return document
 
 

@@ -1,0 +1,57 @@
+"""A markdown-it plugin that keeps prose which CommonMark would take for markup.
+
+"[Anna]: Hello." is a valid link definition, and the asterisks of "3*4*5" are valid emphasis.
+"""
+
+import regex
+from markdown_it import MarkdownIt
+from markdown_it.common.utils import normalizeReference
+from markdown_it.rules_block import StateBlock, reference
+from markdown_it.rules_inline import StateInline
+
+DEFINITION = regex.compile(r"\[(?P<label>(?:[^\[\]\\]|\\.){1,999}+)\]:\s*+(?P<target>\S++)")
+ADDRESS = regex.compile(
+    r"^(?:[<#]|\.{0,2}/|www\.|(?:mailto|tel|data):)|://|\w\.[a-z][a-z0-9]{1,4}(?:[/#?]\S|/?$)"
+)
+REFERENCE = regex.compile(r"\]\[(?P<label>[^\[\]]{1,999}+)\]|\[(?P<label>[^\[\]]{1,999}+)\]\[\]")
+
+AFTER_OPERAND = r"(?<=[0-9)%]|\b[A-Za-z])"
+BEFORE_OPERAND = r"(?=[-.\p{Sc}]?[0-9]|\(|[A-Za-z]\b)"
+OPERATOR = regex.compile(
+    rf"{AFTER_OPERAND}\*{BEFORE_OPERAND}|(?<=[0-9])\*(?=[A-Za-z])|(?<=[A-Za-z])\*(?=[0-9])"
+    rf"|{AFTER_OPERAND}\*\*(?=-?[0-9]|[A-Za-z]\b)"
+)
+
+
+def prose_plugin(parser: MarkdownIt) -> None:
+    parser.block.ruler.at("reference", _link_definition)
+    parser.inline.ruler.before("emphasis", "operator", _operator)
+
+
+def _link_definition(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Takes a line for a definition only if it gives an address, or a link names its label."""
+    line = DEFINITION.match(state.src, state.bMarks[start] + state.tShift[start])
+    if line is None:
+        return False
+    is_link = ADDRESS.search(line["target"]) or normalizeReference(line["label"]) in _labels(state)
+    return bool(is_link) and reference(state, start, end, silent)
+
+
+def _labels(state: StateBlock) -> set[str]:
+    """Returns the labels of all `[text][label]` and `[label][]` links, found once for a source."""
+    if "link_labels" not in state.env:
+        links = REFERENCE.finditer(state.src, overlapped=True)
+        state.env["link_labels"] = {normalizeReference(link["label"]) for link in links}
+    labels: set[str] = state.env["link_labels"]
+    return labels
+
+
+def _operator(state: StateInline, silent: bool) -> bool:
+    """Keeps an asterisk between two operands as text."""
+    operator = OPERATOR.match(state.src, state.pos) if state.src[state.pos] == "*" else None
+    if operator is None:
+        return False
+    if not silent:
+        state.pending += operator[0]
+    state.pos = operator.end()
+    return True
