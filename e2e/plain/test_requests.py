@@ -92,6 +92,14 @@ def test_a_control_token_is_spoken_as_text_and_a_hint_changes_nothing(server):
     assert_same_audio(hinted, server.speak("<s>Hi", seed=0))
 
 
+def test_a_leading_bracket_is_a_style_or_is_spoken(server):
+    def speak(text, **options):
+        return server.speak(text, seed=0, max_new_tokens=2, **options)
+
+    assert_same_audio(speak("(It is late.) Go."), speak("It is late. Go."))
+    assert_same_audio(speak("(calm)Go."), speak("Go.", instructions="calm"))
+
+
 @pytest.mark.parametrize("rate", [8_000, 44_100])
 def test_sample_rate(server, rate):
     options = {"max_new_tokens": 3, "sample_rate": rate}

@@ -24,6 +24,7 @@ from voxcpm2_talker.server.parsing import clip_url_of, request_of
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.schemas import SERVER_PARAMS, check_supported
 from voxcpm2_talker.text import language
+from voxcpm2_talker.text.style import join_style, split_style
 from voxcpm2_talker.text.tags import BREAK, without
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE
@@ -76,7 +77,8 @@ class TalkerAdapter(base.ARTTSAdapter):
         synthesizer, url = self._synthesizer, clip_url_of(body)
         synthesizer.prompts.check_lengths(body.input, body.ref_text, body.instructions)
         # One generation has no place for a pause, and must not read its tag aloud.
-        body = body.model_copy(update={"input": without(BREAK, body.input)})
+        style, text = split_style(body.input, allow_space=True)
+        body = body.model_copy(update={"input": join_style(style, without(BREAK, text))})
         request = await synthesizer.apply_voice(request_of(body))
         source = request.ref_audio if url is None else await self._clips.fetch(url)
         clip = None if source is None else await synthesizer.read_clip(source)
