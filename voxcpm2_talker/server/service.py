@@ -103,8 +103,8 @@ def served_synthesizer(
     """For an engine with `seats` in a batch, of which one text takes a quarter at most."""
     try:
         recover(voices.folder)
-    except OSError as error:
-        logger.warning("An interrupted upload cannot be undone: %s", error)
+    except OSError as error:  # its file's name may hold the voice's consent
+        logger.warning("An interrupted upload cannot be undone: %s", error.strerror)
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, seats // 4))

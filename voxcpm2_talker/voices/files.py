@@ -2,20 +2,34 @@
 
 import os
 import secrets
+from contextlib import suppress
 from pathlib import Path
 
 
-def write_whole(path: Path, data: bytes, label: str = "") -> None:
-    """A kill leaves a partial file, which `remove_partials` finds by its label."""
+def write_whole(path: Path, data: bytes, label: str = "", is_private: bool = False) -> None:
+    """Replaces a file by one rename. A private file has mode 0600 from its first byte on.
+
+    A kill leaves a partial file, which `remove_partials` finds by its label.
+    """
     partial = path.with_name(f"{label}{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "xb", opener=_open_private if is_private else None) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _open_private(path: str, flags: int) -> int:
+    """Opens a file for one user. Under sudo that is the folder's owner, whose server reads it."""
+    folder = Path(path).parent.stat()
+    descriptor = os.open(path, flags, 0o600)
+    if os.name == "posix" and os.geteuid() == 0:
+        with suppress(OSError):  # root may lack that right, as on NFS, and then keeps the file
+            os.fchown(descriptor, folder.st_uid, folder.st_gid)
+    return descriptor
 
 
 def remove_partials(folder: Path, label: str) -> None:

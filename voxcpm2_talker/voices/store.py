@@ -11,6 +11,7 @@ from safetensors.numpy import save
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import RequestError, TalkerError
 from voxcpm2_talker.voices.files import remove_partials, write_whole
+from voxcpm2_talker.voices.permissions import make_private_folder, restrict_to_owner
 from voxcpm2_talker.voices.saved import BACKUP, WHOLE, saved_voices, voices_in
 from voxcpm2_talker.voices.voice import key_of
 
@@ -27,6 +28,7 @@ class VoiceStore:
             raise TalkerError(f"{POLICY} must be overwrite or immutable, not {policy!r}")
         self._cap = int(cap) if cap.isdecimal() else DEFAULT_CAP
         self._may_replace = policy == "overwrite"
+        restrict_to_owner(folder)
 
     def save(self, samples: Samples, header: dict[str, str]) -> None:
         """Raises `OSError` if it cannot be written. The `name` in the header is the voice's."""
@@ -34,10 +36,10 @@ class VoiceStore:
         data = save({"audio": samples}, header | {"voice_name_lower": key})
         with self._lock:
             self._check_room(key)
-            self._folder.mkdir(parents=True, exist_ok=True)
+            make_private_folder(self._folder)
             old = self._files_of(key)
             path = old[-1].with_suffix(WHOLE) if old else self._folder / _file_name(key)
-            write_whole(path, data, label=_digest(key))
+            write_whole(path, data, label=_digest(key), is_private=True)
             for other in set(old) - {path}:
                 other.unlink(missing_ok=True)
 
