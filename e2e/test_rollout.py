@@ -23,14 +23,18 @@ SHIPPED = Path(__file__).parents[1] / "deploy/nginx.conf"
 SPEECH = {"text": "Go", "seed": 1}
 RAW = {"container": "raw", "sample_rate": 48_000}
 
-pytestmark = pytest.mark.skipif(not NGINX and not os.getenv("CI"), reason="needs nginx")
+needs_nginx = pytest.mark.skipif(not NGINX and not os.getenv("CI"), reason="needs nginx")
 
 
 @contextmanager
-def proxy_for(ports, folder):
+def proxy_for(ports, folder, pem=None):
+    """The shipped nginx.conf. With a file that holds a key and a certificate, it ends TLS."""
     proxy, config = Server(free_port(), folder / "nginx.log"), SHIPPED.read_text()
     for usual, port in zip((8000, 8001, 8002), (proxy.port, *ports), strict=True):
         config = config.replace(f":{usual}", f":{port}")
+    if pem:
+        tls = f"ssl; ssl_certificate {pem}; ssl_certificate_key {pem};"
+        config = config.replace(f":{proxy.port};", f":{proxy.port} {tls}")
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     paths = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
     top = "daemon off; master_process off; pid pid; events {}"
@@ -65,6 +69,7 @@ def keep_calling(ask, stop):
     return heard
 
 
+@needs_nginx
 def test_no_call_fails_or_loses_a_sample(endless, clip, tmp_path):
     engine, request = Engine(endless, device="cpu", voices={"v": clip}), SPEECH | {"voice": "v"}
     with far_from_rounding(engine._loop._talker.model):

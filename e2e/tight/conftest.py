@@ -7,6 +7,8 @@ import voxcpm2_talker.omni
 from e2e.server import KEY, started
 from tests.oracle import LOW
 
+PAGE = "https://page.example"
+
 
 @pytest.fixture(scope="package")
 def tight(tiny, tmp_path_factory):
@@ -22,6 +24,7 @@ def tight(tiny, tmp_path_factory):
     command += ["--max-model-len", 128, "--block-size", 8, "--num-gpu-blocks-override", 20]
     command += ["--max-num-batched-tokens", 16, "--max-num-seqs", 8, "--max-num-queued-reqs", 24]
     command += ["--allowed-local-media-path", LOW.parent, "--allowed-media-domains", "127.0.0.1"]
+    command += ["--allowed-origins", json.dumps([PAGE]), "--allowed-hosts", "tts.example"]
     env = {"PYTHONPATH": str(Path(__file__).parents[2]), "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "1"}
     with started([*command, "--api-key", KEY], folder, **env) as server:
         server.http.headers["Authorization"] = f"Bearer {KEY}"

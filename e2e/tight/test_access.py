@@ -9,6 +9,7 @@ from websockets.sync.client import connect
 
 from e2e.routes import ANY_BODY, assert_no_route_reaches_the_engine, routes_of, sockets_of
 from e2e.server import KEY, ROUTE, wait_for
+from e2e.tight.conftest import PAGE
 from tests.loopback import serving
 from tests.oracle import LOW, assert_same_audio
 
@@ -48,6 +49,25 @@ def test_a_key_in_the_query_opens_cartesias_socket_and_stays_out_of_the_log(tigh
         connect(f"{url}-mistyped", proxy=None)
     wait_for(lambda: "WebSocket /tts/websocket 101" in tight.log[start:], "its line in the log")
     assert KEY not in tight.log[start:]
+
+
+def test_the_key_is_in_no_command_line_and_no_log_line(tight):
+    assert not [process for process in tight.family() if KEY in " ".join(process.cmdline())]
+    assert KEY not in tight.log
+
+
+@pytest.mark.parametrize("headers", [{"Origin": "https://other.example"}, {"Host": "some.site"}])
+def test_another_site_reaches_none_of_vllm_omnis_routes(tight, headers):
+    answers = [tight.http.request(*route, headers=headers) for route in routes_of(tight)]
+    assert {answer.status_code for answer in answers} == {403}
+    assert tight.http.get("/health", headers={"Host": "tts.example"}).status_code == 200
+
+
+def test_only_an_allowed_origin_opens_a_socket(tight):
+    url = f"ws://127.0.0.1:{tight.port}/tts/websocket?api_key={KEY}"
+    connect(url, proxy=None, origin=PAGE).close()
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(url, proxy=None, origin="https://other.example")
 
 
 def test_with_the_key_a_text_can_be_tokenised(tight):
@@ -115,13 +135,13 @@ def test_a_clip_is_fetched_once_for_all_pieces(tight):
 )
 def test_the_key_and_cors_cover_what_the_gateway_answers(tight, method, path, sent, status):
     def ask(method, **headers):
-        return tight.http.request(method, path, json=sent, headers={"Origin": "null"} | headers)
+        return tight.http.request(method, path, json=sent, headers={"Origin": PAGE} | headers)
 
     preflight = {"Access-Control-Request-Method": method, "Authorization": ""}
     answers = ask(method), ask(method, Authorization="Bearer wrong"), ask("OPTIONS", **preflight)
     assert [answer.status_code for answer in answers] == [status, 401, 200]
     for answer in answers:
-        assert answer.headers.get_list("access-control-allow-origin") == ["*"]
+        assert answer.headers.get_list("access-control-allow-origin") == [PAGE]
 
 
 def test_the_page_needs_no_key(tight):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from e2e.server import KEY, ROUTE
+from e2e.tight.conftest import PAGE
 from e2e.traffic import LONG
 from tests.oracle import LOW, assert_same_audio
 
@@ -20,9 +21,10 @@ ENDINGS = [({"text": "Hi", "seed": 0, "max_new_tokens": 2}, "length"), (LONG, "s
 )
 def test_a_body_that_is_declared_too_large_is_refused_unread(tight, path, limit):
     with socket.create_connection(("127.0.0.1", tight.port), timeout=60) as connection:
-        head = f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {KEY}\r\n"
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {KEY}\r\n"
         head += "Content-Type: multipart/form-data; boundary=x\r\n" if "voices" in path else ""
-        head += f"Origin: null\r\nConnection: close\r\nContent-Length: {(limit << 20) + 1}\r\n\r\n"
+        head += f"Origin: {PAGE}\r\n"
+        head += f"Connection: close\r\nContent-Length: {(limit << 20) + 1}\r\n\r\n"
         connection.sendall(head.encode())
         answer = connection.makefile().read()
     assert answer.startswith("HTTP/1.1 413") and f"limit of {limit} MiB" in answer

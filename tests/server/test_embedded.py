@@ -16,8 +16,10 @@ from voxcpm2_talker.version import version
 
 ROUTE, SHORT = "/v1/audio/speech", {"input": "One.", "max_new_tokens": 2}
 KEY = {"Authorization": "Bearer second"}
+PAGE = "https://page.example"
 FLAGS = ["--api-key", "first", "second", "--served_model_name", "mine", "--root-path=/tts"]
 FLAGS += ["--max-model-len", "64", "--allowed-local-media-path", str(LOW.parent)]
+FLAGS += ["--allowed-origins", f'["{PAGE}"]']
 
 
 def load():
@@ -45,14 +47,14 @@ def test_it_is_the_default_where_vllm_omni_is_not_installed(monkeypatch):
 
 
 def test_without_the_key_a_route_can_only_report(http):
-    stranger = {"Authorization": "Bearer wrong", "Origin": "null"}
+    stranger = {"Authorization": "Bearer wrong", "Origin": PAGE}
     paths = http.get("/openapi.json").json()["paths"]
     answers = {p: http.request(m, p, headers=stranger) for p in paths for m in paths[p]}
     reports = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
     assert {path: answer.status_code for path, answer in answers.items()} == {
         path: 200 if path in reports else 401 for path in {*paths, ROUTE}
     }
-    assert all(answer.headers["access-control-allow-origin"] == "*" for answer in answers.values())
+    assert all(answer.headers["access-control-allow-origin"] == PAGE for answer in answers.values())
     assert http.get("/tts/", headers=stranger).headers["content-type"].startswith("text/html")
     with (
         pytest.raises(WebSocketDisconnect),

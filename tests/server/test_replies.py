@@ -182,7 +182,7 @@ def test_a_full_disk_is_a_500(ask, monkeypatch, name):
 def test_the_servers_origins_and_request_ids_apply(ask):
     ours, other = ask(CuedClient(), CUT), ask(CuedClient(), CUT, origin=b"http://other")
     assert ours.headers[b"access-control-allow-origin"] == b"http://page"
-    assert b"access-control-allow-origin" not in other.headers
+    assert other.status == 403 and b"access-control-allow-origin" not in other.headers
     assert ours.headers[b"x-request-id"] != other.headers[b"x-request-id"]
 
 

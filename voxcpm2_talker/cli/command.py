@@ -8,13 +8,17 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from voxcpm2_talker.cli.api_keys import hide_api_keys
 from voxcpm2_talker.cli.flags import make_parser
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine import haste
-from voxcpm2_talker.server.settings import Patience, announce_live_streams
+from voxcpm2_talker.server.settings import Patience, announce_allowed_hosts, announce_live_streams
 
 
 def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if argv[:1] == ["serve"]:
+        argv = hide_api_keys(argv)
     parser = make_parser()
     args, rest = parser.parse_known_args(argv)
     if rest and args.command != "serve":
@@ -64,6 +68,7 @@ def _serve(args: argparse.Namespace, flags: list[str]) -> None:
     model = flags.pop(0) if flags and not flags[0].startswith("-") else args.model
     Patience.announce(drain_seconds=args.drain_seconds, hang_seconds=args.hang_seconds)
     announce_live_streams(args.max_live_streams)
+    announce_allowed_hosts(args.allowed_hosts)
     where = model, args.host, args.port, flags
     loras, voices = _by_name("--lora", args.lora), _by_name("--voice", args.voice)
     if (args.engine or _default_engine()) == "vllm-omni":

@@ -46,6 +46,12 @@ def _serve(serve: ArgumentParser) -> None:
     serve.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
     serve.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
     serve.add_argument(
+        "--allowed-hosts",
+        metavar="NAME,NAME",
+        help="names that a request's Host header may have, such as a proxy's "
+        "(default: localhost on loopback, otherwise any)",
+    )
+    serve.add_argument(
         "--engine",
         choices=["vllm-omni", "embedded"],
         help="(default: vllm-omni if it is installed)",

@@ -8,7 +8,7 @@ from typing import Any
 
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import UTILIZATION
-from voxcpm2_talker.server.settings import ANY, Cors, MediaPolicy, Settings
+from voxcpm2_talker.server.settings import ANY, Cors, MediaPolicy, Settings, api_keys_of
 
 MAX_IN_FLIGHT = 1024
 
@@ -39,7 +39,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "api-key": {"nargs": "+"},
     "allowed-media-domains": {"nargs": "+", "default": []},
     "allowed-local-media-path": {"type": Path},
-    "allowed-origins": {"type": _strings, "default": ANY},
+    "allowed-origins": {"type": _strings, "default": ()},
     "allowed-methods": {"type": _strings, "default": ANY},
     "allowed-headers": {"type": _strings, "default": ANY},
     "allow-credentials": {"action": "store_true"},
@@ -72,12 +72,13 @@ def not_embedded(flag: str) -> TalkerError:
     )
 
 
-def settings_of(given: Namespace, model: str) -> Settings:
+def settings_of(given: Namespace, model: str, host: str) -> Settings:
     follows = os.environ.get("VLLM_MEDIA_URL_ALLOW_REDIRECTS") == "1"
     cors = given.allowed_origins, given.allowed_methods, given.allowed_headers
     return Settings(
         model_names=given.served_model_name or [model],
-        api_keys=[key for key in given.api_key or [os.environ.get("VLLM_API_KEY")] if key],
+        host=host,
+        api_keys=api_keys_of(given.api_key),
         media=MediaPolicy(given.allowed_media_domains, given.allowed_local_media_path, follows),
         cors=Cors(*cors, given.allow_credentials),
     )

@@ -26,6 +26,7 @@ from voxcpm2_talker.machine.device import check_quantization, pick_batch_size, p
 from voxcpm2_talker.model.config import DTYPES, read_config
 from voxcpm2_talker.server.greeting import greeting
 from voxcpm2_talker.server.service import Service, served_synthesizer
+from voxcpm2_talker.server.settings import Settings
 from voxcpm2_talker.text import language
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.mapped import announced_voices
@@ -48,7 +49,7 @@ def serve(
     _start_logging()
     language.load_soon()
     app, loop = load_app(
-        model, given, served_loras() | dict(loras), announced_voices() | dict(voices)
+        model, given, served_loras() | dict(loras), announced_voices() | dict(voices), host
     )
     listening = {name: getattr(given, name) for name in ("uds", "ssl_certfile", "ssl_keyfile")}
     config = uvicorn.Config(
@@ -61,7 +62,11 @@ def serve(
 
 
 def load_app(
-    model: str, given: Namespace, loras: Mapping[str, Path], clips: Mapping[str, Path]
+    model: str,
+    given: Namespace,
+    loras: Mapping[str, Path],
+    clips: Mapping[str, Path],
+    host: str = Settings.host,
 ) -> tuple[FastAPI, Loop]:
     device = pick_device()
     check_quantization(given.quantization, device)  # before a download
@@ -83,7 +88,7 @@ def load_app(
     prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names)
     client, limit = EmbeddedClient(loop), given.max_num_queued_reqs
     synthesizer = served_synthesizer(client, prompts, voices, seats, limit, lambda: loop.capacity)
-    service = Service(synthesizer, settings_of(given, model))
+    service = Service(synthesizer, settings_of(given, model, host))
     return make_app(service, loop, given.root_path), loop
 
 

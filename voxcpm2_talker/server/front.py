@@ -1,4 +1,6 @@
-"""What every connection passes first: its id and log line, the key, the drain and a limit."""
+"""What every connection passes first: its log line, host, origin, key, the drain and a limit."""
+
+import logging
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
@@ -6,12 +8,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from voxcpm2_talker.server import bodies
+from voxcpm2_talker.server.access import refusal_reason
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.keys import Keys, take_keys
 from voxcpm2_talker.server.page import PAGE_PATHS, page
 from voxcpm2_talker.server.request_log import logged
 from voxcpm2_talker.server.routes import BATCH, BYTES, CARTESIA, SOCKETS, SPEECH, SSE, VOICES
 from voxcpm2_talker.server.service import Service
+
+logger = logging.getLogger(__name__)
 
 # They only report. vLLM itself asks for the key under /v1 and little else.
 KEYLESS = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
@@ -53,6 +58,10 @@ class Front:
             await self._with_cors(refusal)(scope, receive, send)
 
     def _app_for(self, path: str, scope: Scope, has_key: bool) -> ASGIApp:
+        if reason := refusal_reason(scope, self._service.settings):
+            logger.warning("Refused a request: %s", reason)  # a browser hides the answer's body
+            is_socket = scope["type"] == "websocket"
+            return WebSocketClose() if is_socket else ApiError(403, reason).response()
         method = scope.get("method")
         if scope["type"] == "websocket":
             return self._app if path in SOCKETS and has_key else WebSocketClose()

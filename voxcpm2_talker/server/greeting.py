@@ -1,20 +1,17 @@
 """What a server prints once it is ready."""
 
 import json
-import os
 from argparse import Namespace
 
 from voxcpm2_talker.inputs.checkpoint import DEMO_NOTE
-
-WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+from voxcpm2_talker.server.settings import WILDCARDS, api_keys_of
 
 
 def greeting(model: str, host: str, port: int, given: Namespace) -> str:
     host = WILDCARDS.get(host, host)
     host = f"[{host}]" if ":" in host else host
     url = f"{'https' if given.ssl_certfile else 'http'}://{host}:{port}"
-    needs_key = given.api_key or os.environ.get("VLLM_API_KEY")
-    key = " -H 'Authorization: Bearer YOUR_KEY'" if needs_key else ""
+    key = " -H 'Authorization: Bearer YOUR_KEY'" if api_keys_of(given.api_key) else ""
     body = json.dumps({"input": "Hello, the next train leaves platform four at ten fifteen."})
     return (
         f"\nvoxcpm2-talker is ready. Open {url}/ in a browser, or try:\n\n"

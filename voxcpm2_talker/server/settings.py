@@ -1,7 +1,9 @@
 """What the operator has set. Each engine's launcher fills it from its own flags."""
 
+import json
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -11,6 +13,11 @@ from voxcpm2_talker.errors import TalkerError
 
 ANY = ("*",)
 LIVE_STREAMS = "VOXCPM2_TALKER_MAX_LIVE_STREAMS"
+ALLOWED_HOSTS = "VOXCPM2_TALKER_ALLOWED_HOSTS"
+API_KEYS = "VOXCPM2_TALKER_API_KEYS"  # `serve --api-key`, as JSON; VLLM_API_KEY holds only one
+HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w-][\w.-]*", re.ASCII)
+# Addresses that stand for every interface, and where a client on this machine finds each.
+WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,7 @@ class MediaPolicy:
 
 @dataclass(frozen=True)
 class Cors:
-    allow_origins: Sequence[str] = ANY
+    allow_origins: Sequence[str] = ()  # besides the server's own
     allow_methods: Sequence[str] = ANY
     allow_headers: Sequence[str] = ANY
     allow_credentials: bool = False
@@ -79,9 +86,41 @@ def announced_live_streams() -> int | None:
     )
 
 
+def announce_allowed_hosts(names: str | None) -> None:
+    """Checks the flag or the variable, and passes it on to the server."""
+    if names is not None:
+        os.environ[ALLOWED_HOSTS] = names
+    announced_allowed_hosts()
+
+
+def announced_allowed_hosts() -> list[str]:
+    names = os.environ.get(ALLOWED_HOSTS, "").replace(",", " ").split()
+    for name in names:
+        if not HOST_PATTERN.fullmatch(name):
+            raise TalkerError(
+                f"--allowed-hosts or {ALLOWED_HOSTS} takes names without a scheme or a port, "
+                f"such as tts.example.com,*.example.org, not {name!r}"
+            )
+    return names
+
+
+def announce_api_keys(keys: Sequence[str]) -> None:
+    """Passes the keys of `serve --api-key` on to the server. They replace `VLLM_API_KEY`."""
+    os.environ[API_KEYS] = json.dumps(keys)
+    os.environ.pop("VLLM_API_KEY", None)
+
+
+def api_keys_of(flag: Sequence[str] | None) -> list[str]:
+    """Returns the announced keys, or else those of the engine's own flag, or else the variable."""
+    announced = json.loads(os.environ.get(API_KEYS, "[]"))
+    return [key for key in announced or flag or [os.environ.get("VLLM_API_KEY")] if key]
+
+
 @dataclass(frozen=True)
 class Settings:
     model_names: Sequence[str]
+    host: str = "127.0.0.1"  # where the server listens
+    allowed_hosts: Sequence[str] = field(default_factory=announced_allowed_hosts)
     api_keys: Sequence[str] = ()
     media: MediaPolicy = MediaPolicy()
     cors: Cors = Cors()

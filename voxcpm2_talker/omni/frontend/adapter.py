@@ -1,6 +1,8 @@
 """Serves vllm-omni's own speech route, which answers where there is no gateway."""
 
 import asyncio
+import logging
+import sys
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -14,7 +16,7 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.omni import compat
 from voxcpm2_talker.omni.frontend.queue import Queue
 from voxcpm2_talker.omni.frontend.service import media_policy, synthesizer_of, watchdog_of
-from voxcpm2_talker.omni.names import STAGE
+from voxcpm2_talker.omni.names import GATEWAY, STAGE
 from voxcpm2_talker.omni.reports import Reports
 from voxcpm2_talker.omni.wire import engine_prompt
 from voxcpm2_talker.scheduling.listener import Listener
@@ -27,7 +29,10 @@ from voxcpm2_talker.text import language
 from voxcpm2_talker.text.style import join_style, split_style
 from voxcpm2_talker.text.tags import BREAK, without
 from voxcpm2_talker.voices import Voices
+from voxcpm2_talker.voices.permissions import restrict_to_owner
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE
+
+logger = logging.getLogger(__name__)
 
 
 @register_tts_adapter
@@ -50,6 +55,13 @@ class TalkerAdapter(base.ARTTSAdapter):
         language.load_soon()
         REGISTRY.register(EngineCollector(Reports().read))
         watchdog_of(self.ctx.engine_client).start()
+        if not any(argument.endswith(GATEWAY) for argument in sys.argv):
+            restrict_to_owner(self._synthesizer.voices.folder)
+            logger.warning(
+                "Origin and Host are checked only with --middleware %s. Without it or an API key, "
+                "any page in a browser that reaches this server can replace and delete its voices",
+                GATEWAY,
+            )
 
     def validate(self, request: HttpRequest) -> str | None:
         try:

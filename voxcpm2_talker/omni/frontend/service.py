@@ -16,7 +16,7 @@ from voxcpm2_talker.omni.frontend.replicas import Replicas
 from voxcpm2_talker.omni.frontend.watchdog import Watchdog
 from voxcpm2_talker.omni.model_view import behind_view
 from voxcpm2_talker.server.service import Service, served_synthesizer
-from voxcpm2_talker.server.settings import Cors, MediaPolicy, Settings
+from voxcpm2_talker.server.settings import Cors, MediaPolicy, Settings, api_keys_of
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices
 
@@ -50,14 +50,19 @@ def media_policy(engine: Any) -> MediaPolicy:
 
 def service_of(state: Any) -> Service:
     """`state` is that of vllm-omni's app."""
-    engine, args = state.engine_client, state.args
-    cors = args.allowed_origins, args.allowed_methods, args.allowed_headers
-    settings = Settings(
+    engine = state.engine_client
+    return Service(synthesizer_of(engine), settings_of(state.args, engine))
+
+
+def settings_of(args: Any, engine: Any) -> Settings:
+    # vLLM allows every origin by default. We do so only if the operator has asked for it.
+    origins = tuple(args.allowed_origins) if "allowed_origins" in args.explicit_keys else ()
+    return Settings(
         model_names=args.served_model_name or [args.model],
-        api_keys=[key for key in args.api_key or [envs.VLLM_API_KEY] if key],
+        host=args.host or "",
+        api_keys=api_keys_of(args.api_key),
         media=media_policy(engine),
-        cors=Cors(*cors, args.allow_credentials),
+        cors=Cors(origins, args.allowed_methods, args.allowed_headers, args.allow_credentials),
         max_batch_items=getattr(engine, "tts_batch_max_items", Settings.max_batch_items),
         versions={"version": vllm.__version__},
     )
-    return Service(synthesizer_of(engine), settings)

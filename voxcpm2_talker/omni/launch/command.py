@@ -23,7 +23,8 @@ from voxcpm2_talker.omni.launch.headless import run_worker
 from voxcpm2_talker.omni.launch.replicas import STAGE_ID, replica_flags, share_the_cpu
 from voxcpm2_talker.omni.model_view import typed_view
 from voxcpm2_talker.omni.names import GATEWAY
-from voxcpm2_talker.server.greeting import WILDCARDS, greeting
+from voxcpm2_talker.server.greeting import greeting
+from voxcpm2_talker.server.settings import API_KEYS, WILDCARDS
 from voxcpm2_talker.voices import announce_voices
 
 ENVIRONMENT = {
@@ -117,6 +118,9 @@ def _arguments(model: str, folder: Path, host: str, port: int, flags: list[str])
     # On CUDA, vLLM's `auto` would narrow a float32 checkpoint.
     if read_config(folder).dtype == torch.float32 and not given.dtype:
         arguments += ["--dtype", "float32"]
+    # The gateway checks the keys of our command line, which outrank those of a config file.
+    if given.config and API_KEYS in os.environ:
+        arguments += ["--api-key", ""]
     # Without a stage, vllm-omni would ignore the address, and listen for no worker.
     if given.omni_master_address and given.stage_id is None:
         arguments += ["--stage-id", STAGE_ID]
