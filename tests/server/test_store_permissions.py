@@ -111,12 +111,13 @@ def test_vllm_omnis_own_lines_hold_no_consent(vllm_omni, store, monkeypatch, cap
     from tests.server.test_voice_store import OLD, Host
     from voxcpm2_talker.omni.consent import SPEECH_LOGGER, hide_consent_in_logs
 
+    host = Host(is_ours=False)  # first, since its imports reset the handlers
     logger = logging.getLogger(SPEECH_LOGGER)
     monkeypatch.setattr(logger, "filters", [])
     monkeypatch.setattr(logger, "handlers", [caplog.handler])
     caplog.set_level(logging.INFO, SPEECH_LOGGER)
     hide_consent_in_logs()
-    Host(is_ours=False).upload(*OLD, consent="signed by Ms. Secret").raise_for_status()
+    host.upload(*OLD, consent="signed by Ms. Secret").raise_for_status()
     (file,) = store.iterdir()
     file.write_bytes(b"damaged")
     Host(is_ours=False)
