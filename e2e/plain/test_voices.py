@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from e2e.server import ROUTE, wait_for
-from tests.oracle import assert_same_audio
+from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker import Engine
 from voxcpm2_talker.voices.design import ATTEMPTS
 
@@ -58,3 +58,11 @@ def test_what_only_the_gateway_does_is_refused(server, extra):
 def test_asking_the_gateway_for_nothing_is_fine(server):
     take = server.speak(**HI, extra_params={"segment_chars": 0, "normalize": False})
     assert_same_audio(take, server.speak(**HI))
+
+
+def test_an_upload_is_private_and_its_consent_is_not_logged(server):
+    server.upload("private", LOW.read_bytes(), consent="signed by Ms. Secret").raise_for_status()
+    server.http.delete("/v1/audio/voices/private").raise_for_status()
+    assert (server.log_path.parent / "voices").stat().st_mode & 0o777 == 0o700
+    assert "Uploaded new voice 'private'" in server.log and "Secret" not in server.log
+    assert "Origin and Host are checked only with --middleware" in server.log

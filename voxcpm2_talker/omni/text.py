@@ -12,6 +12,8 @@ from vllm.entrypoints.chat_utils import ChatTemplateResolutionError
 from vllm.renderers import BaseRenderer
 from vllm.tokenizers.hf import get_cached_tokenizer
 
+from voxcpm2_talker.omni.consent import hide_consent_in_logs
+
 
 class PlainTokenizer:
     @classmethod
@@ -21,5 +23,10 @@ class PlainTokenizer:
 
 
 class NoChatRenderer(BaseRenderer[Any]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # vllm-omni builds this only for our model, and before it first reads the voice store.
+        hide_consent_in_logs()
+
     def render_messages(self, messages: Any, params: Any) -> NoReturn:
         raise ChatTemplateResolutionError("VoxCPM2 does not chat; use /v1/audio/speech")

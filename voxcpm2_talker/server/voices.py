@@ -64,7 +64,7 @@ async def upload(service: Service, request: Request) -> dict[str, Any]:
         await asyncio.to_thread(service.store.save, samples, header)
     except OSError as error:
         raise ApiError(500, f"Failed to save the voice: {error.strerror}") from error
-    logger.info("saved voice %r, with consent %r", header["name"], header["consent"])
+    logger.info("saved voice %r", header["name"])
     voice = _described(header)
     for_openai = {"id": key_of(voice["name"]), "object": "audio.voice", "type": "audio_sample"}
     for_openai |= {name: voice[name] for name in ("name", "created_at")}
@@ -72,7 +72,7 @@ async def upload(service: Service, request: Request) -> dict[str, Any]:
 
 
 async def export(service: Service, name: str, request: Request) -> Response:
-    """By default any site's page may read our answers, and a recording is more than it needs."""
+    """Returns a saved voice's clip, but not to a page of another origin, even an allowed one."""
     if "origin" in request.headers:
         raise ApiError(403, "a page on another site cannot download a voice")
     saved = await asyncio.to_thread(service.synthesizer.voices.saved)

@@ -14,6 +14,7 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.model.weights import weight_files
 from voxcpm2_talker.voices.design import SCRIPT, Design
 from voxcpm2_talker.voices.files import write_whole
+from voxcpm2_talker.voices.permissions import DESIGNED, make_private_folder
 from voxcpm2_talker.voices.voice import Voice
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class DesignedVoices:
 
     @cached_property
     def _folder(self) -> Path:
-        return self._store / "designed" / model_id(self._model_folder)
+        return self._store / DESIGNED / model_id(self._model_folder)
 
     def find(self, name: str) -> Voice | None:
         if name not in self._known and (wav := _read(self._folder / f"{name}.wav")):
@@ -54,11 +55,12 @@ class DesignedVoices:
     def _publish(self, name: str, wav: bytes) -> bytes:
         path = self._folder / f"{name}.wav"
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._folder / ".lock", timeout=LOCK_SECONDS):
+            for folder in (self._store, self._folder.parent, self._folder):
+                make_private_folder(folder)
+            with FileLock(self._folder / ".lock", timeout=LOCK_SECONDS, mode=0o600):
                 if earlier := _read(path):
                     return earlier
-                write_whole(path, wav)
+                write_whole(path, wav, is_private=True)
         except OSError as error:
             logger.warning("Voice %s cannot be saved, and lasts for this process: %s", name, error)
         return _read(path) or wav
