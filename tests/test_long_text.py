@@ -50,7 +50,7 @@ def test_speak_stream_and_many_agree_and_leave_half_the_batch_free(demo):
     assert max(sizes) == 3
     assert [chunk.finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
     assert_same_audio(np.concatenate([chunk.audio for chunk in chunks]), whole.audio)
-    first, again = demo.speak_many([PIECES[0], TEXT], **OPTIONS)
+    first, again = demo.speak_many([" ".join(PIECES[:2]), TEXT], **OPTIONS)
     assert_same_audio(again.audio, whole.audio)
     assert_same_audio(whole.audio[: len(first.audio) - 240], first.audio[:-240])
 

@@ -102,8 +102,19 @@ def test_a_seed_gives_each_segment_its_own_again():
     def seeds(seed):
         return [segment.request.seed for segment in finish(narrate(seed=seed))[0]]
 
-    assert seeds(1) == seeds(1) and seeds(1)[0] == 1
+    assert seeds(1) == seeds(1)
     assert len({*seeds(1), *seeds(2)}) == 20
+
+
+def test_a_segments_seed_goes_by_its_text_and_a_single_segment_keeps_the_requests():
+    def seeds(text):
+        segments = sorted(finish(narrate(text, seed=1))[0], key=lambda segment: segment.index)
+        return [segment.request.seed for segment in segments]
+
+    gate, bus, gate_again = seeds("Gate one. Bus two. Gate one.")
+    assert seeds("Exit ten. Bus two. Gate one.")[1:] == [bus, gate]
+    assert gate != gate_again
+    assert seeds("Gate one.") == [1]
 
 
 @pytest.mark.parametrize(

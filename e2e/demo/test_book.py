@@ -16,7 +16,7 @@ from e2e.server import BIN, ON_THE_CPU, wait_for
 from e2e.voices import voice_of
 from tests.books.epubs import files_of, write_epub
 from tests.oracle import LOW, assert_same_audio, far_from_rounding
-from voxcpm2_talker import Book, Engine, GenerationError, RequestError
+from voxcpm2_talker import Book, Engine, RequestError
 from voxcpm2_talker.cli import main
 
 CHAPTERS = {
@@ -116,5 +116,5 @@ def test_a_server_makes_the_same_book(demo, tmp_path):
 def test_what_a_server_refuses_is_named(demo, tmp_path):
     with pytest.raises(RequestError, match="nobody"):
         Book("One.").record(tmp_path / "a.wav", demo.url, voice="nobody")
-    with pytest.raises(GenerationError, match=r"piece 1 of 1: .* answered 400: .*lora"):
+    with pytest.raises(RequestError, match=r"answered 400: .*lora"):
         Book("One.").record(tmp_path / "a.wav", demo.url, voice="porter", lora="none")

@@ -13,6 +13,7 @@ import pytest
 from tests.server.host import PATCH, PROMPTS, CuedClient, app_on
 from voxcpm2_talker.server import replies
 from voxcpm2_talker.server.settings import Cors
+from voxcpm2_talker.synthesis.seeds import segment_seed
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 
@@ -84,7 +85,7 @@ def test_each_segment_has_the_requests_options(ask):
     assert {(p.lora, p.cfg_value, len(p.reference) > 0) for p in client.asked} == {
         ("mine", 1, True)
     }
-    assert client.asked[0].seed == 7
+    assert client.asked[0].seed == segment_seed(7, "First one.", 0)
 
 
 def test_a_text_past_the_limit_is_refused_before_it_is_read(ask):

@@ -1,11 +1,12 @@
 """Writing speech to a file."""
 
-import io
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.audio.clips import Clip, Samples
+from voxcpm2_talker.audio.drafts import draft_of
 from voxcpm2_talker.errors import TalkerError
 
 FORMATS = (".wav", ".flac", ".mp3", ".ogg")
@@ -22,26 +23,41 @@ def check_destination(path: Path, endings: tuple[str, ...] = FORMATS) -> None:
         raise TalkerError(f"cannot write {path}: it is a folder")
 
 
+def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
+    for path in inputs:
+        if is_same_file(output, path):
+            raise TalkerError(f"cannot write {output}: that would overwrite the input {path}")
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    """True if both exist and are one regular file, through whatever links or spelling."""
+    try:
+        return one.is_file() and one.samefile(other)
+    except OSError:  # whoever opens a file that cannot be reached reports that
+        return False
+
+
+def files_among(clips: Iterable[Clip | None]) -> tuple[Path, ...]:
+    """Returns the absolute paths of those clips that are given as files."""
+    return tuple(Path(clip).absolute() for clip in clips if isinstance(clip, str | os.PathLike))
+
+
 def write_audio(path: Path, samples: Samples, rate: int) -> None:
     check_destination(path)
-    encoded = io.BytesIO()
-    with audio_writer(encoded, path.suffix, rate, len(samples) > MAX_WAV_SAMPLES) as write:
+    is_huge = len(samples) > MAX_WAV_SAMPLES
+    with draft_of(path) as file, audio_writer(file.fileno(), path.suffix, rate, is_huge) as write:
         write(samples)
-    try:
-        path.write_bytes(encoded.getvalue())
-    except OSError as error:
-        raise TalkerError(f"cannot write {path}: {error.strerror}") from error
 
 
 @contextmanager
 def audio_writer(
-    target: io.BytesIO | int, ending: str, rate: int, is_huge: bool
+    descriptor: int, ending: str, rate: int, is_huge: bool
 ) -> Iterator[Callable[[Samples], None]]:
     """Encodes as it goes. A wav that `is_huge` is written as RF64, whose sizes have 64 bits."""
     import soundfile
 
     kind = "rf64" if is_huge and ending.lower() == ".wav" else ending[1:]
-    with soundfile.SoundFile(target, "w", rate, 1, format=kind, closefd=False) as file:
+    with soundfile.SoundFile(descriptor, "w", rate, 1, format=kind, closefd=False) as file:
 
         def write(samples: Samples) -> None:
             # libsndfile's Vorbis encoder puts each write on the stack.
@@ -49,3 +65,14 @@ def audio_writer(
                 file.write(samples[start : start + rate])
 
         yield write
+    _check_room(descriptor)
+
+
+def _check_room(descriptor: int) -> None:
+    """Raises `OSError` if the file cannot grow by one byte.
+
+    libsndfile does not report a failure to write the end of a flac, mp3 or ogg file.
+    """
+    size = os.fstat(descriptor).st_size
+    os.pwrite(descriptor, b"\0", size)
+    os.ftruncate(descriptor, size)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self, Unpack
 
+from voxcpm2_talker.audio.files import files_among
 from voxcpm2_talker.books.narrators import LocalNarrator, Narrator
 from voxcpm2_talker.books.plan import make_plan, pauses_of, request_of
 from voxcpm2_talker.books.preview import BookSegment, previewed, segment_size_of
@@ -26,16 +27,17 @@ class Book:
     """A text with chapters. Its `title`, `author` and `cover`, a JPEG or PNG, may be changed."""
 
     def __init__(self, text: str, *, markdown: bool = False) -> None:
-        self._hold(typed_document(text, markdown))
+        self._hold(typed_document(text, markdown), None)
 
     @classmethod
     def read(cls, path: PathLike, *, encoding: str | None = None, markdown: bool = False) -> Self:
         """Plain text, or by the name's ending Markdown, HTML or EPUB."""
         book = cls.__new__(cls)
-        book._hold(read_document(Path(path), encoding, markdown))
+        book._hold(read_document(Path(path), encoding, markdown), Path(path).absolute())
         return book
 
-    def _hold(self, document: Document) -> None:
+    def _hold(self, document: Document, source: Path | None) -> None:
+        self._source = source
         self.title, self.author, self.cover = document.title, document.author, document.cover
         self.skipped, self._document = tuple(document.skipped), document
 
@@ -84,6 +86,8 @@ class Book:
             f".{chapter_format}",
             Path(subtitles) if subtitles else None,
             subtitle_words,
+            self._source,
+            files_among([options.get("ref_audio")]),
         )
         request, (narrator, size) = request_of(document, options), _narrator(engine, api_key)
         plan = make_plan(document, request, size, settings.pauses)

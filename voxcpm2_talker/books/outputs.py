@@ -1,6 +1,6 @@
 """Where a book's audio goes: one file, an m4b with chapter marks, or a file for each chapter."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -8,8 +8,8 @@ from typing import Protocol
 import regex
 
 from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.audio.drafts import draft_of
 from voxcpm2_talker.audio.files import FORMATS, audio_writer, check_destination
-from voxcpm2_talker.books.drafts import draft_of
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.text.documents.document import Document
 
@@ -69,23 +69,29 @@ class _Unmarked:
         self._write(samples)
 
 
-class ChapterFiles(ExitStack):
-    """Each takes its name when it is whole."""
+def chapter_names(titles: Sequence[str], ending: str) -> list[str]:
+    digits = max(2, len(str(len(titles))))
+    names = []
+    for number, title in enumerate(titles, 1):
+        name = NOT_IN_A_NAME.sub(" ", title).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+        names.append(f"{number:0{digits}} {name.strip()}".strip() + ending)
+    return names
 
-    def __init__(self, folder: Path, ending: str, rate: int, chapters: int) -> None:
+
+class ChapterFiles(ExitStack):
+    """Writes each chapter to the next of `paths`. A file takes its name when it is whole."""
+
+    def __init__(self, paths: Iterable[Path], rate: int) -> None:
         super().__init__()
-        self.names: list[str] = []
-        self._folder, self._ending, self._rate = folder, ending, rate
-        self._digits = max(2, len(str(chapters)))
+        self._paths = iter(paths)
+        self._rate = rate
 
     def begin_chapter(self, title: str) -> None:
         self.close()
-        name = NOT_IN_A_NAME.sub(" ", title).encode()[:MAX_NAME_BYTES].decode(errors="ignore")
-        number = f"{len(self.names) + 1:0{self._digits}}"
-        self.names.append(f"{number} {name.strip()}".strip() + self._ending)
-        file = self.enter_context(draft_of(self._folder / self.names[-1], lambda: False))
+        path = next(self._paths)
+        file = self.enter_context(draft_of(path))
         self._write = self.enter_context(
-            audio_writer(file.fileno(), self._ending, self._rate, False)
+            audio_writer(file.fileno(), path.suffix, self._rate, False)
         )
 
     def write(self, samples: Samples) -> None:

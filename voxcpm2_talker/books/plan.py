@@ -14,6 +14,8 @@ from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import SegmentSize
 from voxcpm2_talker.text.wording import Wording
 
+ADDED_STOPS = ".\u3002"  # which `Block.as_sentence` puts after a heading
+
 
 @dataclass(frozen=True)
 class Pauses:
@@ -31,6 +33,7 @@ class Line:
     chapter: str | None
     opens_chapter: bool
     pause: float = 0
+    legacy_text: str | None = None  # before `_share_segments`, for `migration.py`
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Plan:
     lines: list[Line] = field(default_factory=list)
     wording: Wording = field(default_factory=Wording)
     lead: float = 0  # silence before the first
+    is_plain_text: bool = False
+    has_pauses: bool = True
 
 
 def request_of(document: Document, options: Options) -> Request:
@@ -64,6 +69,27 @@ def make_plan(
 ) -> Plan:
     """Without `pauses`, a plain text is cut exactly as `Engine.speak` cuts it."""
     request = replace(request, markdown=False)  # the document has been through that
+    plan = _cut(document, request, size, pauses)
+    plan.is_plain_text = document.typed is not None
+    plan.has_pauses = pauses is not None
+    if plan.is_plain_text and plan.has_pauses:
+        _share_segments(plan, _cut(document, request, size, None))
+    return plan
+
+
+def _share_segments(plan: Plan, without_pauses: Plan) -> None:
+    """Gives segments the very text that they have without pauses, so both plans share parts.
+
+    The two can differ in the spaces around a segment, and in a heading's full stop.
+    """
+    texts = {line.text.strip(): line.text for line in without_pauses.lines}
+    for line in plan.lines:
+        bare = line.text.strip()
+        line.legacy_text = line.text
+        line.text = texts.get(bare) or texts.get(bare.rstrip(ADDED_STOPS), line.text)
+
+
+def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses | None) -> Plan:
     planner = _Planner(Script(request, size, sample=sample_of(request.text)), document)
     if pauses is None and document.typed is not None:
         planner.read_whole(document)

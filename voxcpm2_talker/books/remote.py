@@ -4,16 +4,21 @@ import asyncio
 import base64
 import io
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 import aiohttp
 import soundfile
 
 from voxcpm2_talker.audio.clips import Clip, read_at_own_rate
-from voxcpm2_talker.books.narrators import Speaker, Take, digest
+from voxcpm2_talker.books.narrators import Speaker, Take
 from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.words import Aligner, estimate
 from voxcpm2_talker.voices.catalogue import unknown_voice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
@@ -22,12 +27,18 @@ AT_ONCE = 8
 TRIES, RETRY_SECONDS = 5, 2  # for a server that is restarting. A 429 is waited out for ever
 RESTARTING = 0, 502, 503, 504  # 0 is no answer at all
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
+FINGERPRINT_HEADER = "X-Expected-Fingerprint"
+
+
+class _NoSuchRouteError(RequestError):
+    """The server answered 404."""
 
 
 class RemoteNarrator:
     """No redirect or proxy is followed, so the key goes only where it was meant to."""
 
     sample_rate, at_once = 48_000, AT_ONCE
+    clip_files: Sequence[Path] = ()
 
     def __init__(self, url: str, api_key: str | None, aligner: Aligner = estimate) -> None:
         if not url.startswith(("http://", "https://")):
@@ -37,19 +48,42 @@ class RemoteNarrator:
         self.aligner = aligner
 
     async def speaker(self, request: Request) -> Speaker:
+        clip = None
+        if request.ref_audio is not None:
+            clip = await asyncio.to_thread(_url_of, request.ref_audio)
+        with self._reading_answers():
+            description = await self._description(request, clip)
+            fingerprint = await self._fingerprint(request)
+        # The hash of a URL also tells these parts, which have 16 bits, from an engine's floats.
+        return Speaker(request, fingerprint, digest(clip), description, clip)
+
+    @contextmanager
+    def _reading_answers(self) -> Iterator[None]:
         try:
-            model = json.loads((await self._ask("/v1/models"))[1])["data"][0]["id"]
-            voice = await self._voice(request.voice)
-        except (ValueError, LookupError, TypeError) as error:
-            if isinstance(error, RequestError):
-                raise
+            yield
+        except RequestError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise TalkerError(f"{self._url} does not answer as a speech server") from error
-        clip = (
-            None
-            if request.ref_audio is None
-            else await asyncio.to_thread(_url_of, request.ref_audio)
-        )
-        return Speaker(request, digest(model, request.lora, voice, clip), clip)
+
+    async def _fingerprint(self, request: Request) -> str | None:
+        """Returns the server's fingerprint. One that runs without the gateway has none."""
+        names = {
+            "voice": request.voice if request.ref_audio is None else None,
+            "lora": request.lora,
+        }
+        query = urlencode({key: name for key, name in names.items() if name is not None})
+        try:
+            _, answer = await self._ask(f"/v1/audio/fingerprint?{query}")
+        except _NoSuchRouteError:
+            return None
+        fingerprint: str | None = json.loads(answer).get("fingerprint")
+        return fingerprint
+
+    async def _description(self, request: Request, clip: object) -> str:
+        """Hashes the model's name and what the server lists of the voice."""
+        model = json.loads((await self._ask("/v1/models"))[1])["data"][0]["id"]
+        return digest(model, request.lora, await self._voice(request.voice), clip)
 
     async def _voice(self, name: str | None) -> object:
         """What the server says of it, which changes when it is saved again."""
@@ -69,19 +103,26 @@ class RemoteNarrator:
         body = {name: getattr(request, name) for name in ("voice", "ref_text", "instructions")}
         body |= {"input": text, "seed": seed, "ref_audio": speaker.clip, "extra_params": extra}
         body |= {"response_format": "wav", "sample_rate": self.sample_rate}
-        reason, wav = await self._ask("/v1/audio/speech", body)
+        reason, wav = await self._ask("/v1/audio/speech", body, speaker.fingerprint)
+        if speaker.fingerprint is None:
+            with self._reading_answers():
+                if await self._description(request, speaker.clip) != speaker.legacy_fingerprint:
+                    raise self._changed()
         try:
             samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
         except soundfile.SoundFileError as error:
             raise GenerationError(f"{self._url} answered with no wav") from error
         return Take(samples, reason == "length")
 
-    async def _ask(self, route: str, body: dict[str, Any] | None = None) -> tuple[str, bytes]:
-        """Gives the finish reason too."""
+    async def _ask(
+        self, route: str, body: dict[str, Any] | None = None, fingerprint: str | None = None
+    ) -> tuple[str, bytes]:
+        """Returns the finish reason and the answer. A server with another `fingerprint` refuses."""
+        headers = self._headers | ({FINGERPRINT_HEADER: fingerprint} if fingerprint else {})
         failures = 0
         while True:
             try:
-                status, reason, answer = await self._exchange(route, body)
+                status, reason, answer = await self._exchange(route, body, headers)
             except (aiohttp.ClientError, TimeoutError) as error:
                 status, reason, answer = 0, "", str(error).encode()
             if status == 200:
@@ -92,12 +133,14 @@ class RemoteNarrator:
                 raise self._failure(status, answer)
             await asyncio.sleep(RETRY_SECONDS * max(1, failures))
 
-    async def _exchange(self, route: str, body: object) -> tuple[int, str, bytes]:
+    async def _exchange(
+        self, route: str, body: object, headers: dict[str, str]
+    ) -> tuple[int, str, bytes]:
         async with aiohttp.request(
             "POST" if body else "GET",
             self._url + route,
             json=body,
-            headers=self._headers,
+            headers=headers,
             allow_redirects=False,
             timeout=TIMEOUT,
         ) as response:
@@ -111,8 +154,18 @@ class RemoteNarrator:
         cause = f"{answer.decode(errors='replace')!r:.300}"
         if not status:
             return GenerationError(f"cannot reach {self._url}: {cause}")
-        kind = RequestError if status < 500 else GenerationError
-        return kind(f"{self._url} answered {status}: {cause}")
+        if status == 412:
+            return self._changed()
+        message = f"{self._url} answered {status}: {cause}"
+        if status == 404:
+            return _NoSuchRouteError(message)
+        return RequestError(message) if status < 500 else GenerationError(message)
+
+    def _changed(self) -> TalkerError:
+        return GenerationError(
+            f"the voice or the model at {self._url} has changed during this run. Restore it and "
+            "run again to go on, or run again as it is to make all of its segments anew"
+        )
 
 
 def _url_of(clip: Clip) -> str:

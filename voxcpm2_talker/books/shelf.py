@@ -15,7 +15,8 @@ from voxcpm2_talker.books.narrators import Take
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.voices.files import write_whole
 
-OURS = re.compile(r"[0-9a-f]{24}\.(wav|json)|[0-9a-f]{16}\.partial")
+PART = re.compile(r"[0-9a-f]{24}\.(wav|json)")
+UNFINISHED = "[0-9a-f]" * 16 + ".partial"
 
 
 class Shelf:
@@ -49,7 +50,7 @@ class Shelf:
         with soundfile.SoundFile(data, "w", self._rate, 1, "FLOAT", format="wav") as file:
             file.comment = _label(take)
             file.write(take.samples)
-        self._write(f"{key}.wav", data.getvalue())
+        self.write(f"{key}.wav", data.getvalue())
 
     def note(self, key: str) -> Any:
         try:
@@ -58,15 +59,21 @@ class Shelf:
             return None
 
     def keep_note(self, key: str, value: object) -> None:
-        self._write(f"{key}.json", json.dumps(value).encode())
+        self.write(f"{key}.json", json.dumps(value).encode())
 
-    def tidy(self) -> None:
-        """After a whole run: what it had no use for was of an earlier text or an earlier take."""
-        for path in self.folder.iterdir():
-            if OURS.fullmatch(path.name) and path.name not in self._used:
-                path.unlink()
+    def names(self) -> set[str]:
+        """Lists the parts and notes in the folder."""
+        return {path.name for path in self.folder.iterdir() if PART.fullmatch(path.name)}
 
-    def _write(self, name: str, data: bytes) -> None:
+    def used(self) -> set[str]:
+        """Lists those that this run has read or written."""
+        return self._used & self.names()
+
+    def unfinished(self) -> list[Path]:
+        """Lists the files that a killed run was writing."""
+        return list(self.folder.glob(UNFINISHED))
+
+    def write(self, name: str, data: bytes) -> None:
         try:
             write_whole(self._path(name), data)
         except OSError as error:

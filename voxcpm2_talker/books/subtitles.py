@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from voxcpm2_talker.books.drafts import draft_of
+from voxcpm2_talker.audio.drafts import draft_of
 from voxcpm2_talker.synthesis.words import Word
 
 Span = tuple[float, float, str]

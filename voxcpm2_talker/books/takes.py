@@ -1,33 +1,32 @@
 """Finds or makes the take of each segment. The same text and settings always lead to the same."""
 
 import asyncio
-import secrets
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from voxcpm2_talker.books.narrators import Narrator, Speaker, Take, digest
+from voxcpm2_talker.books.migration import Migration
+from voxcpm2_talker.books.narrators import Narrator, Speaker, Take
 from voxcpm2_talker.books.plan import Line, Plan
 from voxcpm2_talker.books.proof import UNKNOWN, ProofListener, badness
 from voxcpm2_talker.books.shelf import Shelf
 from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.opening import Opening
-from voxcpm2_talker.synthesis.segment_queue import MAX_TRIES, seed_of_segment
+from voxcpm2_talker.synthesis.seeds import segment_seed
+from voxcpm2_talker.synthesis.segment_queue import MAX_TRIES
 from voxcpm2_talker.text.language import language_of, named
 from voxcpm2_talker.text.numbers import spell_out
-
-SEED = digest("seed")
 
 
 @dataclass(frozen=True)
 class Retakes:
-    """Which segments are made again, and how the seeds are chosen."""
+    """Which segments are made again."""
 
     redo: Collection[int] = ()
     listener: ProofListener | None = None
-    by_place: bool = False  # as `Engine.speak` does. Otherwise by text, so an edit moves no seed
 
 
 @dataclass
@@ -39,9 +38,18 @@ class Tally:
 
 class Takes:
     def __init__(
-        self, plan: Plan, request: Request, narrator: Narrator, shelf: Shelf, retakes: Retakes
+        self,
+        plan: Plan,
+        request: Request,
+        narrator: Narrator,
+        shelf: Shelf,
+        retakes: Retakes,
+        seed: int,
+        migration: Migration | None,
     ) -> None:
-        self.tally, self.seed = Tally(), _seed(request, shelf)
+        self.tally = Tally()
+        self._seed = seed
+        self._migration = migration
         self._plan, self._narrator, self._shelf, self._retakes = plan, narrator, shelf, retakes
         self._redo, self._is_seeded = set(retakes.redo), request.seed is not None
         self._language = named(request.language)
@@ -62,12 +70,18 @@ class Takes:
             self._speakers[name] = await self._narrator.speaker(other if name else bare)
         if None in self._speakers and bare.ref_audio is None and bare.voice is None:
             await self._find_a_voice(bare)
+        if self._migration:
+            for line in self._plan.lines:
+                await asyncio.to_thread(self._migrate, self._migration, line)
+            self._migration.finish()
 
     async def _find_a_voice(self, bare: Request) -> None:
         """From the opening's first takes, so that making it again does not change the rest."""
         opening = Opening(self._narrator.sample_rate)
         for line in (line for line in self._plan.lines if line.voice is None):
             self._openers[line] = speaker = self._speakers[None]
+            if self._migration:
+                await asyncio.to_thread(self._migrate_take, self._migration, line, 0)
             _, take = await self._take(line, speaker, 0)
             opening.hear(take.samples, ends_segment=True)
             if clip := opening.clip:
@@ -76,9 +90,30 @@ class Takes:
             if opening.is_settled:
                 return
 
+    def _migrate(self, migration: Migration, line: Line) -> None:
+        """Renames a segment's old files: its choice of take, and every take that it may have."""
+        choice = _choice_name(self._name(line, self._speaker(line, 0), 0))
+        for old in self._old_names(migration, line, 0):
+            migration.rename(f"{_choice_name(old)}.json", f"{choice}.json")
+        _, newest = self._shelf.note(choice) or [0, 0]
+        for number in range(newest + MAX_TRIES + 1):  # a run may have ended before it chose
+            self._migrate_take(migration, line, number)
+
+    def _migrate_take(self, migration: Migration, line: Line, number: int) -> None:
+        new = self._name(line, self._speaker(line, number), number)
+        for old in self._old_names(migration, line, number):
+            migration.rename(f"{old}.wav", f"{new}.wav")
+            if listener := self._retakes.listener:
+                notes = (f"{self._transcript_name(listener, name)}.json" for name in (old, new))
+                migration.rename(*notes)
+
+    def _old_names(self, migration: Migration, line: Line, number: int) -> list[str]:
+        speaker = self._speaker(line, number)
+        return migration.old_names(line, speaker, number, partial(self._spoken, line, speaker))
+
     async def of(self, line: Line) -> Take:
         """Later runs begin with the take that this one ends with."""
-        key = digest("choice", await self._key(line, self._speaker(line, 0), 0))
+        key = _choice_name(await asyncio.to_thread(self._name, line, self._speaker(line, 0), 0))
         chosen, newest = kept = self._shelf.note(key) or [0, 0]
         if line.index in self._redo:
             self._redo.discard(line.index)
@@ -104,7 +139,7 @@ class Takes:
     async def _judged(self, line: Line, number: int) -> tuple[float, Take, str | None]:
         key, take = await self._take(line, self._speaker(line, number), number)
         # A seed that was given for a plain text keeps its take, as in `Engine.speak`.
-        is_fixed = self._is_seeded and self._retakes.by_place and not self._retakes.listener
+        is_fixed = self._is_seeded and not self._plan.has_pauses and not self._retakes.listener
         fault = float(take.is_cut_short and not is_fixed)
         if not (listener := self._retakes.listener):
             return fault, take, None
@@ -112,10 +147,14 @@ class Takes:
         return fault + badness(await asyncio.to_thread(self._expected, line), heard), take, heard
 
     def _heard(self, listener: ProofListener, key: str, take: Take) -> str:
-        if (heard := self._shelf.note(key := digest(key, listener.name, self._language))) is None:
+        key = self._transcript_name(listener, key)
+        if (heard := self._shelf.note(key)) is None:
             heard = listener.hear(take.samples, self._narrator.sample_rate, self._language)
             self._shelf.keep_note(key, heard)
         return str(heard)
+
+    def _transcript_name(self, listener: ProofListener, part: str) -> str:
+        return digest(part, listener.name, self._language)
 
     def _expected(self, line: Line) -> str:
         text, lexicon = line.text, self._written.lexicon
@@ -128,35 +167,33 @@ class Takes:
         return self._openers[line] if is_opening else self._speakers[line.voice]
 
     async def _take(self, line: Line, speaker: Speaker, number: int) -> tuple[str, Take]:
-        key = await self._key(line, speaker, number)
+        key = await asyncio.to_thread(self._name, line, speaker, number)
         if (take := await asyncio.to_thread(self._shelf.take, key)) is None:
-            text = await asyncio.to_thread(self._spoken, line, speaker)
+            text = await asyncio.to_thread(self._spoken, line, speaker, line.text)
             take = await self._narrator.speak(speaker, text, self._seed_of(line, number))
             await asyncio.to_thread(self._shelf.keep, key, take)
             self.tally.made.add(line.index)
         return key, take
 
-    async def _key(self, line: Line, speaker: Speaker, number: int) -> str:
-        text, request = await asyncio.to_thread(self._spoken, line, speaker), speaker.request
-        manner = request.ref_text, request.mode, request.instructions
-        solver = float(request.cfg_value), int(request.inference_timesteps)
-        return digest(speaker.fingerprint, text, self._seed_of(line, number), manner, solver)
+    def _name(self, line: Line, speaker: Speaker, number: int) -> str:
+        return speaker.part_name(
+            self._spoken(line, speaker, line.text), self._seed_of(line, number)
+        )
 
-    def _worded(self, line: Line, speaker: Speaker) -> str:
+    def _worded(self, line: Line, speaker: Speaker, text: str) -> str:
         wording = self._plan.wording.at(line.index - 1, speaker.request)
-        return wording.spoken(replace(self._written, text=line.text))
+        return wording.spoken(replace(self._written, text=text))
 
     def _seed_of(self, line: Line, number: int) -> int:
-        if self._retakes.by_place and not number:
-            return seed_of_segment(self.seed, line.index - 1)
-        return int(digest(self.seed, line.text, self._occurrences[line], number)[:8], 16)
+        """Returns the seed of a take. A plain text's first takes have those of `Engine.speak`."""
+        if self._plan.is_plain_text and len(self._plan.lines) == 1 and not number:
+            return self._seed
+        return segment_seed(self._seed, line.text, self._occurrences[line], number)
 
 
-def _seed(request: Request, shelf: Shelf) -> int:
-    """Without one given, that of the run before."""
-    seed = shelf.note(SEED) if request.seed is None else request.seed
-    shelf.keep_note(SEED, seed := secrets.randbits(32) if seed is None else int(seed))
-    return seed
+def _choice_name(first_take: str) -> str:
+    """Names the note that says which of a segment's takes is used."""
+    return digest("choice", first_take)
 
 
 def _occurrences(lines: list[Line]) -> dict[Line, int]:

@@ -10,6 +10,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.audio.files import files_among
 from voxcpm2_talker.engine import bridge
 from voxcpm2_talker.engine.client import EmbeddedClient
 from voxcpm2_talker.engine.loop import Loop
@@ -21,6 +22,7 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Options, Request
 from voxcpm2_talker.machine.device import check_quantization, pick_batch_size, pick_device
 from voxcpm2_talker.model.config import DTYPES
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import Audio
 from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
@@ -64,7 +66,10 @@ class Engine:
         self._loop = Loop(talker, max_batch_size)
         self._loras, self._precision = _paths(loras), (network.config.dtype, quantization)
         ahead = max(1, max_batch_size // 2)  # a long text leaves room for other threads
-        self._synthesizer = Synthesizer(EmbeddedClient(self._loop), prompts, catalogue, ahead=ahead)
+        fingerprint = ModelFingerprint(folder, network.config.dtype, quantization, self._loras)
+        self._synthesizer = Synthesizer(
+            EmbeddedClient(self._loop), prompts, catalogue, fingerprint, ahead=ahead
+        )
 
     @property
     def sample_rate(self) -> int:
@@ -107,8 +112,8 @@ class Engine:
                 raise RequestError(f"texts[{index}]: {error}") from error
         return bridge.run(self._all(sessions))
 
-    def _fingerprint(self, lora: str | None) -> str:
-        """Of the weights that would speak, for audio that is kept."""
+    def _legacy_fingerprint(self, lora: str | None) -> str:
+        """Returns what stood for the model in the part names that `books/migration.py` renames."""
         files = [self._loras[lora].expanduser()] if lora else []
         files = sorted(files[0].glob("*")) if files and files[0].is_dir() else files
         versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
@@ -154,6 +159,7 @@ class Engine:
             seed=session.seed,
             finish_reason=session.finish_reason,
             words=tuple(words),
+            _inputs=files_among([session.request.ref_audio, *self._synthesizer.voices.clip_files]),
         )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import anyio
@@ -11,7 +12,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.server import ignored, voices
+from voxcpm2_talker.server import fingerprints, ignored, voices
 from voxcpm2_talker.server.batches import reply_to_batch
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.cartesia.http import reply_with_bytes, reply_with_events
@@ -27,6 +28,7 @@ from voxcpm2_talker.version import version
 
 SPEECH, BATCH, STREAM = "/v1/audio/speech", "/v1/audio/speech/batch", "/v1/audio/speech/stream"
 VOICES = "/v1/audio/voices"
+FINGERPRINT = "/v1/audio/fingerprint"
 CARTESIA = BYTES, SSE, CONTEXTS = "/tts/bytes", "/tts/sse", "/tts/websocket"
 SOCKETS = STREAM, CONTEXTS
 SPEECH_SCHEMA = {"content": {"application/json": {"schema": SpeechBody.model_json_schema()}}}
@@ -37,9 +39,9 @@ router = APIRouter()
 
 
 @router.post(SPEECH, openapi_extra={"requestBody": SPEECH_SCHEMA})
-async def speak() -> Response:
+async def speak(request: Request) -> Response:
     """Speaks a text, into one file or as a stream."""
-    return Spoken(_reply_to_speech)
+    return Spoken(partial(_reply_to_speech, request.headers.get(fingerprints.HEADER)))
 
 
 @router.post(BATCH)
@@ -95,6 +97,14 @@ async def export_voice(name: str, request: Request) -> Response:
     return await _answer(voices.export(_service(request), name, request))
 
 
+@router.get(FINGERPRINT)
+async def fingerprint(
+    request: Request, voice: str | None = None, lora: str | None = None
+) -> Response:
+    """Gives a hash of the model, the adapter and the voice, which changes when their sound may."""
+    return await _answer(fingerprints.describe(_service(request), voice, lora))
+
+
 @router.get("/ready")
 async def readiness(request: Request) -> Response:
     """200 while the server takes new calls."""
@@ -133,11 +143,16 @@ async def _answer(work: Awaitable[Any]) -> Response:
         return Response(status_code=400)  # nobody gets it
 
 
-async def _reply_to_speech(service: Service, fields: Any, call: Call, send: Send) -> None:
+async def _reply_to_speech(
+    expected_fingerprint: str | None, service: Service, fields: Any, call: Call, send: Send
+) -> None:
     body = read_body(fields)
     service.check_model(None if is_openai(body.model) else body.model)
     parsed = parse(body, service.synthesizer.sample_rate)
-    session = await service.open(parsed, call)
+    if expected_fingerprint is None:
+        session = await service.open(parsed, call)
+    else:
+        session = await fingerprints.open_if_unchanged(service, parsed, call, expected_fingerprint)
     await reply(parsed, session, ignored.naming(ignored.among(fields, SPEECH_FIELDS), send))
 
 

@@ -4,9 +4,8 @@ A session starts a generation for each segment that is `due`, passes on what it 
 `end`, and sends on what is `ready`, until the queue `is_over`.
 """
 
-import hashlib
 import secrets
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +17,7 @@ from voxcpm2_talker.scheduling.costs import PATCH_SECONDS
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.joins import Joins
 from voxcpm2_talker.synthesis.opening import Opening
+from voxcpm2_talker.synthesis.seeds import segment_seed
 from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.synthesis.text_buffer import Flush
 from voxcpm2_talker.synthesis.words import Word
@@ -63,6 +63,7 @@ class SegmentQueue:
         self._joins = Joins(sample_rate)
         self._segments: deque[Segment] = deque()
         self._retries: list[Segment] = []
+        self._occurrences = Counter[str]()
         self._between: deque[tuple[int, int | Flush]] = deque()  # after so many segments; samples
         self._started = self._ended = self._samples_out = 0
         self._has_heard = self._is_closed = self._began_open = False
@@ -169,13 +170,20 @@ class SegmentQueue:
         request = replace(
             self._request,
             text=self.texts[self._started],
-            seed=seed_of_segment(self.seed, self._started),
+            seed=self._next_seed(),
             max_new_tokens=self._patches_left(),
             segment_chars=0,
         )
         if self._has_no_voice and (clip := self._opening.clip):
             request = replace(request, ref_audio=clip, ref_text=None)
         return Segment(self._started, request, self._wording.at(self._started, request))
+
+    def _next_seed(self) -> int:
+        """A text of one segment keeps the request's seed, and so gives the authors' audio."""
+        text = self.texts[self._started]
+        occurrence = self._occurrences[text]
+        self._occurrences[text] += 1
+        return self.seed if len(self.texts) == 1 else segment_seed(self.seed, text, occurrence)
 
     def _may_retry(self, segment: Segment) -> bool:
         is_free = self._request.seed is None and self._request.max_new_tokens is None
@@ -220,10 +228,3 @@ class SegmentQueue:
             self._retries.clear()
         elif segment.finish_reason == "length" or is_spent:
             self.finish_reason = "length"
-
-
-def seed_of_segment(seed: int, index: int) -> int:
-    """Not `seed + index`, with which the speech of neighbouring seeds would share its noise."""
-    if index == 0:
-        return seed
-    return int.from_bytes(hashlib.blake2b(f"{seed} {index}".encode(), digest_size=4).digest())

@@ -60,7 +60,9 @@ class SynthesisSession:
         self.seconds = 0.0  # that have been given
         self.busy_since = time.monotonic()  # when it last got text after having had none
         self.clip_samples = 0  # that each prompt carries, once the session is prepared
-        self._synthesizer, self._request, self._pace = synthesizer, request, pace
+        self.request = request
+        self._synthesizer = synthesizer
+        self._pace = pace
         self._script = script or Script(request, synthesizer.segment_size)
         self._timer = WordTimer(aligner, rate) if aligner else None
         self._has_news, self._own_listener = asyncio.Event(), Listener(speed)
@@ -168,10 +170,10 @@ class SynthesisSession:
         await self.cut()
         admission, listener = self._synthesizer.admission, self._listener
         if listener:
-            listener.ask_for(self._request.inference_timesteps)
+            listener.ask_for(self.request.inference_timesteps)
         place = await (admission.wait if has_begun else admission.enter)(listener)
         try:
-            self._queue.speak_as(request := await self._synthesizer.apply_voice(self._request))
+            self._queue.speak_as(request := await self._synthesizer.apply_voice(self.request))
             if prompt := await self._generations.reserve_first(place):
                 self.clip_samples = prompt.reference.numel() + prompt.continuation.numel()
             else:

@@ -10,13 +10,15 @@ import numpy as np
 from voxcpm2_talker.audio.clips import Clip, Samples
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
-from voxcpm2_talker.inputs.prompt_clip import PromptClip
+from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.listener import Listener
 from voxcpm2_talker.synthesis.client import EngineClient
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint, digest
 from voxcpm2_talker.text.segment_size import read_segment_size
 from voxcpm2_talker.voices import Voices
+from voxcpm2_talker.voices.voice import Voice
 
 T = TypeVar("T")
 
@@ -29,6 +31,7 @@ class Synthesizer:
         client: EngineClient,
         prompts: PromptBuilder,
         voices: Voices,
+        model: ModelFingerprint,
         *,
         ahead: int,
         admission: Admission | None = None,
@@ -38,6 +41,7 @@ class Synthesizer:
         self.sample_rate = prompts.config.vae.out_sample_rate
         self.segment_size = read_segment_size(prompts.folder)
         self.admission = admission or Admission(None)
+        self._model = model
         # Threads of their own, so that no playing text waits behind a burst of clips.
         self._decoders = ThreadPoolExecutor(DECODES_AT_ONCE, "voxcpm2-clips")
 
@@ -51,6 +55,21 @@ class Synthesizer:
     async def apply_voice(self, request: Request) -> Request:
         """The request with a clip in place of its voice, which may first have to be designed."""
         return await self.voices.apply(request, self._speak_design)
+
+    async def find_voice(self, request: Request) -> Voice:
+        """Returns the voice that `apply_voice` would give the request."""
+        return await self.voices.find(request, self._speak_design)
+
+    async def fingerprint(self, voice: Voice, lora: str | None) -> str:
+        """Hashes all that decides the audio and that a request does not spell out itself.
+
+        A book's part names hold it, whether this process or a server speaks. Whatever the engine
+        or the server adds to a request, such as a default, belongs here.
+        """
+        self.prompts.check_lora(lora)
+        clip = NO_CLIP if voice.clip is None else await self.read_clip(voice.clip)
+        sound = await self.decoding(lambda: (clip.reference_hash, clip.continuation_hash))
+        return digest(await self._model.with_adapter(lora), sound, voice.transcript, voice.mode)
 
     async def _speak_design(self, request: Request) -> tuple[Samples, int]:
         """It takes no place in the queue, where those who wait for the voice may hold them all."""

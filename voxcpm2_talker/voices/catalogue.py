@@ -34,6 +34,7 @@ class Voices:
 
         self.folder, self._model_folder = store_folder(), model_folder
         clips = announced_voices() if mapped is None else mapped
+        self.clip_files = [Path(clip).expanduser().absolute() for clip in clips.values()]
         self.configured = dict(precomputed or {}) | read_mapped(clips)
         self._designed = DesignedVoices(model_folder, self.folder)
         self._designs: dict[str, asyncio.Task[Voice]] = {}
@@ -52,9 +53,13 @@ class Voices:
         """The request with a clip in place of its voice. `speak` generates for a design."""
         if request.voice is None:
             return request
-        voice = await asyncio.to_thread(self._find, request)
-        voice = voice or await asyncio.shield(self._design_once(key_of(request.voice), speak))
+        voice = await self.find(request, speak)
         return await asyncio.to_thread(voice.lend_to, request)
+
+    async def find(self, request: Request, speak: Speak) -> Voice:
+        """Returns the voice that the request names, which may first have to be designed."""
+        voice = await asyncio.to_thread(self._find, request)
+        return voice or await asyncio.shield(self._design_once(key_of(request.voice), speak))
 
     def _find(self, request: Request) -> Voice | None:
         """None if it is yet to be designed."""

@@ -27,6 +27,7 @@ from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import read_document, typed_document
 from voxcpm2_talker.text.language import named
 from voxcpm2_talker.text.segment_size import read_segment_size
+from voxcpm2_talker.voices.mapped import announced_voices
 
 ADAPTER = "adapter"
 MAX_BATCH_SIZE = 16  # an engine gives one text half of its batch
@@ -90,6 +91,7 @@ def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
         raise TalkerError(f"--ref-audio: there is no file {args.ref_audio}")
     if args.url and any(getattr(args, name) for name in MACHINE):
         raise TalkerError("a server's device, dtype and quantization are set where it starts")
+    mapped_clips = [] if args.url else [clip.expanduser() for clip in announced_voices().values()]
     return Settings(
         args.output,
         args.parts,
@@ -100,6 +102,8 @@ def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
         f".{args.chapter_format}",
         args.subtitles,
         args.subtitle_words or (sys.maxsize if args.aligner else None),
+        args.file,
+        [*filter(None, (args.ref_audio, args.lexicon, args.cover)), *mapped_clips],
     )
 
 

@@ -1,0 +1,33 @@
+"""Tells a client what decides the server's audio, so that it never joins speech of two kinds."""
+
+import asyncio
+
+from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.server.calls import Call
+from voxcpm2_talker.server.errors import ApiError
+from voxcpm2_talker.server.parsing import ParsedSpeechRequest
+from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.synthesis.session import SynthesisSession
+
+HEADER = "X-Expected-Fingerprint"
+
+
+async def describe(service: Service, voice: str | None, lora: str | None) -> dict[str, str]:
+    request = Request("Any text.", voice=voice, lora=lora)
+    found = await service.synthesizer.find_voice(request)
+    return {"fingerprint": await service.synthesizer.fingerprint(found, lora)}
+
+
+async def open_if_unchanged(
+    service: Service, parsed: ParsedSpeechRequest, call: Call, expected: str
+) -> SynthesisSession:
+    """Opens a session, or raises a 412 if the fingerprint is not the `expected` one.
+
+    The session gets the very clip that was checked, so an upload in between cannot slip through.
+    """
+    request = await asyncio.to_thread(parsed.request)
+    voice = await service.synthesizer.find_voice(request)
+    if await service.synthesizer.fingerprint(voice, request.lora) != expected:
+        raise ApiError(412, f"the voice or the model no longer matches {HEADER}")
+    request = await asyncio.to_thread(voice.lend_to, request)
+    return service.session(parsed, request, call, clip=service.clip_at(parsed.clip_url)).close()
