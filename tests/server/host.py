@@ -4,6 +4,7 @@ import asyncio
 from types import SimpleNamespace as Bag
 
 import numpy as np
+import torch
 
 from voxcpm2_talker import GenerationError, RequestError
 from voxcpm2_talker.embedded.app import make_app
@@ -13,10 +14,12 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Settings
 from voxcpm2_talker.synthesis.client import Chunk
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.voices import Voices
 
 PATCH = np.full(7680, 1000 / 32768, np.float32)
 PROMPTS = PromptBuilder(DEMO_FOLDER, 4096, ["mine"])
+MODEL = ModelFingerprint(DEMO_FOLDER, torch.float32, None, {"mine": DEMO_FOLDER})
 
 
 class CuedClient:
@@ -65,7 +68,9 @@ class CuedClient:
 
 
 def synthesizer_on(client, limit=None, capacity=None, rows=32):
-    return served_synthesizer(client, PROMPTS, Voices(DEMO_FOLDER), rows, limit, lambda: capacity)
+    return served_synthesizer(
+        client, PROMPTS, Voices(DEMO_FOLDER), MODEL, rows, limit, lambda: capacity
+    )
 
 
 def app_on(client=None, limit=None, capacity=None, **settings):

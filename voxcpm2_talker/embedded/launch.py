@@ -27,6 +27,7 @@ from voxcpm2_talker.model.config import DTYPES, read_config
 from voxcpm2_talker.server.greeting import greeting
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Settings
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.text import language
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.mapped import announced_voices
@@ -87,7 +88,10 @@ def load_app(
     loop = Loop(talker, seats)
     prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names)
     client, limit = EmbeddedClient(loop), given.max_num_queued_reqs
-    synthesizer = served_synthesizer(client, prompts, voices, seats, limit, lambda: loop.capacity)
+    fingerprint = ModelFingerprint(folder, network.config.dtype, given.quantization, loras)
+    synthesizer = served_synthesizer(
+        client, prompts, voices, fingerprint, seats, limit, lambda: loop.capacity
+    )
     service = Service(synthesizer, settings_of(given, model, host))
     return make_app(service, loop, given.root_path), loop
 

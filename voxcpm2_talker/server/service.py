@@ -20,6 +20,7 @@ from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.settings import Settings, announced_live_streams
 from voxcpm2_talker.synthesis.client import EngineClient
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
@@ -96,6 +97,7 @@ def served_synthesizer(
     client: EngineClient,
     prompts: PromptBuilder,
     voices: Voices,
+    model: ModelFingerprint,
     seats: int,
     limit: int | None,
     capacity: Callable[[], Capacity | None],
@@ -109,7 +111,7 @@ def served_synthesizer(
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, seats // 4))
     admission = Admission(limit, partial(_has_room, announced_live_streams(), capacity))
-    return Synthesizer(client, prompts, voices, ahead=ahead, admission=admission)
+    return Synthesizer(client, prompts, voices, model, ahead=ahead, admission=admission)
 
 
 def _has_room(

@@ -17,6 +17,7 @@ from voxcpm2_talker.omni.frontend.watchdog import Watchdog
 from voxcpm2_talker.omni.model_view import behind_view
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Cors, MediaPolicy, Settings, api_keys_of
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices
 
@@ -30,7 +31,10 @@ def synthesizer_of(engine: Any) -> Synthesizer:
     voices = Voices(folder, precomputed=load_profiles(engine, folder))
     client = OmniClient(engine, prompts.config.vae.out_sample_rate)
     seats, limit = scheduling.max_num_seqs, scheduling.max_num_queued_reqs
-    return served_synthesizer(client, prompts, voices, seats, limit, Replicas(engine).capacity)
+    fingerprint = ModelFingerprint(folder, config.dtype, config.quantization, served_loras())
+    return served_synthesizer(
+        client, prompts, voices, fingerprint, seats, limit, Replicas(engine).capacity
+    )
 
 
 @cache
