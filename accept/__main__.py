@@ -10,11 +10,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from accept.machine import look
-from accept.parts import NAMES, budget, plan
+from accept.parts import NAMES, budget, plan, seconds_for
 from accept.report import Report
 from accept.run import run
-
-SECONDS = 570  # leaves room in ten minutes for the last part to stop
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -24,10 +22,11 @@ def main(argv: list[str] | None = None) -> int:
         signal.signal(number, signal.default_int_handler)
     machine = look()
     parts = [part for part in plan(machine, args) if not args.only or part.name in args.only]
+    deadline = began + (args.seconds or seconds_for(plan(machine, args)))
     report = Report(args.out, machine, args.model, [part.name for part in parts])
     try:
         for index, part in enumerate(parts):
-            seconds = budget(parts[index:], began + args.seconds - time.monotonic())
+            seconds = budget(parts[index:], deadline - time.monotonic())
             print(f"{part.name}: up to {seconds:.0f} s", file=sys.stderr, flush=True)
             report.add(run(part, seconds))
     except KeyboardInterrupt:
@@ -42,7 +41,7 @@ def _parse(argv: list[str] | None) -> Namespace:
     add("--model", help="use these weights, and check them against the authors' and by ear")
     add("--whisper", default="openai/whisper-base", help="a hub id or a folder (%(default)s)")
     add("--out", type=_folder, default=Path("build/accept"), help="a folder (%(default)s)")
-    add("--seconds", type=int, default=SECONDS, help="for all parts together (%(default)s)")
+    add("--seconds", type=int, help="for all parts together (570, or 700 with a model on a GPU)")
     add("--only", nargs="+", choices=NAMES, metavar="PART", help=f"of {', '.join(NAMES)}")
     args = parser.parse_args(argv)
     if not args.model and {"parity", "whisper"} & set(args.only or ()):

@@ -1,7 +1,7 @@
 """What is run, in which order, and how the time is shared."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,8 @@ KERNEL_TESTS = "tests/kernels/test_results.py"
 GRAPH_TESTS = "tests/test_cuda.py"
 ADAPTER_TESTS = "tests/test_lora_cuda.py"
 PYTEST = ("pytest", "-q", "--tb=short", "--show-capture=log", "-p", "no:cacheprovider")
+
+LEAST_SECONDS = 570  # leaves room in ten minutes for the last part to stop
 
 STREAMS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 SMALL_CARD_BYTES = 14 << 30  # below it, the weights leave no workspace for 256 streams
@@ -35,8 +37,8 @@ class Part:
 
 def plan(machine: Machine, args: Namespace) -> Iterator[Part]:
     yield from _gpu_tests() if machine.gpu else _cpu_tests()
-    doctor = ["voxcpm2_talker", "doctor", *filter(None, [args.model])]
-    yield Part("doctor", doctor, 80, is_markdown=True, must_say="Every check passed")
+    doctor = ["voxcpm2_talker", "doctor", *filter(None, [args.model]), "--whisper=off"]
+    yield Part("doctor", doctor, 110, is_markdown=True, must_say="Every check passed")
     if args.model:
         yield Part("parity", ["accept.parity", args.model], 70, is_markdown=True)
         yield Part("whisper", ["accept.whisper", args.model, args.whisper], 60, is_markdown=True)
@@ -45,7 +47,7 @@ def plan(machine: Machine, args: Namespace) -> Iterator[Part]:
 
 def _gpu_tests() -> Iterator[Part]:
     """A process for each file, since a device fault fails all that follows it in its own."""
-    yield Part("kernels", [*PYTEST, KERNEL_TESTS], 60)
+    yield Part("kernels", [*PYTEST, KERNEL_TESTS], 180)  # most of it goes to compiling
     yield Part("graphs", [*PYTEST, GRAPH_TESTS], 100)
     yield Part("adapters", [*PYTEST, ADAPTER_TESTS], 50)
 
@@ -70,6 +72,11 @@ def _bench(machine: Machine, model: str | None, out: Path) -> list[str]:
     files = (f"{flag}={out / name}" for flag, name in BENCH_FILES.items())
     named = [f"--model={model}"] if model else []
     return ["voxcpm2_talker", "bench", f"--concurrency={levels}", *work, *files, *named]
+
+
+def seconds_for(parts: Iterable[Part]) -> float:
+    """Returns the time for a whole run. The parts that a model adds take none from the others."""
+    return max(LEAST_SECONDS, sum(part.seconds for part in parts))
 
 
 def budget(to_come: list[Part], left: float) -> float:

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 
 from benchmarks import turns
-from benchmarks.names import checkpoint
 from benchmarks.stopwatch import Stopwatch
 from benchmarks.streams import Streams
+from voxcpm2_talker.inputs import checkpoint
 
 PROMPT_LENGTH = 200
 STEPS = 16  # a round, in which each request opens one new block
@@ -33,8 +33,7 @@ def stub_replays(talker: Any) -> None:
 
         graphs.capture = capture
     talker.capture(None)
-    if (flags := getattr(talker.runner._staging.buffers, "is_finite", None)) is not None:
-        flags.fill_(True)
+    talker.runner._staging.buffers.is_finite.fill_(True)
 
 
 def stubbed_streams(count: int) -> Streams:

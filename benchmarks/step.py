@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 from benchmarks import turns
-from benchmarks.names import source
 from benchmarks.stopwatch import Stopwatch
 from benchmarks.streams import Streams
+from voxcpm2_talker.cli.bench import source
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.presets import PRESETS, QUANTIZATIONS
 
 PROMPT_LENGTH, MOST_STEPS = 32, 256
 PARTS = "DiT", "LMs", "Local encoder", "VAE decoder", "The step"
+
+Setup = tuple[Path, list[str | None]]  # a checkout, and the arguments of `rounds` after `counts`
 
 
 def watch_parts(model: VoxCPM2) -> Stopwatch:
@@ -27,11 +30,16 @@ def watch_parts(model: VoxCPM2) -> Stopwatch:
     return watch
 
 
-def rounds(counts: list[int], quantization: str | None) -> Iterator[turns.Figures]:
+def rounds(
+    counts: list[int], quantization: str | None, preset: str = "exact"
+) -> Iterator[turns.Figures]:
     """The mean milliseconds of each of `PARTS`, for one count of streams after the other."""
     weights = source.Source(source.RANDOM, source.FULL_SIZE)
-    model = weights.load(torch.device("cpu"), "bfloat16", quantization)
-    batches = [Streams(model, count, PROMPT_LENGTH, MOST_STEPS) for count in counts]
+    model = weights.load(
+        torch.device("cpu"), "bfloat16", PRESETS[preset].quantization("cpu", quantization)
+    )
+    solver = PRESETS[preset].solver
+    batches = [Streams(model, count, PROMPT_LENGTH, MOST_STEPS, solver) for count in counts]
     for streams in batches:
         streams.talker.start()
         streams.admit_all()
@@ -49,25 +57,38 @@ def one_round(streams: Streams, watch: Stopwatch) -> turns.Figures:
     return [spent / steps for spent in watch.take(*PARTS)]
 
 
-def report(checkouts: list[Path], counts: list[int], quantization: str | None) -> None:
-    job = "benchmarks.step", counts, quantization
-    with turns.together([turns.worker(each, *job, env={}) for each in checkouts]) as started:
-        figures = np.reshape(turns.medians(started, rounds=7), (len(checkouts), len(counts), -1))
-    for count, (ours, *others) in zip(counts, figures.swapaxes(0, 1).tolist(), strict=True):
-        turns.print_row(count, "this", *map(round, ours), "")
-        for theirs in others:
-            turns.print_row(count, "the other", *map(round, theirs), theirs[-1] / ours[-1])
+def report(setups: dict[str, Setup], counts: list[int], number_of_rounds: int) -> None:
+    workers = [
+        turns.worker(checkout, "benchmarks.step", counts, *args, env={})
+        for checkout, args in setups.values()
+    ]
+    with turns.together(workers) as started:
+        medians = turns.medians(started, number_of_rounds)
+        gigabytes = [worker.resident_bytes / 1e9 for worker in started]
+    parts = (f"{part}, ms" for part in PARTS)
+    turns.print_heads("Streams", "Setup", *parts, "Times the first's speed", "Resident GB")
+    by_count = np.reshape(medians, (len(setups), len(counts), -1)).swapaxes(0, 1).tolist()
+    for count, figures in zip(counts, by_count, strict=True):
+        for name, times, memory in zip(setups, figures, gigabytes, strict=True):
+            rounded = (f"{time:.1f}" for time in times)
+            turns.print_row(count, name, *rounded, figures[0][-1] / times[-1], memory)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--beside", type=Path, help="another checkout, measured in turns with this")
-    parser.add_argument("--streams", type=int, nargs="+", default=[1, 8])
-    parser.add_argument("--quantization", choices=["int8"])
+    add = parser.add_argument
+    add("--presets", nargs="*", choices=PRESETS, default=list(PRESETS))
+    add("--streams", type=int, nargs="+", default=[1, 8])
+    add("--rounds", type=int, default=9)
+    add("--beside", type=Path, help="another checkout, measured first and in turns with this")
+    add("--beside-in", nargs="+", choices=["bfloat16", *QUANTIZATIONS], default=["bfloat16"])
     args = parser.parse_args()
-    turns.print_heads("Streams", "Checkout", *(f"{part}, ms" for part in PARTS), "Ratio")
-    checkouts = [turns.HERE, args.beside] if args.beside else [turns.HERE]
-    report(checkouts, args.streams, args.quantization)
+    setups: dict[str, Setup] = {}
+    for precision in args.beside_in if args.beside else ():
+        quantization = None if precision == "bfloat16" else precision
+        setups[f"the other, {precision}"] = args.beside, [quantization]
+    setups |= {preset: (turns.HERE, [None, preset]) for preset in args.presets}
+    report(setups, args.streams, args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,39 @@
 """A talker whose requests are all past their prompts, so that every step is a decode step."""
 
+from dataclasses import asdict
+
 import torch
 
-from benchmarks.names import Prompt, Span, StepPlan, Talker
+from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
+from voxcpm2_talker.step.plan import Prompt, Span, StepPlan
 
 BLOCK_SIZE, MAX_LENGTH = 16, 4096
 
 
 class Streams:
-    def __init__(self, model: VoxCPM2, count: int, prompt_length: int, steps: int) -> None:
+    def __init__(
+        self,
+        model: VoxCPM2,
+        count: int,
+        prompt_length: int,
+        steps: int,
+        solver: SolverSettings = DEFAULT_SOLVER,
+    ) -> None:
         self._blocks_each = (prompt_length + steps) // BLOCK_SIZE + 1
         self.count, self._length = count, prompt_length
         shape = CacheShape(count * self._blocks_each, BLOCK_SIZE, MAX_LENGTH)
-        self.talker = Talker(model, shape, count)
+        self._solver = solver
+        self.talker = Talker(model, shape, count, solver)
 
     def admit_all(self) -> None:
         ids, no_clip = torch.ones(self._length, dtype=torch.int64), torch.empty(0)
         for index in range(self.count):
-            prompt = Prompt(ids, ids == 0, no_clip, no_clip, index, 2.0, 10, 1000)
+            prompt = Prompt(
+                ids, ids == 0, no_clip, no_clip, index, max_patches=1000, **asdict(self._solver)
+            )
             span = self._span(index, range(self._length - 1), generates=False)
             self.talker.step(StepPlan(new={str(index): prompt}, spans={str(index): span}))
 

@@ -1,4 +1,4 @@
-"""Processes that are measured in turns, each with the package of its own checkout."""
+"""Processes that are measured in turns, each with the code of its own checkout."""
 
 import json
 import os
@@ -10,12 +10,27 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 HERE = Path(__file__).resolve().parents[1]
 ENVIRONMENT = dict(os.environ)  # before this checkout's package adds to it
 
 Figures = list[float]
-Worker = Callable[[], Figures]  # measures one round
+
+
+class Worker:
+    def __init__(self, process: subprocess.Popen[str]) -> None:
+        self._process = process
+
+    def __call__(self) -> Figures:
+        """Measures one round."""
+        assert self._process.stdin and self._process.stdout
+        print(file=self._process.stdin, flush=True)
+        return list(json.loads(self._process.stdout.readline() or sys.exit("a worker failed")))
+
+    @property
+    def resident_bytes(self) -> int:
+        return psutil.Process(self._process.pid).memory_info().rss
 
 
 @contextmanager
@@ -26,18 +41,13 @@ def worker(checkout: Path, job: str, *args: object, env: Mapping[str, str]) -> I
     order = json.dumps([str(checkout.resolve()), job, args])
     with subprocess.Popen(
         [sys.executable, "-m", __name__, order],
-        cwd=HERE,
+        cwd=checkout,
         env={**ENVIRONMENT, "TQDM_DISABLE": "1", **env},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
     ) as process:
-
-        def one_round() -> Figures:
-            assert process.stdin and process.stdout
-            print(file=process.stdin, flush=True)
-            return list(json.loads(process.stdout.readline() or sys.exit("a worker failed")))
-
+        one_round = Worker(process)
         one_round()  # it loads and warms up before the next one starts
         yield one_round
 
@@ -48,7 +58,7 @@ def together(workers: Sequence[AbstractContextManager[Worker]]) -> Iterator[list
         yield [stack.enter_context(each) for each in workers]
 
 
-def medians(workers: Sequence[Worker], rounds: int) -> list[Figures]:
+def medians(workers: Sequence[Callable[[], Figures]], rounds: int) -> list[Figures]:
     """Of each worker's rounds. They take turns, so a noisy spell falls on all."""
     return list(np.median([[each() for each in workers] for _ in range(rounds)], 0).tolist())
 

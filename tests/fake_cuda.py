@@ -9,15 +9,23 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.recorder import tensors_in
 from voxcpm2_talker.cuda_graphs.decoder_pool import DecoderPool
+from voxcpm2_talker.cuda_graphs.stages import Stage
 from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, PrefillStaging
 from voxcpm2_talker.kernels.cuda.operators import OPERATORS
 from voxcpm2_talker.model.assembly import VAE, empty_model
 from voxcpm2_talker.model.kv_cache import KVCache
 from voxcpm2_talker.model.lora import Adapters, Factors
 from voxcpm2_talker.model.lora_files import DEFAULTS, targets_of
+from voxcpm2_talker.solver import BRANCHES, DEFAULT_SOLVER
 
 ALLOCATIONS = ("empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view")
 LAUNCHES = {"attend_paged": 2}  # operators of more than one kernel
+
+
+def stage_of(name, rows, blocks=0, adapted=False):
+    """The stage as the preset `exact` runs it."""
+    branches = {"whole": DEFAULT_SOLVER.branches, "solver": (BRANCHES,)}.get(name, ())
+    return Stage(name, rows, blocks, adapted, branches)
 
 
 class Mode(FakeTensorMode):

@@ -20,6 +20,7 @@ def cases(clip):
     solver = {"cfg_value": 1.3, "inference_timesteps": 4}
     return {
         "plain": ({}, {}),
+        "unguided": ({"cfg_value": 1}, {"cfg_value": 1.0}),
         "reference": ({"ref_audio": clip}, reference),
         "continuation": (ours, prompt),
         "both": (ours | {"mode": "ref_continuation"}, reference | prompt),

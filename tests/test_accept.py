@@ -28,7 +28,7 @@ def planned(machine, model=None):
     return list(plan(machine, Namespace(model=model, whisper="w", out=Path("out"))))
 
 
-@pytest.mark.parametrize("seconds", [command.SECONDS, 100])
+@pytest.mark.parametrize("seconds", [700, 100])
 def test_parts_that_hang_leave_the_others_their_time(seconds):
     to_come, left = planned(H100, "demo"), seconds
     assert [part.name for part in to_come] == list(parts.NAMES)
@@ -36,7 +36,14 @@ def test_parts_that_hang_leave_the_others_their_time(seconds):
     for index, part in enumerate(to_come):
         left -= (given := budget(to_come[index:], left))
         assert given >= share * part.seconds - 1e-6
-    assert left == pytest.approx(0) and seconds + GRACE < 600
+    assert left == pytest.approx(0)
+
+
+def test_every_part_has_its_time_with_a_model_too():
+    plain, with_model = planned(H100), planned(H100, "demo")
+    assert parts.seconds_for(plain) + GRACE < 600
+    kernels = [budget(each, parts.seconds_for(each)) for each in (plain, with_model)]
+    assert kernels == [180, 180]
 
 
 @pytest.mark.parametrize(("machine", "most"), [(H100, 256), (Machine("3070", 8 << 30), 32)])

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import threading
+from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 from unittest.mock import Mock
@@ -14,20 +15,22 @@ import pytest
 import torch
 
 from tests.checkpoint import FULL, make_config
-from tests.fake_cuda import FakeGpu
+from tests.fake_cuda import FakeGpu, stage_of
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cli.bench import source
 from voxcpm2_talker.cli.bench.authors import Authors
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
 from voxcpm2_talker.cli.bench.figures import Spread, stalls, summarise
 from voxcpm2_talker.cli.bench.jobs import KINDS, make_job
-from voxcpm2_talker.cli.bench.limit import Limit, step_work
+from voxcpm2_talker.cli.bench.limit import Limit
 from voxcpm2_talker.cli.bench.scenarios import Scenario, plan
 from voxcpm2_talker.cli.bench.traffic import Round, Timing, play
-from voxcpm2_talker.cuda_graphs.stages import Stage, run_stage
+from voxcpm2_talker.cli.bench.workload import Workload
+from voxcpm2_talker.cuda_graphs.stages import run_stage
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, find_downloaded
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.model.kv_cache import CacheShape
+from voxcpm2_talker.presets import EXACT, FAST, REALTIME
 
 QUICK = ["--rounds", "1", "--max-new-tokens", "2", "--device", "cpu"]
 
@@ -89,18 +92,37 @@ def test_the_limit_counts_the_work_that_a_step_really_does():
     config = read_config(source.FULL_SIZE)
     gpu = FakeGpu(config, CacheShape(16, 16, 256), 1, kernels=False)  # ours hide their products
     with gpu.mode, torch.no_grad(), FlopCounterMode(display=False) as counted:
-        run_stage(Stage("whole", 1, 16), gpu.model, gpu.cache, gpu.decode)
-    size, operations = map(sum, zip(*step_work(config), strict=True))
-    assert 0.99 < operations / counted.get_total_flops() <= 1
-    assert size == pytest.approx(7.7e9, rel=0.02)
-    assert Limit(size, 1e30).audio_per_second(config, 3) == pytest.approx(3 * 0.16)
-    assert Limit(1e30, operations).audio_per_second(config, 3) == pytest.approx(0.16)
+        run_stage(stage_of("whole", 1, 16), gpu.model, gpu.cache, gpu.decode)
+    size, operations, _ = zip(*Workload(config).parts(), strict=True)
+    assert 0.98 < sum(operations) / counted.get_total_flops() <= 1
+    assert sum(size) == pytest.approx(7.7e9, rel=0.02)
+    by_memory = Limit(sum(size), 0, dict.fromkeys(("float32", "bfloat16"), 1e30))
+    by_arithmetic = Limit(1e30, 0, dict.fromkeys(("float32", "bfloat16"), sum(operations)))
+    assert by_memory.audio_per_second(Workload(config), 3) == pytest.approx(3 * 0.16)
+    assert by_arithmetic.audio_per_second(Workload(config), 3) == pytest.approx(0.16)
+
+
+@pytest.mark.parametrize(
+    ("preset", "gigabytes", "operations"),
+    [
+        (EXACT, 7.7, {"bfloat16": 82e9, "float32": 2.9e9}),
+        (FAST, 3.5, {"int8": 65e9, "float32": 2.9e9}),
+        (REALTIME, 2.2, {"int8": 39e9, "bfloat16": 2.9e9}),
+    ],
+)
+def test_the_limit_knows_each_presets_bytes_and_arithmetic(preset, gigabytes, operations):
+    workload = Workload(read_config(source.FULL_SIZE), preset.cpu_quantization, preset.solver)
+    counted = Counter()
+    for part in workload.parts():
+        counted[part.arithmetic] += part.operations
+    assert counted == pytest.approx(operations, rel=0.03)
+    assert sum(p.weight_bytes for p in workload.parts()) == pytest.approx(gigabytes * 1e9, rel=0.03)
 
 
 def test_the_built_in_sizes_are_the_stand_ins(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(make_config(FULL)))
     ours, theirs = read_config(source.FULL_SIZE), read_config(tmp_path)
-    assert list(step_work(ours)) == list(step_work(theirs)) and ours.vae == theirs.vae
+    assert [*Workload(ours).parts()] == [*Workload(theirs).parts()] and ours.vae == theirs.vae
 
 
 def test_every_scenario_in_this_process_beside_the_authors(tmp_path, capsys):

@@ -1,7 +1,8 @@
 """The order of a capture's calls, against a stand-in for `torch.cuda`."""
 
+import gc
 from contextlib import contextmanager
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import torch
 
@@ -27,3 +28,11 @@ def test_the_warm_up_stays_off_the_captures_stream(monkeypatch):
         *["eager", "synchronize", "empty_cache"],
         *["enter", "capture_begin", "eager", "capture_end", "leave"],
     ]
+
+
+def test_no_garbage_is_collected_during_a_capture(monkeypatch):
+    enabled = []
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "cuda", MagicMock())
+        CudaCapture(torch.device("cuda"))(lambda: enabled.append(gc.isenabled()))
+    assert enabled == [True, False] and gc.isenabled()

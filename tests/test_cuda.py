@@ -25,6 +25,11 @@ from voxcpm2_talker.model.transformer import Rope
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 CLIP = (0.3 * np.sin(np.arange(20_000) / 20), 16_000)
+SOLVERS = [
+    {},
+    {"inference_timesteps": 4, "cfg_value": 1},
+    {"inference_timesteps": 15, "solver": "ab2", "cfg_interval": 2},
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -38,7 +43,7 @@ def captured(dtype):
     talker = Talker(load_checkpoint(DEMO_FOLDER, torch.device("cuda", 0), dtype), SHAPE, 17)
     talker.start()
     assert talker.kernels and not any(talker.kernels.values())
-    for graphs, count in ((talker.runner.graphs, 9 * 4), (talker.prefiller.graphs, 5 * 2)):
+    for graphs, count in ((talker.runner.graphs, 9 * 5), (talker.prefiller.graphs, 5 * 2)):
         assert (len(graphs.replays), graphs.rejected) == (count, {})
     return talker
 
@@ -54,12 +59,11 @@ def prompt():
     return lambda seed, **options: builder.build(Request("one two", seed=seed, **options))
 
 
-@pytest.mark.parametrize("steps", [[10], [4, 10, 15]], ids=["whole", "staged"])
+@pytest.mark.parametrize("solvers", [SOLVERS[:1], SOLVERS], ids=["whole", "staged"])
 @pytest.mark.parametrize("size", range(1, 18))
-def test_replay_equals_eager(talker, prompt, size, steps):
+def test_replay_equals_eager(talker, prompt, size, solvers):
     prompts = {
-        f"r{i}": prompt(i, max_new_tokens=3, inference_timesteps=steps[i % len(steps)])
-        for i in range(size)
+        f"r{i}": prompt(i, max_new_tokens=3, **solvers[i % len(solvers)]) for i in range(size)
     }
     replayed = Host(talker).add(**prompts).run()
     eager = Host.padded(talker).add(**prompts).run()
@@ -95,8 +99,9 @@ def test_every_kernel_passes_its_check_at_the_published_sizes():
 
 
 @torch.inference_mode()
-def test_one_streams_fused_dit_gives_what_a_batch_gives(talker):
+def test_one_streams_fused_dit_gives_what_a_batch_gives(talker, monkeypatch):
     dit, config = talker.model.feat_decoder.estimator, talker.model.config
+    monkeypatch.setattr(dit, "fuses_products", True)  # start-up may have found them slower
     random = torch.Generator().manual_seed(0)
     patches, width = (2, config.patch_size, config.feat_dim), config.dit.hidden
     x, previous, condition, moment = (
@@ -110,7 +115,7 @@ def test_one_streams_fused_dit_gives_what_a_batch_gives(talker):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_doctor_finds_nothing_wrong(capsys, dtype):
-    assert main(["doctor", "demo", "--dtype", dtype]) == 0
+    assert main(["doctor", "demo", "--dtype", dtype, "--whisper=off"]) == 0
     assert "Every check passed" in capsys.readouterr().out
 
 

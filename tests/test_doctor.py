@@ -21,7 +21,7 @@ def examine(capsys, monkeypatch):
 
     def run(*flags):
         monkeypatch.setattr(Benchmark, "measure", lambda self, target: None)
-        status = main(["doctor", "demo", "--device=cpu", *flags])
+        status = main(["doctor", "demo", "--device=cpu", "--presets=", "--whisper=off", *flags])
         report = capsys.readouterr().out
         rows = [line.split("|") for line in report.splitlines() if line.startswith("|")]
         return status, {row[1].strip(): row[2].strip() for row in rows[2:]}, report

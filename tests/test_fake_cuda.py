@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.fake_cuda import FakeGpu, Watch
+from tests.fake_cuda import FakeGpu, Watch, stage_of
 from tests.host import SHAPE, Host
 from tests.oracle import LOW
 from voxcpm2_talker.cli.bench.source import FULL_SIZE
 from voxcpm2_talker.core import batch
 from voxcpm2_talker.core.clip_encoder import ENCODER_PATCHES
 from voxcpm2_talker.core.eager import prefill_eagerly
-from voxcpm2_talker.cuda_graphs.stages import Stage, run_stage
+from voxcpm2_talker.cuda_graphs.stages import run_stage
 from voxcpm2_talker.machine import device
 from voxcpm2_talker.model import ops
 from voxcpm2_talker.model.config import read_config
@@ -40,7 +40,7 @@ def watched(gpu, stage):
 
 @pytest.mark.parametrize("name", ["whole", "lms", "solver", "vae", "prefill", "text"])
 def test_a_stage_never_leaves_the_device(gpu, name):
-    assert watched(gpu, Stage(name, 3, 16)).launches.total() > 20
+    assert watched(gpu, stage_of(name, 3, 16)).launches.total() > 20
 
 
 def test_the_eager_passes_move_their_inputs_to_the_device(gpu, model, prompt, monkeypatch):
@@ -61,9 +61,9 @@ def test_the_eager_passes_move_their_inputs_to_the_device(gpu, model, prompt, mo
 @pytest.mark.parametrize(
     ("stage", "most"),
     [
-        (Stage("whole", 1, 256), 1179),
-        (Stage("whole", 256, 256), 1512),
-        (Stage("text", 32, 256), 379),
+        (stage_of("whole", 1, 256), 1179),
+        (stage_of("whole", 256, 256), 1525),
+        (stage_of("text", 32, 256), 379),
     ],
     ids=str,
 )
@@ -77,10 +77,10 @@ def test_launches_at_full_size(full, stage, most):
 @pytest.mark.parametrize(
     ("dtype", "stage", "is_fused"),
     [
-        (torch.bfloat16, Stage("solver", 1), True),
-        (torch.bfloat16, Stage("solver", 2), False),
-        (torch.bfloat16, Stage("solver", 1, adapted=True), False),
-        (torch.float32, Stage("solver", 1), False),
+        (torch.bfloat16, stage_of("solver", 1), True),
+        (torch.bfloat16, stage_of("solver", 2), False),
+        (torch.bfloat16, stage_of("solver", 1, adapted=True), False),
+        (torch.float32, stage_of("solver", 1), False),
     ],
     ids=str,
 )
@@ -93,17 +93,19 @@ def test_only_one_plain_stream_in_bfloat16_has_fused_products(model, dtype, stag
 
 def test_the_kernels_spare_most_launches(full):
     plain = FakeGpu(full.model.config, full.cache.shape, 1, kernels=False)
-    without, fused = (watched(gpu, Stage("whole", 1, 16)).launches.total() for gpu in (plain, full))
+    without, fused = (
+        watched(gpu, stage_of("whole", 1, 16)).launches.total() for gpu in (plain, full)
+    )
     print(without, "launches without the kernels")
     assert without > 2 * fused
 
 
 def test_the_workspace_covers_the_peak_at_full_size(full):
-    per_row = watched(full, Stage("whole", 32, 256)).peak / 32
+    per_row = watched(full, stage_of("whole", 32, 256)).peak / 32
     state = full.decode.decoder_state[0].nbytes
     with full.mode, torch.no_grad(), Watch(stay_on_device=False) as clip:
         full.model.encode_clip(torch.zeros(ENCODER_PATCHES * 2560), None)
-    longest_prefill = 4 * watched(full, Stage("prefill", 256, 256)).peak  # of 1,024 positions
+    longest_prefill = 4 * watched(full, stage_of("prefill", 256, 256)).peak  # of 1,024 positions
     print(f"{per_row / 2**20:.1f} MiB a row; {clip.peak >> 20} and {longest_prefill >> 20} MiB")
     # Eager code and the graphs' pool each keep a peak. The request and the buffers keep states.
     assert 2 * per_row + 3 * state <= device.ROW_WORKSPACE_BYTES

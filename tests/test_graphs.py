@@ -6,11 +6,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from tests.fake_cuda import stage_of
 from tests.host import SHAPE, Host
 from tests.recorder import Recorder
 from voxcpm2_talker.core.talker import Talker
+from voxcpm2_talker.cuda_graphs import graphs
 from voxcpm2_talker.cuda_graphs.buckets import Buckets
-from voxcpm2_talker.cuda_graphs.stages import Stage
+from voxcpm2_talker.inputs.checkpoint import load_checkpoint
 from voxcpm2_talker.model.kv_cache import CacheShape
 
 
@@ -36,12 +38,14 @@ def assert_replay_equals_eager(recorded, prompts):
 def test_every_stage_is_captured_without_a_host_sync(recorded):
     talker, recorder = recorded
     sizes, widths = 9, 2
-    assert len(talker.runner.graphs.replays) == recorder.captures == sizes * (2 * widths + 2)
+    assert len(talker.runner.graphs.replays) == recorder.captures == sizes * (2 * widths + 3)
 
 
 @pytest.mark.parametrize("size", range(1, 18))
 def test_replay_equals_eager(recorded, prompt, size):
-    prompts = {f"r{i}": prompt("x" * (i + 1), 3, seed=i, cfg_value=1 + i / 9) for i in range(size)}
+    prompts = {
+        f"r{i}": prompt("x" * (i + 1), 3, seed=i, cfg_value=1.1 + i / 9) for i in range(size)
+    }
     assert assert_replay_equals_eager(recorded, prompts) == 3, "one graph is the whole step"
 
 
@@ -133,7 +137,7 @@ def test_a_value_frozen_into_a_graph_is_caught_at_start_up(model, caplog):
 
     talker.runner.capture(freezing)
     assert caplog.text.count("differs from eager torch") == 2
-    assert len(talker.runner.graphs.replays) == 2, "the solver and the VAE do not read that buffer"
+    assert len(talker.runner.graphs.replays) == 3, "the solver and the VAE do not read that buffer"
 
 
 def test_capture_is_refused_once_requests_have_run(model, prompt):
@@ -158,9 +162,48 @@ def test_buckets(rows, length, want):
 def test_with_the_paged_kernel_one_width_serves_256_streams_and_any_short_prefill():
     cache = CacheShape(1000, 16, 4096)
     decode = Buckets.for_decode(256, cache, by_context=False)
-    assert (len(decode.rows), decode.rows[-4:], decode.blocks) == (16, [96, 128, 192, 256], [256])
+    assert (len(decode.rows), decode.rows[-4:], decode.blocks) == (38, [232, 240, 248, 256], [256])
     assert Buckets.for_prefill(cache, by_context=False) == Buckets([16, 32, 64, 128, 256], [256])
     assert Buckets.for_prefill(cache, by_context=True).blocks == [16]
+
+
+def test_little_of_a_wide_batch_is_padding():
+    buckets = Buckets.for_decode(128, SHAPE, by_context=False)
+    padding = [1 - rows / buckets.rows_for(rows) for rows in range(17, 129)]
+    assert sum(padding) / len(padding) < 0.065
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error", "is_kept"),
+    [(torch.bfloat16, 0.02, True), (torch.bfloat16, 0.3, False), (torch.float32, 0.02, False)],
+    ids=str,
+)
+def test_a_replay_may_differ_by_what_its_dtype_rounds(endless, dtype, error, is_kept):
+    model = load_checkpoint(endless, torch.device("cpu"), dtype)
+    talker = Talker(model, replace(SHAPE, max_length=64), 1)
+    buffers = talker.runner._staging.buffers
+
+    def with_other_sums(eager):
+        return lambda: (eager(), buffers.x.mul_(1 + error))
+
+    talker.runner.capture(with_other_sums)
+    assert len(talker.runner.graphs.replays) == (5 if is_kept else 0)
+
+
+@pytest.mark.parametrize("fused_is_faster", [False, True])
+def test_the_fused_products_serve_only_if_they_are_faster(model, monkeypatch, fused_is_faster):
+    dit = model.feat_decoder.estimator
+    monkeypatch.setattr(type(dit), "has_fused_products", True)
+    monkeypatch.setattr(dit, "fuses_products", True)
+
+    def capture(eager):
+        seconds = 1 if dit.fuses_products == fused_is_faster else 2
+        return lambda: eager() or seconds
+
+    monkeypatch.setattr(graphs, "seconds_of", lambda replay, device: replay())
+    talker = Talker(model, replace(SHAPE, max_length=64), 1)
+    talker.runner.capture(capture)
+    assert dit.fuses_products == fused_is_faster and not talker.runner.graphs.rejected
 
 
 def test_without_graphs_nothing_is_padded(model, prompt):
@@ -170,4 +213,4 @@ def test_without_graphs_nothing_is_padded(model, prompt):
     host.add(**{f"r{i}": prompt("x" * 20) for i in range(5)}).step()
     stages.clear()
     host.step()
-    assert stages == [Stage("whole", rows=5, blocks=6)]
+    assert stages == [stage_of("whole", rows=5, blocks=6)]

@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import torch
 
-from tests.fake_cuda import FakeGpu, Watch
+from tests.fake_cuda import FakeGpu, Watch, stage_of
 from tests.host import SHAPE, Host
 from tests.loras import SETTINGS, write_lora
 from tests.oracle import LOW, TEXT, Oracle, assert_same_audio, cases, decibels
@@ -15,7 +15,7 @@ from tests.recorder import Recorder
 from tests.simulation.sharing_host import SharingHost
 from voxcpm2_talker.cli.bench.source import FULL_SIZE
 from voxcpm2_talker.core.talker import Talker
-from voxcpm2_talker.cuda_graphs.stages import Stage, run_stage
+from voxcpm2_talker.cuda_graphs.stages import run_stage
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.checkpoint import load_checkpoint
 from voxcpm2_talker.inputs.prompt import PromptBuilder
@@ -220,7 +220,7 @@ def test_one_graph_serves_every_mix_and_keeps_nothing_of_the_last(recorded, prom
 def test_a_batch_without_adapters_replays_the_plain_graphs(recorded, prompt, monkeypatch):
     stages = launches_of(recorded, monkeypatch)
     Host(recorded).add(a=prompt(None, "Hi")).run()
-    assert set(stages) == {Stage("text", 16, 32), Stage("whole", 1, 32)}
+    assert set(stages) == {stage_of("text", 16, 32), stage_of("whole", 1, 32)}
     assert recorded.runner.eager_steps == 0
 
 
@@ -270,7 +270,7 @@ def launches(gpu, stage):
 @pytest.mark.parametrize(("name", "linears"), [("whole", 2 * (36 + 9 * 12)), ("text", 2 * 36)])
 def test_launches_on_a_gpu_at_full_size(full_size, name, linears):
     """Three for each adapted linear and two masks, however many adapters. docs/lora.md says so."""
-    stage = Stage(name, 8, 256)
+    stage = stage_of(name, 8, 256)
     without, with_three = full_size
     plain = launches(without, stage)
     assert launches(with_three, stage) == plain

@@ -12,15 +12,15 @@ from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.kernels import products
 from voxcpm2_talker.kernels.cpu import forms, methods
 from voxcpm2_talker.kernels.cpu.product import PanelProduct
-from voxcpm2_talker.machine.device import check_quantization
 from voxcpm2_talker.model import libraries
 from voxcpm2_talker.model.linear import LayerLinear, Linear
 from voxcpm2_talker.model.packing import Packer
+from voxcpm2_talker.presets import EXACT
 
 CPU = torch.device("cpu")
 NATIVE = torch.ops.mkldnn._is_mkldnn_bf16_supported()
 LIBRARY_INT8 = [libraries.fbgemm_int8, libraries.onednn_int8]
-OUR_INT8 = [methods.method_of(f) for f in forms.forms_here() if f.weights == torch.uint8]
+OUR_INT8 = [methods.method_of(f) for f in forms.forms_here() if "int8" in f.name]
 METHODS = [
     (libraries.onednn, torch.float32, 120),
     pytest.param(
@@ -98,8 +98,28 @@ def test_each_cpu_gets_the_method_that_suits_it(monkeypatch, features, want):
     monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: "avx512vnni" in features)
     wide = torch.empty(1024, 1024)
     half = wide.bfloat16()
-    cases = (wide, False, "some"), (half, False, "some"), (half, True, "one"), (half, True, "some")
+    cases = [(wide, "full", "some"), (half, "full", "some")]
+    cases += [(half, "int8", "one"), (half, "int8", "some")]
     assert [methods.methods_for(*case)[0].__name__ for case in cases] == want
+
+
+@pytest.mark.parametrize(
+    ("features", "int4", "bfloat16"),
+    [
+        (set(), "onednn_int8", "onednn"),
+        (AVX2, "avx2_int4", "avx2_bf16"),
+        (AVX512, "avx512_int4", "avx512_bf16"),
+        (ZEN_4, "avx512_int4_vnni", "avx512_bf16_dot"),
+        (SAPPHIRE_RAPIDS, "avx512_int4_vnni", "amx_bf16"),
+    ],
+    ids=["arm", "avx2", "skylake", "zen 4", "amx"],
+)
+def test_each_cpu_gets_the_narrowest_weights_that_it_can(monkeypatch, features, int4, bfloat16):
+    monkeypatch.setattr(libraries.platform, "machine", lambda: "x86_64" if features else "arm64")
+    monkeypatch.setattr(forms, "host_features", lambda: frozenset(features))
+    weight = torch.empty(1024, 1024)
+    assert methods.methods_for(weight, "int4", "one")[0].__name__ == int4
+    assert methods.methods_for(weight, "bfloat16", "many")[0].__name__ == bfloat16
 
 
 @pytest.mark.parametrize("is_lent", [False, True])
@@ -112,21 +132,21 @@ def test_amx_is_used_only_if_linux_lends_it(monkeypatch, is_lent):
 
 def test_inputs_that_fill_no_amx_register_go_to_the_next_form(monkeypatch):
     monkeypatch.setattr(forms, "host_features", lambda: frozenset(SAPPHIRE_RAPIDS))
-    best = methods.methods_for(torch.empty(64, 48).bfloat16(), False, "some")[0]
+    best = methods.methods_for(torch.empty(64, 48).bfloat16(), "full", "some")[0]
     assert best.__name__ == "avx512_bf16_dot"
 
 
 @needs_a_form
 def test_a_shape_that_fills_no_panel_goes_to_a_library():
-    for weight, int8 in ((torch.empty(2, 2048), False), (torch.empty(64, 96), True)):
-        case = weight.bfloat16(), int8, "some"
+    for weight, precision in ((torch.empty(2, 2048), "full"), (torch.empty(64, 96), "int8")):
+        case = weight.bfloat16(), precision, "some"
         assert methods.methods_for(*case) == libraries.methods_for(*case)
 
 
 def test_without_numba_the_libraries_serve(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, methods.__name__, None)
-    packer = products.packer_for(CPU, int8=True)
-    packer.pack(LayerLinear(64, 64))
+    packer = products.packer_for(CPU, "int8")
+    packer.pack(LayerLinear(64, 64), "int8")
     assert set(packer.used) < {"fbgemm_int8", "onednn_int8"} and packer.used
     assert "libraries make all matrix products" in caplog.text
 
@@ -134,7 +154,7 @@ def test_without_numba_the_libraries_serve(monkeypatch, caplog):
 def test_a_weight_beyond_float16_stays_with_plain_torch(caplog):
     linear = Linear(8, 8, dtype=torch.bfloat16).requires_grad_(False)
     linear.weight[0, 0] = 1e6
-    Packer(False, lambda *_: [libraries.fbgemm]).pack(linear)
+    Packer(None, lambda *_: [libraries.fbgemm]).pack(linear)
     assert linear.packed is None and "will do without fbgemm" in caplog.text
 
 
@@ -148,7 +168,7 @@ def test_a_product_that_is_wrong_in_one_row_of_one_count_is_rejected(rows):
 
         return product
 
-    packer = Packer(False, lambda *_: [flawed])
+    packer = Packer(None, lambda *_: [flawed])
     packer.pack(Linear(32, 32))
     assert not packer.used and f"on {rows} rows" in packer.rejected["flawed"]
 
@@ -158,8 +178,8 @@ def test_a_huge_output_or_a_dead_one_does_not_fail_the_check(method):
     linear = LayerLinear(256, 64).requires_grad_(False)
     linear.weight[3] *= 1000
     linear.weight[4] = 0
-    packer = Packer(True, lambda *_: [method])
-    packer.pack(linear)
+    packer = Packer("int8", lambda *_: [method])
+    packer.pack(linear, "int8")
     assert packer.used == {method.__name__: 1}
 
 
@@ -168,7 +188,7 @@ def test_a_huge_output_or_a_dead_one_does_not_fail_the_check(method):
 def test_a_product_with_a_wrong_ending_gives_way_to_the_next(monkeypatch, ending):
     right = getattr(PanelProduct, ending)
     monkeypatch.setattr(PanelProduct, ending, lambda self, x, *rest: right(self, -x, *rest))
-    packer = products.packer_for(CPU, int8=False)
+    packer = products.packer_for(CPU, None)
     packer.pack(Linear(512, 512))
     assert packer.used == {"onednn": 1}
 
@@ -177,11 +197,11 @@ def test_int8_falls_back_to_its_other_method_and_then_refuses():
     def missing(weight, bias):
         raise AttributeError("no such operator")
 
-    packer = Packer(True, lambda *_: [missing, libraries.onednn_int8])
-    packer.pack(LayerLinear(32, 32).requires_grad_(False))
+    packer = Packer("int8", lambda *_: [missing, libraries.onednn_int8])
+    packer.pack(LayerLinear(32, 32).requires_grad_(False), "int8")
     assert (packer.used, list(packer.rejected)) == ({"onednn_int8": 1}, ["missing"])
     with pytest.raises(TalkerError, match=r"int8 does not work.*no such operator"):
-        Packer(True, lambda *_: [missing]).pack(LayerLinear(32, 32))
+        Packer("int8", lambda *_: [missing]).pack(LayerLinear(32, 32), "int8")
 
 
 def test_int8_takes_over_every_layer_and_keeps_no_second_copy():
@@ -191,6 +211,21 @@ def test_int8_takes_over_every_layer_and_keeps_no_second_copy():
     assert not any(hasattr(layer, "weight") for layer in layers)
 
 
+@needs_a_form
+def test_int4_is_for_the_lms_and_narrows_the_vaes_decoder_alone():
+    model = load_checkpoint(DEMO_FOLDER, CPU, None, "int4")
+
+    def kinds(network):
+        products = (module.packed for module in network.modules() if isinstance(module, Linear))
+        return {p.form.name.split("_")[1] for p in products if isinstance(p, PanelProduct)}
+
+    assert kinds(model.base_lm) == kinds(model.residual_lm) == {"int4"}
+    assert kinds(model.feat_decoder) == kinds(model.feat_encoder) == {"int8"}
+    assert kinds(model.audio_vae.decoder) == {"bf16"} and "bf16" not in kinds(
+        model.audio_vae.encoder
+    )
+
+
 def test_int8_gives_nearly_the_same_first_patch():
     plain, small = (Engine("demo", device="cpu", quantization=q) for q in (None, "int8"))
     got, want = (engine.speak("nine", seed=0).audio[:7680] for engine in (small, plain))
@@ -198,7 +233,7 @@ def test_int8_gives_nearly_the_same_first_patch():
 
 
 def test_a_quantization_that_cannot_be_had_is_refused_before_any_download():
-    with pytest.raises(TalkerError, match="must be int8, not 'fp8'"):
+    with pytest.raises(TalkerError, match="must be int8 or int4, not 'fp8'"):
         Engine("./no model here", device="cpu", quantization="fp8")
     with pytest.raises(TalkerError, match="int8 is for CPUs"):
-        check_quantization("int8", torch.device("cuda", 0))
+        EXACT.quantization("cuda", "int8")

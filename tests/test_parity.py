@@ -11,7 +11,8 @@ from tests.host import Host
 from tests.oracle import CASES, LOW, TEXT, Oracle, assert_same_audio, cases, decibels
 from voxcpm2_talker import Engine, Request
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
-from voxcpm2_talker.model.flow import evaluations, first_grid_row, time_grids
+from voxcpm2_talker.model.grids import first_grid_row, time_grids
+from voxcpm2_talker.solver import evaluations
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -158,3 +158,27 @@ def test_a_prompt_owns_its_clip(builder):
     prompt = builder.build(Request("Hi", ref_audio=(samples, 16_000)))
     samples[:] = 0
     assert prompt.reference.abs().max() > 0.4
+
+
+@pytest.mark.parametrize(
+    ("transcript", "text", "joined"),
+    [
+        ("hello seven", "four two", "hello seven four two"),
+        ("gate 7", "4 more", "gate 7 4 more"),
+        ("cafe\u0301", "noir", "cafe\u0301 noir"),
+        ("seven\u200f", "\ufefffour", "seven\u200f \ufefffour"),
+        ("안녕", "하세요", "안녕 하세요"),
+        ("नमस्ते", "दुनिया", "नमस्ते दुनिया"),
+        ("seven ", "four", "seven four"),
+        ("seven.", "Four", "seven.Four"),
+        ("seven", ", four", "seven, four"),
+        ("你好", "世界", "你好世界"),
+        ("コーヒー", "です", "コーヒーです"),
+        ("你好", "Anna", "你好Anna"),
+        ("สวัสดี", "ครับ", "สวัสดีครับ"),
+    ],
+)
+def test_a_transcript_never_runs_into_the_text(endless, transcript, text, joined):
+    builder = PromptBuilder(endless, 512)
+    prompt = builder.build(Request(text, ref_audio=LOW, ref_text=transcript))
+    assert prompt.token_ids[~prompt.is_audio][:-1].tolist() == builder.tokenizer.encode(joined)

@@ -25,7 +25,7 @@ REGISTERS = {4: 168, 8: 128}
 # For indices, factors and a product's last step, and in attention without tensor cores small tiles.
 SCALAR_LOADS = {
     "_store": 1,
-    "_euler": 5,
+    "_solver_step": 11,
     "_attend_short": 3,
     "_attend_part": 11,
     "_merge_parts": 18,

@@ -8,7 +8,7 @@ from numba.core.event import install_recorder
 from tests.host import SHAPE, Host
 from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
-from voxcpm2_talker.kernels.cpu import layers, operators, vae
+from voxcpm2_talker.kernels.cpu import lm_layers, local_layers, operators, vae
 from voxcpm2_talker.kernels.cpu.forms import forms_here
 from voxcpm2_talker.kernels.cpu.operators import OPERATORS
 from voxcpm2_talker.kernels.install import install, install_kernels
@@ -64,9 +64,12 @@ def test_short_attention_with_the_published_heads(dtype, tokens, first, count, h
 def test_a_solver_step_keeps_each_row_to_itself(dtype):
     x, velocities = normal(4, 4, 64, dtype=dtype), normal(4, 2, 4, 64, dtype=dtype)
     velocities[0, 1], velocities[1:3, 0, 0, 0] = 0, torch.nan
-    args = x, velocities, torch.tensor([2, 2, 2, 1.3]), torch.tensor([0.1, 0, 0.1, 0.4]).to(dtype)
-    got, step = OPERATORS["euler"](*args), 2e-2 if dtype == torch.bfloat16 else 1e-5
-    torch.testing.assert_close(got, ops.euler(*args), rtol=step, atol=step, equal_nan=True)
+    settings = torch.tensor([[2, 1, 1], [2, 1, 0], [2, 1, 0], [1.3, 2, 1]])
+    steps = torch.tensor([[0.125, 0.6, 1], [0, 0, 9], [0.125, 0.6, 1], [0.375, 0.7, 3]])
+    args, step = (x, velocities, settings, steps), 2e-2 if dtype == torch.bfloat16 else 1e-5
+    ours, theirs = (normal(4, 2, 4, 64, dtype=dtype).flip(0) for _ in range(2))
+    got, want = OPERATORS["solver_step"](ours, *args), ops.solver_step(theirs, *args)
+    torch.testing.assert_close((got, ours), (want, theirs), rtol=step, atol=step, equal_nan=True)
     assert torch.equal(got[1], x[1]), "a row past its grid's end stays put"
     assert got.isfinite().flatten(1).all(1).tolist() == [True, True, False, True]
 
@@ -142,7 +145,7 @@ def test_an_index_outside_the_cache_is_an_error(wrong):
 @pytest.fixture
 def fusable():
     model = load_checkpoint(DEMO_FOLDER, CPU, torch.bfloat16)
-    if not layers.fuse(model.feat_decoder.estimator.decoder):
+    if not local_layers.fuse_local(model.feat_decoder.estimator.decoder):
         pytest.skip("a library makes this CPU's bfloat16 products")
     return model
 
@@ -153,7 +156,7 @@ def test_whole_layers_give_the_bits_of_their_parts(fusable, rows):
     install_kernels(fusable, 16)
     dit = fusable.feat_decoder.estimator
     x = normal(rows, 11, 128, dtype=torch.bfloat16)
-    got, dit.decoder.fused = dit.decoder.fused(x, dit.wanted), None
+    got, dit.decoder.fused = dit.decoder.fused(x, dit.wanted, dit.decoder.first_qkv(x)), None
     assert torch.equal(got, dit.decoder(x, dit.wanted))
     assert torch.equal(x, normal(rows, 11, 128, dtype=torch.bfloat16))
 
@@ -165,14 +168,32 @@ def test_small_layers_run_whole_though_their_parts_stay_with_torch(rows):
     install_kernels(model := load_checkpoint(DEMO_FOLDER, CPU, None), 16)
     dit, x = model.feat_decoder.estimator, normal(rows, 11, 128)
     assert not any(linear.packed for linear in dit.decoder.layers[0].linears())
-    got, dit.decoder.fused = dit.decoder.fused(x, dit.wanted), None
+    got, dit.decoder.fused = dit.decoder.fused(x, dit.wanted, dit.decoder.first_qkv(x)), None
     torch.testing.assert_close(got, dit.decoder(x, dit.wanted), rtol=1e-4, atol=1e-4)
 
 
 def test_wrong_layers_do_not_serve(fusable, monkeypatch):
-    monkeypatch.setattr(layers, "_layer", lambda *args: None)
-    assert install_kernels(fusable, 16)["dit_layers"] == "it differs from plain torch"
-    assert fusable.feat_decoder.estimator.decoder.fused is None
+    for module in (local_layers, lm_layers):
+        monkeypatch.setattr(module, "_layer", lambda *args: None)
+    verdicts = install_kernels(fusable, 16)
+    assert verdicts["dit_layers"] == verdicts["base_lm_layers"] == "it differs from plain torch"
+    assert fusable.feat_decoder.estimator.decoder.fused is fusable.base_lm.fused is None
+
+
+@pytest.mark.skipif(not forms_here(), reason="this CPU has no form of our products")
+@pytest.mark.parametrize("quantization", [None, "int8", "int4"])
+def test_whole_layers_change_no_bit_of_a_take(prompt, quantization):
+    model = load_checkpoint(DEMO_FOLDER, CPU, torch.bfloat16, quantization)
+    install_kernels(model, SHAPE.block_size)
+    prompts = {"a": prompt(), "b": prompt("Other words", seed=1, solver="ab2", cfg_interval=2)}
+    whole = Host.eager(model).add(**prompts).run()
+    local = model.feat_encoder.encoder, model.feat_decoder.estimator.decoder
+    for network in (model.base_lm, model.residual_lm, *local):
+        assert network.fused
+        network.fused = None
+    by_parts = Host.eager(model).add(**prompts).run()
+    for req_id in prompts:
+        assert torch.equal(whole.jobs[req_id].audio, by_parts.jobs[req_id].audio)
 
 
 @pytest.mark.parametrize("name", operators.KERNELS)
@@ -182,7 +203,9 @@ def test_the_start_up_check_reaches_each_kernel_past_its_guard(monkeypatch, name
     assert "ZeroDivisionError" in install(model, 16, {name: operators._where_it_fits(name)})[name]
 
 
-@pytest.mark.parametrize(("dtype", "quantization"), [(torch.bfloat16, None), (None, "int8")])
+@pytest.mark.parametrize(
+    ("dtype", "quantization"), [(torch.bfloat16, None), (None, "int8"), (None, "int4")]
+)
 def test_our_products_need_no_new_build_either(prompt, dtype, quantization):
     model = load_checkpoint(DEMO_FOLDER, CPU, dtype, quantization)
     install_kernels(model, SHAPE.block_size)

@@ -19,6 +19,7 @@ from voxcpm2_talker.model import libraries, ops, rounding
 HERE = forms.forms_here()
 FORMS = {form.name: form for form in forms.FORMS}
 LEAST_DECIBELS = {torch.float32: 120, torch.bfloat16: 50, torch.uint8: 35}
+INT4_DECIBELS = 18  # 21 on average, and less by chance in a result of 32 values
 
 pytestmark = pytest.mark.skipif(not HERE, reason="this CPU has no AVX2")
 every_form = pytest.mark.parametrize("form", HERE, ids=lambda form: form.name)
@@ -34,7 +35,9 @@ def assert_matches(form, rows, outputs, inputs):
     x = normal(rows, inputs, form=form)
     got, want = PanelProduct(form, weight, bias)(x), x.double() @ weight.double().T + bias
     assert got.dtype == x.dtype
-    assert decibels(got.double(), want) >= LEAST_DECIBELS[form.weights]
+    assert decibels(got.double(), want) >= (
+        INT4_DECIBELS if form.is_int4 else LEAST_DECIBELS[form.weights]
+    )
 
 
 @every_form
@@ -77,6 +80,40 @@ def test_endings_round_as_the_separate_steps_do(form):
     torch.testing.assert_close(product.add(x, residual), plain + residual, rtol=0, atol=0)
     got, want = product.add_norm(x, residual, *rest), ops.add_norm(residual, plain, *rest)
     torch.testing.assert_close(got, want)
+
+
+@pytest.mark.parametrize("form", [f for f in HERE if f.is_int4], ids=lambda form: form.name)
+@pytest.mark.parametrize("rows", [1, 3, 10, 23])
+def test_int4_gives_the_bits_of_int8_on_the_levels_that_it_stands_for(monkeypatch, form, rows):
+    weight, x = normal(96, 1216, form=form), normal(rows, 1216, form=form)
+    got, quantise = PanelProduct(form, weight, None)(x), rounding.quantise
+
+    def coarsely(*args):
+        quantised = quantise(*args)
+        nibbles, steps, lows = rounding.to_int4((quantised.levels.int() + 128).byte())
+        levels = lows[..., None].int() + steps[..., None].int() * nibbles.unflatten(1, (-1, 64))
+        assert levels.min() >= 0 and levels.max() <= 255
+        return quantised._replace(levels=(levels.flatten(1) - 128).char())
+
+    monkeypatch.setattr(rounding, "quantise", coarsely)
+    assert torch.equal(got, PanelProduct(FORMS[form.name.replace("4", "8")], weight, None)(x))
+
+
+def test_int4_keeps_a_quiet_group_beside_a_loud_one_and_any_extreme():
+    levels = torch.full((4, 128), 128, dtype=torch.uint8)
+    levels[0, :64], levels[0, 64:] = torch.arange(64) % 15 + 120, torch.arange(64) * 4 + 1
+    levels[1], levels[2], levels[3, ::2], levels[3, 1::2] = 1, 255, 1, 255
+    nibbles, steps, lows = (part.int() for part in rounding.to_int4(levels))
+    restored = lows[..., None] + steps[..., None] * nibbles.unflatten(1, (-1, 64))
+    errors = (restored - levels.unflatten(1, (-1, 64))).abs().amax(2)
+    assert errors.tolist() == [[0, 6], [0, 0], [0, 0], [7, 7]]
+
+
+@pytest.mark.parametrize("form", [f for f in HERE if not f.is_int4], ids=lambda form: form.name)
+def test_the_parts_of_a_split_product_keep_its_bits(form):
+    product = PanelProduct(form, normal(160, 192, form=form), normal(160, form=form))
+    x = normal(7, 192, form=form)
+    assert torch.equal(torch.cat([part(x) for part in product.split(128)], 1), product(x))
 
 
 def test_tensors_that_do_not_fit_are_refused():
@@ -150,5 +187,8 @@ def test_the_tallest_tile_keeps_its_sums_in_registers(form):
     named = {"bfloat16": "vdpbf16ps", "int8": "vpdpbusd", "int8_pairs": "vpmaddubsw"}
     multiplications = 2 * form.rows * (2 if form.arithmetic == "widened" else 1)
     assert code.count(named.get(form.arithmetic, "vfmadd")) == multiplications
+    if form.is_int4:  # a group's steps and lows may wait on the stack, outside its inner loop
+        code = next(block for block in code.split("\n.LBB") if named[form.arithmetic] in block)
+        code = code.partition("\n\tj")[0]
     assert "prefetcht1" in code and not re.search(r"mm\d+, -?\d*\(%r[sb]p\)", code)
     assert ("zmm" in code) == form.name.startswith("avx512")

@@ -23,7 +23,7 @@ from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.kernels.cuda import common, paged, vae, vae_products
 from voxcpm2_talker.kernels.cuda.operators import OPERATORS
-from voxcpm2_talker.kernels.install import install
+from voxcpm2_talker.kernels.install import install, without_tf32
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.model import ops
 from voxcpm2_talker.model.config import read_config
@@ -60,6 +60,13 @@ def with_one_patching_a_launch(monkeypatch):
         return self.rewrite()(*args, **kwargs) if is_ours else call(self, *args, **kwargs)
 
     monkeypatch.setattr(interpreter.InterpretedFunction, "__call__", call_directly)
+
+
+@pytest.fixture(autouse=True)
+def with_an_exact_reference():
+    """On a GPU, plain torch would use TF32, and err by more than a kernel may."""
+    with without_tf32():
+        yield
 
 
 def normal(*shape):
@@ -215,7 +222,8 @@ def test_takes_equal_plain_torch_and_need_no_new_build(monkeypatch):
     plain, fast = (load_checkpoint(DEMO_FOLDER, DEVICE, None) for _ in range(2))
     clip = 0.3 * np.sin(np.arange(2_000) / 20), 16_000
     options = {"max_new_tokens": 2, "inference_timesteps": 2, "seed": 0}
-    requests = Request("one", **options), Request("two", ref_audio=clip, ref_text="a ", **options)
+    reusing = options | {"solver": "ab2", "inference_timesteps": 3, "cfg_interval": 2}
+    requests = Request("one", **options), Request("two", ref_audio=clip, ref_text="a ", **reusing)
     builder = PromptBuilder(DEMO_FOLDER, SHAPE.max_length)
     prompts = dict(zip("ab", map(builder.build, requests), strict=True))
     with noting_builds(run=True) as at_start_up:

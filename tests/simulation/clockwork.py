@@ -3,16 +3,16 @@
 import heapq
 import itertools
 import random
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 
 import torch
 
 from voxcpm2_talker.engine.scheduler import Scheduler
-from voxcpm2_talker.model.flow import evaluations
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, StepCosts
 from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.step.plan import Prompt, StepResult
 
 BUFFER, RETRY_AFTER, MOST_PATCHES = 0.2, 1.0, 200
@@ -29,6 +29,7 @@ class Caller:
     text: int = 12
     clip: int = 0
     timesteps: int = 10
+    cfg_interval: int = 1
     speed: float = 1
     retries: bool = False
     # What becomes of it.
@@ -43,9 +44,10 @@ class Caller:
     head: int = 0  # the segment that is being handed out
 
     def __post_init__(self):
+        self.solver = SolverSettings("euler", self.timesteps, cfg_interval=self.cfg_interval)
         self.listener = Listener(self.speed) if self.is_live else None
         if self.listener:
-            self.listener.ask_for(self.timesteps)
+            self.listener.ask_for(self.solver)
 
     def take(self, now):
         """Hands out what is next in order, to a player of its own."""
@@ -68,9 +70,10 @@ class Caller:
 
 
 @cache
-def prompt_of(text, clip, timesteps):
+def prompt_of(text, clip, solver):
     is_audio = torch.tensor([True] * clip + [False] * text)
-    return Prompt(is_audio.long(), is_audio, NOTHING, NOTHING, 0, 2, timesteps, MOST_PATCHES)
+    layout = is_audio.long(), is_audio, NOTHING, NOTHING
+    return Prompt(*layout, seed=0, max_patches=MOST_PATCHES, **asdict(solver))
 
 
 @dataclass
@@ -122,7 +125,7 @@ class Clockwork:
             index, req_id = len(caller.made), str(next(self._numbers))
             self.running[req_id] = Generation(caller, index)
             deadline = caller.listener and caller.listener.deadline(index, 0, self.now)
-            prompt = prompt_of(caller.text, caller.clip, caller.timesteps)
+            prompt = prompt_of(caller.text, caller.clip, caller.solver)
             self.scheduler.add(req_id, prompt, deadline)
             caller.made.append(0)
 
@@ -130,7 +133,7 @@ class Clockwork:
         plan = self.scheduler.plan()
         rows = {i: self.running[i] for i, span in plan.spans.items() if span.generates}
         assert len(rows) <= self.rows, "too many rows"
-        left = {i: evaluations(each.caller.timesteps) - each.solved for i, each in rows.items()}
+        left = {i: len(each.caller.solver.branches) - each.solved for i, each in rows.items()}
         solves = {i: min(count, plan.evaluations or count) for i, count in left.items()}
         finishing = [i for i in rows if solves[i] == left[i]]
         seconds = self._seconds(plan, rows, solves, bool(finishing))
@@ -162,7 +165,10 @@ class Clockwork:
                 is_text = caller.clip <= position < caller.clip + caller.text
                 prefill += machine.text_position if is_text else machine.clip_position
         has_lms = bool(prefill) or any(not each.solved for each in rows.values())
-        solver = max(solves.values(), default=0) * machine.solver
-        solver += sum(solves.values()) * machine.solver_row
+        solver = 0
+        for number in range(max(solves.values(), default=0)):
+            running = [each for req_id, each in rows.items() if number < solves[req_id]]
+            branches = max(each.caller.solver.branches[each.solved + number] for each in running)
+            solver += machine.of_evaluation(len(running), branches / 2)
         passes = has_lms * machine.of_lms(len(rows)) + has_vae * machine.of_vae(len(rows))
         return machine.step + prefill + solver + passes

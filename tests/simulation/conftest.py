@@ -34,7 +34,7 @@ def cast(model, prompt):
         prompt("One", 7, 1, ref_audio=low, **quick),
         prompt("Two", 6, 2, ref_audio=high, **quick),
         prompt("Another text", 5, 3, ref_audio=low, cfg_value=1.2, **quick),
-        prompt("Plain words", 8, 4, inference_timesteps=3),
+        prompt("Plain words", 8, 4, inference_timesteps=4, solver="ab2", cfg_interval=2),
         prompt("Plain words", 6, 5, **quick),
         prompt("On", 5, 6, ref_audio=low, ref_text="a ", mode="ref_continuation", **quick),
         prompt("On", 4, 7, ref_audio=high, ref_text="a ", **quick),

@@ -77,6 +77,16 @@ def test_nobody_who_is_let_in_hears_a_gap_and_nobody_starves(seed, rows):
     under_a_crowd(seed, rows)
 
 
+@pytest.mark.parametrize(("intervals", "most"), [([1], 9), ([2], 11), ([2, 3, 1], 9)])
+def test_streams_with_fewer_branches_count_for_less_unless_others_need_them(intervals, most):
+    crowd = [
+        Caller(n / 7, [60, 60], timesteps=6, cfg_interval=intervals[n % len(intervals)])
+        for n in range(30)
+    ]
+    assert Clockwork(CPU, 32, jitter=0.02).run(crowd).most_listeners == most
+    assert_no_gap(crowd)
+
+
 def with_a_wrong_first_measure(factor=0.4):
     warm = Clockwork(CPU, 32, believed=times(CPU, factor)).run([Caller(0, [20]), Caller(0, [9])])
     warm.run(live := [Caller(5, [60]) for _ in range(20)])

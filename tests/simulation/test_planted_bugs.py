@@ -59,7 +59,7 @@ def padding_writes_to_slot_zero(monkeypatch):
 
 def a_buffer_keeps_the_last_batchs_value(monkeypatch):
     def load(original, self, rows, size):
-        cfg_value = self.buffers.cfg_value
+        cfg_value = self.buffers.solver_settings[:, 0]
         stale = cfg_value.clone()
         original(self, rows, size)
         cfg_value.copy_(torch.where(stale > 0, stale, cfg_value))

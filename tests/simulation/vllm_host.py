@@ -21,7 +21,7 @@ from voxcpm2_talker.omni.names import ARCHITECTURE
 from voxcpm2_talker.omni.scheduler import TalkerScheduler
 from voxcpm2_talker.omni.settings import WORKER
 from voxcpm2_talker.omni.wire import STOP_TOKEN, engine_prompt, run_step
-from voxcpm2_talker.scheduling.costs import UNMEASURED
+from voxcpm2_talker.scheduling.costs import DEFAULT_WORK, UNMEASURED
 from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.scheduling.timetable import Timetable
 from voxcpm2_talker.step.plan import StepResult
@@ -65,7 +65,9 @@ class VllmHost:
             structured_output_manager=StructuredOutputManager(config),
             block_size=self.size,
         )
-        self.scheduler.timetable = Timetable(UNMEASURED, lambda: 0)  # no test depends on speed
+        self.scheduler.timetable = Timetable(
+            UNMEASURED, lambda: 0, DEFAULT_WORK
+        )  # time stands still
         self.manager = self.scheduler.kv_cache_manager
         talker.cache.data.fill_(math.nan)
 

@@ -63,6 +63,8 @@ class Migration:
 
         `spoken` turns a segment's text into what the model gets.
         """
+        if (speaker.solver.solver, speaker.solver.cfg_interval) != ("euler", 1):
+            return []  # no part was made in another way
         in_blocks = line.legacy_text or line.text
         with_pauses = in_blocks, self._seed_by_text(line, in_blocks, retake)
         without_pauses = line.text, self._seed_by_text(line, line.text, retake)
@@ -104,7 +106,7 @@ class Migration:
 def _old_name(speaker: Speaker, spoken: str, seed: int) -> str:
     request = speaker.request
     manner = request.ref_text, request.mode, request.instructions
-    solver = float(request.cfg_value), int(request.inference_timesteps)
+    solver = speaker.solver.cfg_value, speaker.solver.inference_timesteps
     return digest(speaker.legacy_fingerprint, spoken, seed, manner, solver)
 
 

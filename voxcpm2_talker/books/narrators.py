@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +11,7 @@ import numpy as np
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.engine.api import Engine
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip
@@ -28,6 +29,7 @@ class Speaker:
     """A voice that is ready for any number of segments."""
 
     request: Request  # but for its text and seed
+    solver: SolverSettings  # the request's, completed by the preset
     fingerprint: str | None  # from `Synthesizer.fingerprint`, unless a server gives none
     clip_hash: str | None  # of the clip in `request`
     legacy_fingerprint: str  # what stood for both in the names that `migration.py` renames
@@ -42,8 +44,7 @@ class Speaker:
         request = self.request
         source = self.fingerprint or self.legacy_fingerprint, self.clip_hash
         manner = request.ref_text, request.mode, request.instructions
-        solver = float(request.cfg_value), int(request.inference_timesteps)
-        return digest(source, spoken, seed, manner, solver)
+        return digest(source, spoken, seed, manner, astuple(self.solver))
 
 
 class Narrator(Protocol):
@@ -72,11 +73,12 @@ class LocalNarrator:
         fingerprint = await self._synthesizer.fingerprint(voice, request.lora)
         legacy = await asyncio.to_thread(self._engine._legacy_fingerprint, request.lora)
         request = voice.lend_to(request)
+        solver = self._synthesizer.solver_of(request)
         if request.ref_audio is None:
-            return Speaker(request, fingerprint, None, legacy)
+            return Speaker(request, solver, fingerprint, None, legacy)
         clip = SharedClip.of(self._synthesizer, request.ref_audio)
         clip_hash = (await clip.read()).reference_hash
-        return Speaker(request, fingerprint, clip_hash, f"{legacy} {clip_hash}", clip)
+        return Speaker(request, solver, fingerprint, clip_hash, f"{legacy} {clip_hash}", clip)
 
     async def speak(self, speaker: Speaker, text: str, seed: int) -> Take:
         clip = speaker.clip if isinstance(speaker.clip, SharedClip) else None

@@ -18,6 +18,7 @@ from voxcpm2_talker.audio.clips import Clip, read_at_own_rate
 from voxcpm2_talker.books.narrators import Speaker, Take
 from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
 from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.words import Aligner, estimate
 from voxcpm2_talker.voices.catalogue import unknown_voice
@@ -53,9 +54,10 @@ class RemoteNarrator:
             clip = await asyncio.to_thread(_url_of, request.ref_audio)
         with self._reading_answers():
             description = await self._description(request, clip)
-            fingerprint = await self._fingerprint(request)
+            fingerprint, defaults = await self._fingerprint(request)
+        solver = request.solver_settings(defaults)
         # The hash of a URL also tells these parts, which have 16 bits, from an engine's floats.
-        return Speaker(request, fingerprint, digest(clip), description, clip)
+        return Speaker(request, solver, fingerprint, digest(clip), description, clip)
 
     @contextmanager
     def _reading_answers(self) -> Iterator[None]:
@@ -66,8 +68,11 @@ class RemoteNarrator:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise TalkerError(f"{self._url} does not answer as a speech server") from error
 
-    async def _fingerprint(self, request: Request) -> str | None:
-        """Returns the server's fingerprint. One that runs without the gateway has none."""
+    async def _fingerprint(self, request: Request) -> tuple[str | None, SolverSettings]:
+        """Returns the server's fingerprint and its preset's settings.
+
+        One that runs without the gateway tells neither.
+        """
         names = {
             "voice": request.voice if request.ref_audio is None else None,
             "lora": request.lora,
@@ -76,9 +81,9 @@ class RemoteNarrator:
         try:
             _, answer = await self._ask(f"/v1/audio/fingerprint?{query}")
         except _NoSuchRouteError:
-            return None
-        fingerprint: str | None = json.loads(answer).get("fingerprint")
-        return fingerprint
+            return None, DEFAULT_SOLVER
+        told = json.loads(answer)
+        return told.get("fingerprint"), SolverSettings(**told.get("solver_settings", {}))
 
     async def _description(self, request: Request, clip: object) -> str:
         """Hashes the model's name and what the server lists of the voice."""
@@ -96,9 +101,10 @@ class RemoteNarrator:
 
     async def speak(self, speaker: Speaker, text: str, seed: int) -> Take:
         request = replace(speaker.request, text=text)
-        names = "mode", "cfg_value", "inference_timesteps", "lora"
+        names = "mode", "cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora"
+        values = {name: getattr(request, name) for name in names}
+        extra = {name: value for name, value in values.items() if value is not None}
         # Unless a size was asked for, the server may cut further, if its model needs that.
-        extra = {name: getattr(request, name) for name in names}
         extra["segment_chars"] = None if request.segment_chars is None else 0
         body = {name: getattr(request, name) for name in ("voice", "ref_text", "instructions")}
         body |= {"input": text, "seed": seed, "ref_audio": speaker.clip, "extra_params": extra}

@@ -12,6 +12,7 @@ from voxcpm2_talker.cli.api_keys import hide_api_keys
 from voxcpm2_talker.cli.flags import make_parser
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine import haste
+from voxcpm2_talker.presets import announce_preset
 from voxcpm2_talker.server.settings import Patience, announce_allowed_hosts, announce_live_streams
 
 
@@ -68,6 +69,7 @@ def _serve(args: argparse.Namespace, flags: list[str]) -> None:
     model = flags.pop(0) if flags and not flags[0].startswith("-") else args.model
     Patience.announce(drain_seconds=args.drain_seconds, hang_seconds=args.hang_seconds)
     announce_live_streams(args.max_live_streams)
+    announce_preset(args.preset)
     announce_allowed_hosts(args.allowed_hosts)
     where = model, args.host, args.port, flags
     loras, voices = _by_name("--lora", args.lora), _by_name("--voice", args.voice)

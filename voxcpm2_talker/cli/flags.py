@@ -5,11 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from voxcpm2_talker.presets import PRESETS, QUANTIZATIONS
 from voxcpm2_talker.version import version
 
 MODELS = "a hub id, a folder, or `demo`, the built-in test voice"
 MODEL_HELP = f"{MODELS} (default: openbmb/VoxCPM2)"
 AT_HAND_HELP = f"{MODELS} (default: openbmb/VoxCPM2 if downloaded, else full-size random weights)"
+PRESET_HELP = "trades exactness for speed; `doctor` measures each (default: exact)"
 MAX_COUNT = 4096
 REQUEST_FLAGS = {
     "voice": (str, "NAME", "a saved voice, or one of OpenAI's names"),
@@ -20,7 +22,9 @@ REQUEST_FLAGS = {
     "seed": (int, "N", "repeats a take (default: a fresh one)"),
     "max_new_tokens": (int, "N", "at most this many patches of 160 ms"),
     "cfg_value": (float, "X", "strength of guidance (default: 2.0)"),
-    "inference_timesteps": (int, "N", "solver steps a patch (default: 10)"),
+    "inference_timesteps": (int, "N", "solver steps a patch (default: the preset's, 10 in exact)"),
+    "solver": (str, "NAME", "euler or ab2 (default: the preset's)"),
+    "cfg_interval": (int, "N", "renew the guidance in every Nth step (default: the preset's)"),
     "language": (str, "NAME", "for cutting and numbers, such as de (default: that of most words)"),
     "segment_chars": (int, "N", "cut the text into pieces this long; 0 never cuts (default: auto)"),
 }
@@ -56,6 +60,7 @@ def _serve(serve: ArgumentParser) -> None:
         choices=["vllm-omni", "embedded"],
         help="(default: vllm-omni if it is installed)",
     )
+    serve.add_argument("--preset", choices=PRESETS, help=PRESET_HELP)
     serve.add_argument("--replicas", type=_count, metavar="N", help="copies of it, one a GPU")
     seconds = partial(serve.add_argument, metavar="S")
     seconds("--drain-seconds", help="for calls to end after SIGTERM (default: 30)")
@@ -90,6 +95,7 @@ def _say(say: ArgumentParser) -> None:
     add("--lexicon", type=Path, metavar="FILE", help="lines of: word = how to say it")
     add("--url", help="a running server, which speaks in place of this machine")
     add("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
+    add("--preset", choices=PRESETS, help=PRESET_HELP)
     _machine(say)
     _books(say.add_argument_group("books").add_argument)
 
@@ -150,11 +156,20 @@ def _bench(bench: ArgumentParser) -> None:
     add("--max-new-tokens", type=_count, metavar="N", help="cut every take at this many patches")
     add("--json", type=Path, metavar="FILE", help="write the results here too")
     add("--plot", type=Path, metavar="FILE", help="draw them, as png, svg or pdf")
+    add("--preset", choices=PRESETS, action="append", help="repeat it to compare (default: exact)")
     _machine(bench)
 
 
 def _doctor(doctor: ArgumentParser) -> None:
     doctor.add_argument("model", nargs="?", metavar="MODEL", help=AT_HAND_HELP)
+    add = doctor.add_argument
+    add("--presets", type=_presets, default=list(PRESETS), metavar="A,B", help="(default: all)")
+    add(
+        "--whisper",
+        default="openai/whisper-base",
+        metavar="MODEL",
+        help="counts each preset's misheard words, or is `off` (default: %(default)s)",
+    )
     _machine(doctor)
 
 
@@ -162,7 +177,7 @@ def _machine(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--device", help="cpu, cuda or cuda:N (default: cuda if there is one)")
     add("--dtype", choices=["float32", "bfloat16"], help="(default: the model's)")
-    add("--quantization", choices=["int8"], help="faster and smaller on a CPU, and less exact")
+    add("--quantization", choices=QUANTIZATIONS, help="for a CPU (default: the preset's)")
 
 
 def _text(text: str) -> str:
@@ -178,6 +193,13 @@ def _count(text: str) -> int:
 
 def _counts(text: str) -> list[int]:
     return sorted(set(map(_count, text.split(","))))
+
+
+def _presets(text: str) -> list[str]:
+    names = list(dict.fromkeys(text.replace(",", " ").split()))
+    if not set(names) <= PRESETS.keys():
+        raise ArgumentTypeError(f"{text!r} is not a list of presets: {', '.join(PRESETS)}")
+    return names
 
 
 def _indices(text: str) -> list[int]:

@@ -1,10 +1,10 @@
 """Checks a new prompt, makes its state, and encodes its clips as their positions come up."""
 
+import torch
 from torch import Tensor
 
 from voxcpm2_talker.core.voice_cache import VoiceCache
 from voxcpm2_talker.cuda_graphs.decoder_pool import DecoderPool
-from voxcpm2_talker.model.flow import MAX_TIMESTEPS, MIN_TIMESTEPS
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.state.clip import PendingClip
@@ -49,8 +49,6 @@ class ClipEncoder:
         ids, size = prompt.token_ids, self._model.config.samples_in
         if not 0 <= ids.min() <= ids.max() < self._model.config.vocab_size:
             raise ValueError("a token id is outside the vocabulary")
-        if not MIN_TIMESTEPS <= prompt.inference_timesteps <= MAX_TIMESTEPS:
-            raise ValueError("inference_timesteps is out of range")
         if not 1 <= prompt.max_patches <= self._shape.max_length - len(prompt):
             raise ValueError("the prompt and max_patches do not fit the context")
         clips = prompt.reference, prompt.continuation
@@ -63,6 +61,13 @@ class ClipEncoder:
         if is_encoded(clip):
             return clip.shape[1:] == (config.patch_size, config.feat_dim)
         return len(clip) % config.samples_in == 0
+
+    @torch.inference_mode()
+    def warm_up(self) -> None:
+        """Encodes silence and primes a decoder, so that no caller waits for a library's set-up."""
+        silence = torch.zeros(ENCODER_PATCHES * self._model.config.samples_in)
+        patches, _ = self._model.encode_clip(silence, None)
+        self._model.decoder_state_after(patches[-PRIMING_PATCHES:])
 
     def listen(self, state: RequestState, stop: int) -> None:
         """Encodes the positions before `stop`. A whole clip at once would stall every stream."""

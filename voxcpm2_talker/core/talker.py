@@ -20,7 +20,8 @@ from voxcpm2_talker.cuda_graphs.timing import measure_costs
 from voxcpm2_talker.kernels.install import Verdicts, install_kernels
 from voxcpm2_talker.model.kv_cache import CacheShape, KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
-from voxcpm2_talker.scheduling.costs import UNMEASURED
+from voxcpm2_talker.scheduling.costs import UNMEASURED, SolverWork
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
 from voxcpm2_talker.state.registry import Registry
 from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import Prompt, StepPlan, StepResult
@@ -34,27 +35,37 @@ NOT_FINITE = "the model produced a non-finite value"
 
 
 class Talker:
-    def __init__(self, model: VoxCPM2, shape: CacheShape, max_rows: int) -> None:
+    def __init__(
+        self,
+        model: VoxCPM2,
+        shape: CacheShape,
+        max_rows: int,
+        solver: SolverSettings = DEFAULT_SOLVER,
+    ) -> None:
+        """`solver` is what most requests will ask for. It changes no request's audio."""
         self.model = model
         self.registry = Registry()
         self.cache = KVCache(model.config, shape, model.device)
         self.ledger = Ledger(shape)
         self.decoders = DecoderPool(model.audio_vae.decoder.state_size, max_rows, model.device)
-        self.runner = DecodeRunner(model, self.cache, max_rows, self.decoders)
+        self.runner = DecodeRunner(model, self.cache, max_rows, self.decoders, solver)
         self.prefiller = PrefillRunner(model, self.cache)
         self.kernels: Verdicts = {}
         self.clip_encoder = ClipEncoder(model, shape, self.decoders)
         self.stats = Stats(max_rows)
         self.max_rows, self.costs = max_rows, UNMEASURED
+        self.work = SolverWork.of(solver)
 
     def start(self, graphs: bool = True) -> None:
         """Readies kernels, and graphs where the device has them, and says what will serve."""
         model = self.model
         if graphs:
             self.kernels = install_kernels(model, self.cache.shape.block_size)
+        if model.device.type == "cuda":
+            self.clip_encoder.warm_up()
         if graphs and model.device.type == "cuda":
             self.capture(CudaCapture(model.device))
-        self.costs = measure_costs(self.runner.time_stages, self.max_rows)
+        self.costs = measure_costs(self.runner.time_stages, self.max_rows, self.work)
         kernels = [name for name, fault in self.kernels.items() if not fault]
         logger.info(
             "talker=voxcpm2-talker device=%s dtype=%s graphs=%s kernels=%s",

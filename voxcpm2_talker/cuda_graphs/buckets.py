@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from voxcpm2_talker.model.kv_cache import CacheShape
 
 SHORTEST_CONTEXT = 256
+FEW_ROWS = (1, 2, 3, 4, 6, 8, 12)
+ROW_STEP = 8
 PREFILL_ROWS = (16, 32, 64, 128, 256)
 
 
@@ -23,8 +25,8 @@ class Buckets:
 
     @classmethod
     def for_decode(cls, max_rows: int, cache: CacheShape, by_context: bool) -> "Buckets":
-        """Rows go 1, 2, 3, 4, 6, 8, 12, ..., so under a third of a batch is padding."""
-        rows = {base << shift for base in (1, 3) for shift in range(max_rows.bit_length())}
+        """Rows go by multiples of 8 from 16 on, so that little of a wide batch is padding."""
+        rows = *FEW_ROWS, *range(2 * ROW_STEP, max_rows + ROW_STEP, ROW_STEP)
         return cls(sorted({min(n, max_rows) for n in rows}), _widths(cache, by_context))
 
     @classmethod

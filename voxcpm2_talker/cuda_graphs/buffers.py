@@ -32,12 +32,13 @@ class Buffers(Positions):
     """With what it takes to make a patch from each position."""
 
     # Written by the host, and all but the first then updated by the step.
-    cfg_value: Tensor
+    solver_settings: Tensor  # as `ops.solver_step` takes them
     grid_row: Tensor
     x: Tensor  # noise, which the solver turns into the patch
     decoder_state: Tensor
     # Written by the step.
     context: Tensor
+    history: Tensor  # the solver's
     wants_to_stop: Tensor
     is_finite: Tensor  # the row's patch and audio both
     patch: Tensor

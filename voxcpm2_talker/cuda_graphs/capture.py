@@ -1,6 +1,8 @@
 """Manual CUDA-graph capture."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -29,7 +31,7 @@ class CudaCapture:
         eager()  # cuBLAS and cuDNN set themselves up on first use, which a capture forbids
         torch.cuda.synchronize(self._device)
         torch.cuda.empty_cache()  # a capture cannot free the warm-up's memory for itself
-        with torch.cuda.stream(self._stream):
+        with _without_garbage_collection(), torch.cuda.stream(self._stream):
             # The host's other threads may call CUDA meanwhile, without harm to this stream.
             graph.capture_begin(pool=self._pool, capture_error_mode="thread_local")
             try:
@@ -41,3 +43,15 @@ class CudaCapture:
             finally:
                 graph.capture_end()
         return graph.replay
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A collection could free another graph or an event, and such a call spoils a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,6 +1,7 @@
 """The graphs of one set of buffers. A stage that has none runs eagerly."""
 
 import logging
+import math
 from collections.abc import Iterable
 from functools import partial
 
@@ -9,11 +10,14 @@ import torch
 from voxcpm2_talker.cuda_graphs.buffers import Positions
 from voxcpm2_talker.cuda_graphs.capture import Capture, Launch
 from voxcpm2_talker.cuda_graphs.stages import Lms, Stage, run_stage
+from voxcpm2_talker.cuda_graphs.timing import seconds_of
 from voxcpm2_talker.cuda_graphs.verify import Probe
 from voxcpm2_talker.model.kv_cache import KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 logger = logging.getLogger(__name__)
+
+TRIAL_REPLAYS = 20
 
 
 class Graphs:
@@ -49,6 +53,15 @@ class Graphs:
             except RuntimeError as error:
                 self.rejected[stage] = str(error)
                 logger.warning("graph %s will run eagerly: %s", stage, error)
+
+    def time_replay(self, stage: Stage, capture: Capture) -> float:
+        """Returns the least seconds of a trial graph's replay, or infinity if it has none."""
+        try:
+            replay = capture(self._eager(stage))
+        except RuntimeError as error:
+            logger.warning("graph %s cannot be timed: %s", stage, error)
+            return math.inf
+        return min(seconds_of(replay, self._model.device) for _ in range(TRIAL_REPLAYS))
 
     def _verified(self, stage: Stage, capture: Capture, probe: Probe) -> Launch:
         replay = capture(self._eager(stage))

@@ -1,8 +1,8 @@
 """Runs a batch of decode rows: check, load, replay, copy out."""
 
-import time
+from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import partial
 
 import torch
 
@@ -11,19 +11,29 @@ from voxcpm2_talker.cuda_graphs.capture import Capture
 from voxcpm2_talker.cuda_graphs.check import check_rows
 from voxcpm2_talker.cuda_graphs.decoder_pool import DecoderPool
 from voxcpm2_talker.cuda_graphs.graphs import Graphs
-from voxcpm2_talker.cuda_graphs.stages import DEFAULT_EVALUATIONS, Lms, Stage, with_adapted
+from voxcpm2_talker.cuda_graphs.stages import Lms, Stage, with_adapted
 from voxcpm2_talker.cuda_graphs.staging import DecodeStaging, Row
-from voxcpm2_talker.model.flow import MAX_TIMESTEPS, evaluations
+from voxcpm2_talker.cuda_graphs.timing import seconds_of
 from voxcpm2_talker.model.kv_cache import KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.solver import BRANCHES, MAX_TIMESTEPS, SolverSettings
 from voxcpm2_talker.step.rows import Batch, DecodeInputs, Generated, PausedSolve
 
 
 class DecodeRunner:
     """A pass is `launch`, `collect` and `commit`. Until the last it can be begun again."""
 
-    def __init__(self, model: VoxCPM2, cache: KVCache, max_rows: int, pool: DecoderPool) -> None:
+    def __init__(
+        self,
+        model: VoxCPM2,
+        cache: KVCache,
+        max_rows: int,
+        pool: DecoderPool,
+        usual: SolverSettings,
+    ) -> None:
+        """A batch whose rows all take the evaluations of `usual` is one graph."""
         self._model, self._shape = model, cache.shape
+        self._usual = usual.branches
         # Each row needs a block of its own, so a small cache bounds the batch too.
         self._buckets = Buckets.exact(min(max_rows, cache.shape.num_blocks), cache.shape)
         self._staging = DecodeStaging(model, cache.shape, self._buckets.rows[-1], pool)
@@ -61,9 +71,13 @@ class DecodeRunner:
             new.wants_to_stop = before.wants_to_stop
         if row >= self._unfinished:
             return new
-        context = before.context if before else self._staging.buffers.context[row].clone()
+        buffers = self._staging.buffers
         return PausedSolve(
-            new.patch[None].copy(), context, new.wants_to_stop, inputs.solved + self._most
+            x=new.patch[None].copy(),
+            context=before.context if before else buffers.context[row].clone(),
+            history=buffers.history[row].clone(),
+            wants_to_stop=new.wants_to_stop,
+            evaluations=inputs.solved + self._most,
         )
 
     @torch.inference_mode()
@@ -84,7 +98,7 @@ class DecodeRunner:
             self._staging.load_states(size)
         self._launch(first, lms)
         if solve:
-            self._staging.load_contexts(rows, size, after_lms=bool(first))
+            self._staging.load_paused(rows, size, after_lms=bool(first))
             self._launch(solve, lms)
         if not finishes:
             buffers.patch.narrow(0, 0, size).copy_(buffers.x.narrow(0, 0, size))
@@ -103,44 +117,64 @@ class DecodeRunner:
         size, paused = self._buckets.rows_for(len(rows)), [inputs.paused for inputs, _ in rows]
         newest = max(slots.start for _, slots in rows)
         blocks = self._buckets.blocks_for(newest // self._shape.block_size + 1)
-        counts = [min(_left(inputs), self._most) for inputs, _ in rows]
-        if set(counts) == {DEFAULT_EVALUATIONS} and not (self._unfinished or any(paused)):
-            return [Stage("whole", size, blocks, adapted)], []
+        solves = Counter(inputs.branches_left[: self._most] for inputs, _ in rows)
+        if list(solves) == [self._usual] and not (self._unfinished or any(paused)):
+            return [Stage("whole", size, blocks, adapted, self._usual)], []
         needs_lms |= not all(solve and solve.is_cached for solve in paused)
-        # The longest solves come first, so the batch shrinks from its end as rows finish.
-        solving = (sum(count > done for count in counts) for done in range(counts[0]))
-        solve = [Stage("solver", self._buckets.rows_for(n), adapted=adapted) for n in solving]
         vae = [Stage("vae", size)] * (self._unfinished < len(rows))
-        return [Stage("lms", size, blocks, adapted)] * needs_lms, solve + vae
+        lms = [Stage("lms", size, blocks, adapted)] * needs_lms
+        return lms, [*self._solver_stages(solves, adapted), *vae]
+
+    def _solver_stages(self, solves: Counter[tuple[int, ...]], adapted: bool) -> Iterator[Stage]:
+        """Yields a stage for each evaluation, with both branches if any of its rows needs them.
+
+        The longest solves come first, so the batch shrinks from its end as rows finish.
+        """
+        for number in range(max(map(len, solves))):
+            running = [solve for solve in solves if number < len(solve)]
+            size = self._buckets.rows_for(sum(solves[solve] for solve in running))
+            branches = max(solve[number] for solve in running)
+            yield Stage("solver", size, adapted=adapted, branches=(branches,))
 
     @torch.inference_mode()
     def time_stages(self, rows: int) -> list[float]:
-        """The seconds of the LMs, of one evaluation and of the VAE, on padding alone."""
+        """Returns the seconds of the LMs, of one evaluation and of the VAE, on padding alone."""
         size = self._buckets.rows_for(min(rows, self._buckets.rows[-1]))
-        blocks, device = self._buckets.blocks[0], self._model.device
         self._staging.load([], size)
         self._staging.load_states(size)
-        times = [time.perf_counter()]
-        for stage in (Stage("lms", size, blocks), Stage("solver", size), Stage("vae", size)):
-            self.graphs.launch(stage)
-            torch.get_device_module(device).synchronize(device)
-            times.append(time.perf_counter())
-        return [end - start for start, end in pairwise(times)]
+        lms = Stage("lms", size, self._buckets.blocks[0])
+        stages = lms, Stage("solver", size, branches=(BRANCHES,)), Stage("vae", size)
+        return [seconds_of(partial(self.graphs.launch, s), self._model.device) for s in stages]
 
     def capture(self, capture: Capture) -> None:
         by_context = self._model.ops.pays_for_unused_blocks
         buckets = Buckets.for_decode(self._buckets.rows[-1], self._shape, by_context)
-        self.graphs.capture(with_adapted(_all_stages(buckets), self._model), capture)
+        if self._model.feat_decoder.estimator.has_fused_products:
+            self._choose_products(capture)
+        self.graphs.capture(with_adapted(self._all_stages(buckets), self._model), capture)
         self._buckets = buckets
+
+    @torch.inference_mode()
+    def _choose_products(self, capture: Capture) -> None:
+        """Keeps Triton's products for one stream only if their graph is faster than cuBLAS's."""
+        dit = self._model.feat_decoder.estimator
+        stage = Stage("solver", 1, branches=(BRANCHES,))
+        seconds = {}
+        for fuses in (False, True):
+            dit.fuses_products = fuses
+            self._staging.load([], 1)
+            seconds[fuses] = self.graphs.time_replay(stage, capture)
+        dit.fuses_products = seconds[True] < seconds[False]
+
+    def _all_stages(self, buckets: Buckets) -> Iterator[Stage]:
+        """Yields the largest first, so that the smaller graphs fit in the memory that it took."""
+        for rows in reversed(buckets.rows):
+            for blocks in reversed(buckets.blocks):
+                yield Stage("whole", rows, blocks, branches=self._usual)
+                yield Stage("lms", rows, blocks)
+            yield from (Stage("solver", rows, branches=(count,)) for count in (BRANCHES, 1))
+            yield Stage("vae", rows)
 
 
 def _left(inputs: DecodeInputs) -> int:
-    return evaluations(inputs.inference_timesteps) - inputs.solved
-
-
-def _all_stages(buckets: Buckets) -> Iterator[Stage]:
-    """Largest first, so that the smaller graphs fit in the memory that it took."""
-    for rows in reversed(buckets.rows):
-        for blocks in reversed(buckets.blocks):
-            yield from (Stage("whole", rows, blocks), Stage("lms", rows, blocks))
-        yield from (Stage("solver", rows), Stage("vae", rows))
+    return len(inputs.solver.branches) - inputs.solved

@@ -11,13 +11,10 @@ import torch
 from torch import Tensor
 
 from voxcpm2_talker.cuda_graphs.buffers import Buffers, Positions
-from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, evaluations
 from voxcpm2_talker.model.kv_cache import KVCache, PagedAttention
 from voxcpm2_talker.model.lora import LoraBatch
 from voxcpm2_talker.model.transformer import Attend
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
-
-DEFAULT_EVALUATIONS = evaluations(DEFAULT_TIMESTEPS)
 
 # Another way through both LMs: takes the rows and their attention, and gives both outputs.
 Lms = Callable[[Positions, Attend], tuple[Tensor, Tensor]]
@@ -27,7 +24,7 @@ Lms = Callable[[Positions, Attend], tuple[Tensor, Tensor]]
 class Stage:
     """One graph.
 
-    `whole` is the decode step; `lms`, `solver` and `vae` compose it for any other `timesteps`.
+    `whole` is the preset's decode step; `lms`, `solver` and `vae` compose any other.
     `prefill` only fills the cache, and `text` does so without the local encoder.
     An `adapted` graph serves any mix of LoRA adapters. A batch without any is spared its work.
     """
@@ -36,10 +33,12 @@ class Stage:
     rows: int
     blocks: int = 0  # the block table's width, where the stage attends
     adapted: bool = False
+    branches: tuple[int, ...] = ()  # of guidance, for each evaluation of the DiT that it runs
 
     def __str__(self) -> str:
         lora = ", lora" if self.adapted else ""
-        return f"{self.name}[rows={self.rows}, blocks={self.blocks}{lora}]"
+        unguided = ", one branch" if self.branches == (1,) else ""
+        return f"{self.name}[rows={self.rows}, blocks={self.blocks}{lora}{unguided}]"
 
 
 def with_adapted(stages: Iterable[Stage], model: VoxCPM2) -> Iterator[Stage]:
@@ -62,10 +61,13 @@ def run_stage(
         base, residual = _lms(stage, model, cache, b, lora, lms)
         b.context.copy_(model.context(base, residual, b.previous, lora))
         b.wants_to_stop.copy_(model.wants_to_stop(base, lora))
-    if stage.name in ("whole", "solver"):
-        for _ in range(DEFAULT_EVALUATIONS if stage.name == "whole" else 1):
-            b.x.copy_(model.feat_decoder.step(b.x, b.context, b.cfg_value, b.grid_row, lora))
-            b.grid_row.add_(1)
+    x = b.x
+    for branches in stage.branches:
+        context = b.context.narrow(1, 0, branches)
+        x = model.feat_decoder.step(x, b.history, context, b.solver_settings, b.grid_row, lora)
+        b.grid_row.add_(1)
+    if stage.branches:
+        b.x.copy_(x)
     if stage.name in ("whole", "vae"):
         audio, state = model.audio_vae.decoder.decode(b.patch.copy_(b.x), b.decoder_state)
         b.audio.copy_(audio)

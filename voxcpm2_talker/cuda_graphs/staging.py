@@ -10,10 +10,11 @@ from voxcpm2_talker.cuda_graphs.buffers import Buffers, Positions
 from voxcpm2_talker.cuda_graphs.bundle import Bundle, Layout
 from voxcpm2_talker.cuda_graphs.decoder_pool import SILENCE, DecoderPool
 from voxcpm2_talker.model.config import ModelConfig
-from voxcpm2_talker.model.flow import BRANCHES, CONDITION_TOKENS, first_grid_row
+from voxcpm2_talker.model.grids import first_grid_row
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.lora import NO_ADAPTER
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
 from voxcpm2_talker.step.rows import DecodeInputs, Floats, Generated, Inputs, Slots
 
 Row = tuple[DecodeInputs, Slots]
@@ -39,20 +40,23 @@ class DecodeStaging:
         self._outbound = Bundle(_output_layout(config), rows, device)
         inputs = dict(self._inbound.on_device)
         self._pool_slots = inputs.pop("pool_slot")  # no graph reads them
-        context = rows, BRANCHES, CONDITION_TOKENS + config.patch_size, config.dit.hidden
+        context = rows, *model.feat_decoder.estimator.context_shape
+        history = rows, 2, config.patch_size, config.feat_dim
         self.buffers = Buffers(
             **inputs,
             **self._outbound.on_device,
             decoder_state=torch.zeros(rows, model.audio_vae.decoder.state_size, device=device),
             context=torch.zeros(context, dtype=config.dtype, device=device),
+            history=torch.zeros(history, dtype=config.dtype, device=device),
         )
 
     def load(self, rows: Sequence[Row], size: int) -> None:
         """Rewrites every input. Rows beyond the batch become padding on the scratch block."""
         host, inputs = self._inbound.on_host(), [row for row, _ in rows]
         _write_positions(host, rows, self._cache, size)
-        _write(host["cfg_value"], [row.cfg_value for row in inputs], size)
-        grid_rows = [first_grid_row(row.inference_timesteps) + row.solved for row in inputs]
+        solvers = [row.solver for row in inputs] + [DEFAULT_SOLVER] * (size - len(rows))
+        host["solver_settings"].numpy()[:size] = list(map(_as_numbers, solvers))
+        grid_rows = [first_grid_row(row.solver.inference_timesteps) + row.solved for row in inputs]
         _write(host["grid_row"], grid_rows, size)
         _write_patches(host["x"], [r.paused.x if r.paused else r.noise for r in inputs], size)
         _write(host["pool_slot"], self._pool.slots_of(row.owner for row in inputs), size, SILENCE)
@@ -62,13 +66,14 @@ class DecodeStaging:
         """For a pass that reaches the VAE."""
         self._pool.read(*self._decoder_rows(range(size)))
 
-    def load_contexts(self, rows: Sequence[Row], size: int, after_lms: bool) -> None:
-        """Gives each row that resumes its solve the context that it began with."""
+    def load_paused(self, rows: Sequence[Row], size: int, after_lms: bool) -> None:
+        """Gives each row that resumes its solve the context and the history that it had."""
         if not after_lms:
             self.buffers.context.narrow(0, len(rows), size - len(rows)).zero_()
         for index, (inputs, _) in enumerate(rows):
             if inputs.paused:
                 self.buffers.context.select(0, index).copy_(inputs.paused.context)
+                self.buffers.history.select(0, index).copy_(inputs.paused.history)
 
     def fetch(self, count: int) -> None:
         """Queues the copy of the outputs, behind the launches that make them."""
@@ -106,11 +111,15 @@ def _position_layout(model: VoxCPM2, cache: CacheShape) -> Layout:
 
 def _solver_layout(config: ModelConfig) -> Layout:
     return {
-        "cfg_value": (torch.float32, ()),
+        "solver_settings": (torch.float32, (3,)),
         "grid_row": (torch.int64, ()),
         "pool_slot": (torch.int64, ()),
         "x": (config.dtype, (config.patch_size, config.feat_dim)),
     }
+
+
+def _as_numbers(settings: SolverSettings) -> tuple[float, float, float]:
+    return settings.cfg_value, settings.cfg_interval, settings.solver == "ab2"
 
 
 def _output_layout(config: ModelConfig) -> Layout:

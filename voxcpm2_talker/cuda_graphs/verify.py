@@ -6,11 +6,15 @@ from torch import Tensor
 from voxcpm2_talker.cuda_graphs.buffers import Positions
 from voxcpm2_talker.cuda_graphs.capture import Launch
 from voxcpm2_talker.cuda_graphs.stages import Stage
-from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, first_grid_row
+from voxcpm2_talker.model.grids import first_grid_row
 from voxcpm2_talker.model.kv_cache import KVCache
+from voxcpm2_talker.solver import DEFAULT_SOLVER
 
-# A replay launches the same kernels as eager code, so this allows only for their order of sums.
-TOLERANCE = 1e-3
+# Of each row's norm. cuBLAS may order its sums otherwise in a graph. In bfloat16 that tips some
+# roundings, whose errors then grow from layer to layer. A wrong input changes a row by far more.
+TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.06}
+TIPPED_FLAGS = {torch.float32: 0.0, torch.bfloat16: 0.1}  # the share of rows whose stop may differ
+FIRST_GRID_ROW = first_grid_row(DEFAULT_SOLVER.inference_timesteps)
 
 
 class Probe:
@@ -33,10 +37,12 @@ class Probe:
             "is_finite": (0, 2),
             "positions": (0, min(max(stage.blocks, 1) * shape.block_size, shape.max_length)),
             "block_table": (0, shape.num_blocks),
-            "grid_row": (first_grid_row(DEFAULT_TIMESTEPS), first_grid_row(DEFAULT_TIMESTEPS) + 3),
+            "grid_row": (FIRST_GRID_ROW, FIRST_GRID_ROW + 3),
         }
         for name, tensor in b.tensors().items():
-            if tensor.is_floating_point():
+            if name == "solver_settings":
+                _fill_settings(tensor, random)
+            elif tensor.is_floating_point():
                 tensor.normal_(generator=random)
             elif name == "lora":  # in turn, from the seed's adapter on
                 torch.arange(seed, seed + len(tensor), out=tensor).remainder_(self._adapters + 1)
@@ -53,13 +59,30 @@ class Probe:
 
     def _agree(self, stage: Stage, replay: Launch, eager: Launch, seed: int) -> bool:
         pairs = zip(*(self._outcome(stage, run, seed) for run in (replay, eager)), strict=True)
-        return all(torch.allclose(got, want, TOLERANCE, TOLERANCE) for got, want in pairs)
+        return all(self._is_close(got, want, stage.rows) for got, want in pairs)
+
+    def _is_close(self, got: Tensor, want: Tensor, rows: int) -> bool:
+        dtype = self._cache.data.dtype
+        if want.dtype == torch.bool:
+            return int((got != want).sum()) <= TIPPED_FLAGS[dtype] * rows
+        if not want.is_floating_point():
+            return torch.equal(got, want)
+        got, want = (each.float().flatten(1) for each in (got, want))
+        return bool(((got - want).norm(dim=1) <= TOLERANCES[dtype] * want.norm(dim=1)).all())
 
     def _outcome(self, stage: Stage, launch: Launch, seed: int) -> list[Tensor]:
         self.fill(stage, seed)
         launch()
-        tensors = (*self._buffers.tensors().values(), self._written())
-        return [tensor.to(torch.float32, copy=True) for tensor in tensors]
+        tensors = (*self._buffers.tensors().values(), self._written().movedim(2, 0))
+        return [tensor.clone() for tensor in tensors]
 
     def _written(self) -> Tensor:
         return self._cache.data.narrow(2, 0, len(self._buffers.slot_mapping))
+
+
+def _fill_settings(settings: Tensor, random: torch.Generator) -> None:
+    """Gives rows of both solvers, with and without an interval between their second branches."""
+    cfg_value, cfg_interval, is_ab2 = settings.unbind(1)
+    cfg_value.uniform_(1.5, 3, generator=random)
+    cfg_interval.random_(1, 3, generator=random)
+    is_ab2.random_(0, 2, generator=random)

@@ -11,6 +11,7 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 
+from voxcpm2_talker.core.advice import warn_if_slow
 from voxcpm2_talker.embedded.app import make_app
 from voxcpm2_talker.embedded.flags import read_flags, settings_of
 from voxcpm2_talker.embedded.server import Server
@@ -22,8 +23,9 @@ from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint, loa
 from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.machine import haste
-from voxcpm2_talker.machine.device import check_quantization, pick_batch_size, pick_device
+from voxcpm2_talker.machine.device import pick_batch_size, pick_device
 from voxcpm2_talker.model.config import DTYPES, read_config
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.greeting import greeting
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Settings
@@ -70,25 +72,28 @@ def load_app(
     host: str = Settings.host,
 ) -> tuple[FastAPI, Loop]:
     device = pick_device()
-    check_quantization(given.quantization, device)  # before a download
+    preset = served_preset()
+    quantization = preset.quantization(device.type, given.quantization)  # before a download
     folder = find_checkpoint(model, given.revision)
     voices, most = Voices(folder, clips), read_config(folder).max_positions
     if (given.max_model_len or 0) > most:
         raise TalkerError(f"--max-model-len must be at most {most} for this model")
     seats = given.max_num_seqs or pick_batch_size(device, LEAST_BATCH_SIZE)
     dtype = DTYPES.get(DTYPE_NAMES.get(given.dtype, given.dtype))
-    network = load_checkpoint(folder, device, dtype, given.quantization, loras=loras)
+    network = load_checkpoint(folder, device, dtype, quantization, loras=loras)
     talker = start_talker(
         network,
         seats,
+        solver=preset.solver,
         max_length=given.max_model_len,
         utilization=given.gpu_memory_utilization,
         graphs=not given.enforce_eager,
     )
+    warn_if_slow(talker, preset)
     loop = Loop(talker, seats)
-    prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names)
+    prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names, preset)
     client, limit = EmbeddedClient(loop), given.max_num_queued_reqs
-    fingerprint = ModelFingerprint(folder, network.config.dtype, given.quantization, loras)
+    fingerprint = ModelFingerprint(folder, network.config.dtype, quantization, loras)
     synthesizer = served_synthesizer(
         client, prompts, voices, fingerprint, seats, limit, lambda: loop.capacity
     )

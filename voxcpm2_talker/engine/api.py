@@ -20,8 +20,9 @@ from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint, load_checkpoint
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Options, Request
-from voxcpm2_talker.machine.device import check_quantization, pick_batch_size, pick_device
+from voxcpm2_talker.machine.device import pick_batch_size, pick_device
 from voxcpm2_talker.model.config import DTYPES
+from voxcpm2_talker.presets import PresetName, Quantization, find_preset
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import Audio
 from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
@@ -40,10 +41,11 @@ class Engine:
         self,
         model: str | Path = DEFAULT_MODEL,
         *,
+        preset: PresetName = "exact",
         device: str | None = None,
         dtype: Literal["float32", "bfloat16"] | None = None,
         max_batch_size: int | None = None,
-        quantization: Literal["int8"] | None = None,
+        quantization: Quantization | None = None,
         loras: Mapping[str, str | Path] | None = None,
         voices: Mapping[str, str | Path] | None = None,
         aligner: str | Path | None = None,
@@ -54,15 +56,17 @@ class Engine:
         if max_batch_size is not None and max_batch_size < 1:
             raise TalkerError(f"max_batch_size must be at least 1, not {max_batch_size}")
         chosen = pick_device(device)
-        check_quantization(quantization, chosen)  # before a download
+        chosen_preset = find_preset(preset)
+        quantization = chosen_preset.quantization(chosen.type, quantization)  # before a download
         max_batch_size = max_batch_size or pick_batch_size(chosen, LEAST_BATCH_SIZE)
         folder = find_checkpoint(model)
         catalogue = Voices(folder, None if voices is None else _paths(voices))
         self._aligner = aligner_of(aligner, str(chosen))
         precision = DTYPES[dtype] if dtype else None
         network = load_checkpoint(folder, chosen, precision, quantization, loras=_paths(loras))
-        talker = start_talker(network, max_batch_size)
-        prompts = PromptBuilder(folder, talker.cache.shape.max_length, network.adapters.names)
+        talker = start_talker(network, max_batch_size, solver=chosen_preset.solver)
+        max_length = talker.cache.shape.max_length
+        prompts = PromptBuilder(folder, max_length, network.adapters.names, chosen_preset)
         self._loop = Loop(talker, max_batch_size)
         self._loras, self._precision = _paths(loras), (network.config.dtype, quantization)
         ahead = max(1, max_batch_size // 2)  # a long text leaves room for other threads

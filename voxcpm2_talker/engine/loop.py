@@ -34,7 +34,9 @@ class Loop:
         self.fault: str | None = None  # why it has stopped for good
         self.pulse = Pulse(talker.model.device.type)
         self._talker = talker
-        self._scheduler = Scheduler(talker.cache.shape, max_running, talker.costs)
+        self._scheduler = Scheduler(
+            talker.cache.shape, max_running, talker.costs, usual=talker.work
+        )
         self._max_running = max_running
         self._take_stock()
         self._thread = ThreadPoolExecutor(1, "voxcpm2-talker")

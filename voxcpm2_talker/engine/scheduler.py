@@ -6,9 +6,8 @@ It reserves all of a request's blocks at once, so it preempts only to make room 
 import math
 import time
 
-from voxcpm2_talker.model.flow import evaluations
 from voxcpm2_talker.model.kv_cache import CacheShape
-from voxcpm2_talker.scheduling.costs import UNMEASURED, StepCosts
+from voxcpm2_talker.scheduling.costs import DEFAULT_WORK, UNMEASURED, SolverWork, StepCosts
 from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.scheduling.job import Job
 from voxcpm2_talker.scheduling.policy import Limits
@@ -26,8 +25,9 @@ class Scheduler:
         rows: int,
         costs: StepCosts = UNMEASURED,
         clock: Clock = time.monotonic,
+        usual: SolverWork = DEFAULT_WORK,
     ) -> None:
-        self.timetable, self.preemptions = Timetable(costs, clock), 0
+        self.timetable, self.preemptions = Timetable(costs, clock, usual), 0
         self._cache, self._limits = cache, Limits(rows, rows + PREFILL_BUDGET)
         self._free = list(range(cache.num_blocks))
         self._needed: dict[str, int] = {}
@@ -46,8 +46,8 @@ class Scheduler:
         return self._cache.num_blocks - len(self._free)
 
     def add(self, req_id: str, prompt: Prompt, deadline: Deadline | None = None) -> None:
-        solve = evaluations(prompt.inference_timesteps)
-        self.timetable.add(req_id, prompt.is_audio.tolist(), solve, deadline)
+        work = SolverWork.of(prompt.solver_settings())
+        self.timetable.add(req_id, prompt.is_audio.tolist(), work, deadline)
         longest = len(prompt) + prompt.max_patches
         self._needed[req_id] = math.ceil(longest / self._cache.block_size)
         self._unannounced[req_id] = prompt

@@ -6,6 +6,7 @@ from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.machine.device import UTILIZATION, cache_budget
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
 
 BLOCK_SIZE = 16
 MAX_LENGTH = 4096
@@ -15,12 +16,14 @@ def start_talker(
     model: VoxCPM2,
     max_rows: int,
     *,
+    solver: SolverSettings = DEFAULT_SOLVER,
     max_length: int | None = None,
     utilization: float = UTILIZATION,
     graphs: bool = True,
 ) -> Talker:
     max_length = max_length or min(MAX_LENGTH, model.config.max_positions)
-    talker = Talker(model, _cache_shape(model, max_rows, max_length, utilization), max_rows)
+    shape = _cache_shape(model, max_rows, max_length, utilization)
+    talker = Talker(model, shape, max_rows, solver)
     talker.start(graphs)
     return talker
 

@@ -11,12 +11,13 @@ from tqdm import tqdm
 
 from voxcpm2_talker.errors import CheckpointError
 from voxcpm2_talker.kernels.products import packer_for
-from voxcpm2_talker.machine.device import check_quantization, limit_threads, pick_dtype
+from voxcpm2_talker.machine.device import limit_threads, pick_dtype
 from voxcpm2_talker.model.assembly import Fill, assemble, empty_model
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.model.lora_files import read_adapters
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.model.weights import StoredWeights, weight_files
+from voxcpm2_talker.presets import Quantization
 
 DEFAULT_MODEL = "openbmb/VoxCPM2"
 DEMO_FOLDER = Path(__file__).parents[1] / "demo"
@@ -78,16 +79,15 @@ def load_checkpoint(
     folder: Path,
     device: torch.device,
     dtype: torch.dtype | None,
-    quantization: str | None = None,
+    quantization: Quantization | None = None,
     weights: Callable[[Path, VoxCPM2], Fill] = StoredWeights,
     loras: Mapping[str, Path] | None = None,
 ) -> VoxCPM2:
-    check_quantization(quantization, device)
     if device.type == "cpu":
         limit_threads()
     config = read_config(folder)
     model = empty_model(replace(config, dtype=pick_dtype(dtype or config.dtype, device)))
     adapters = read_adapters(loras or {}, model)
     progress = partial(tqdm, desc="Loading weights", unit=" layers", delay=0.5)
-    packer = packer_for(device, int8=bool(quantization))
+    packer = packer_for(device, quantization)
     return assemble(model, weights(folder, model), device, packer, progress, adapters)

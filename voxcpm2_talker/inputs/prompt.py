@@ -5,6 +5,7 @@
 
 import secrets
 from collections.abc import Collection
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -14,7 +15,9 @@ from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank, mode_of
 from voxcpm2_talker.inputs.tokenizer import AUDIO_START, REFERENCE_END, REFERENCE_START, Tokenizer
+from voxcpm2_talker.inputs.transcript import join_transcript
 from voxcpm2_talker.model.config import read_config
+from voxcpm2_talker.presets import EXACT, Preset
 from voxcpm2_talker.step.plan import Prompt, patches_in
 
 PATCH = -1  # marks a clip's patch while the ids are laid out
@@ -27,7 +30,10 @@ def max_characters(max_length: int) -> int:
 
 
 class PromptBuilder:
-    def __init__(self, folder: Path, max_length: int, loras: Collection[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, max_length: int, loras: Collection[str] = (), preset: Preset = EXACT
+    ) -> None:
+        self.preset = preset
         self.folder, self.config, self.max_length = folder, read_config(folder), max_length
         self._loras = sorted(loras)
         self.tokenizer = Tokenizer(folder)
@@ -38,7 +44,9 @@ class PromptBuilder:
         text = with_instructions(request)
         text_ids = self.tokenizer.encode(text)
         continues = mode_of(request) in ("continuation", "ref_continuation")
-        spoken = self.tokenizer.encode(f"{request.ref_text}{text}") if continues else text_ids
+        spoken = text_ids
+        if continues:
+            spoken = self.tokenizer.encode(join_transcript(request.ref_text or "", text))
         return self.lay_out(request, spoken, len(text_ids), clip)
 
     def lay_out(
@@ -58,12 +66,11 @@ class PromptBuilder:
             reference=reference,
             continuation=continuation,
             seed=secrets.randbits(32) if request.seed is None else int(request.seed),
-            cfg_value=float(request.cfg_value),
-            inference_timesteps=int(request.inference_timesteps),
             max_patches=self._max_patches(len(ids), text_length, request.max_new_tokens),
             lora=request.lora or "",
             reference_hash=referred.reference_hash,
             continuation_hash=continued.continuation_hash,
+            **asdict(request.solver_settings(self.preset.solver)),
         )
 
     def check_lora(self, name: str | None) -> None:

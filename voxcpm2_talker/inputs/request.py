@@ -9,7 +9,13 @@ from typing import Any, Literal, TypedDict, get_args
 from voxcpm2_talker.audio.clips import Clip
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.lexicon import Lexicon
-from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, MAX_TIMESTEPS, MIN_TIMESTEPS
+from voxcpm2_talker.solver import (
+    MAX_TIMESTEPS,
+    MIN_TIMESTEPS,
+    SOLVERS,
+    SolverName,
+    SolverSettings,
+)
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
 MAX_CFG_VALUE = 10
@@ -29,7 +35,9 @@ class Options(TypedDict, total=False):
     seed: int | None
     max_new_tokens: int | None
     cfg_value: float
-    inference_timesteps: int
+    inference_timesteps: int | None
+    solver: SolverName | None
+    cfg_interval: int | None
     voice: str | None
     lora: str | None
     segment_chars: int | None
@@ -52,7 +60,10 @@ class Request:
     seed: int | None = None
     max_new_tokens: int | None = None
     cfg_value: float = 2.0
-    inference_timesteps: int = DEFAULT_TIMESTEPS
+    # None leaves each of these three to the preset.
+    inference_timesteps: int | None = None
+    solver: SolverName | None = None
+    cfg_interval: int | None = None
     voice: str | None = None
     lora: str | None = None
     segment_chars: int | None = None
@@ -68,9 +79,7 @@ class Request:
             raise RequestError("the input text is empty")
         if not has_speech(self.text):
             raise RequestError("the input text has nothing to speak, only punctuation")
-        _check_number("cfg_value", self.cfg_value, Real, 0, MAX_CFG_VALUE)
-        steps = self.inference_timesteps
-        _check_number("inference_timesteps", steps, Integral, MIN_TIMESTEPS, MAX_TIMESTEPS)
+        _check_solver(self)
         if self.seed is not None:
             _check_number("seed", self.seed, Integral, -(2**63), 2**63 - 1)
         if self.max_new_tokens is not None:
@@ -83,6 +92,15 @@ class Request:
         if self.lexicon is not None and not isinstance(self.lexicon, Lexicon):
             object.__setattr__(self, "lexicon", Lexicon(self.lexicon))
         _check_mode(self)
+
+    def solver_settings(self, preset: SolverSettings) -> SolverSettings:
+        """Returns the request's own settings, with the preset's for those that it leaves open."""
+        return SolverSettings(
+            self.solver or preset.solver,
+            int(self.inference_timesteps or preset.inference_timesteps),
+            float(self.cfg_value),
+            int(self.cfg_interval or preset.cfg_interval),
+        )
 
 
 def check_length(characters: int) -> None:
@@ -136,6 +154,17 @@ def _check_number(name: str, value: Any, kind: type, low: int, high: int) -> Non
     if isinstance(value, bool) or not isinstance(value, kind) or not low <= number <= high:
         noun = "a whole number" if kind is Integral else "a number"
         raise RequestError(f"{name} must be {noun} from {low} to {high}, not {value!r:.40}")
+
+
+def _check_solver(request: Request) -> None:
+    _check_number("cfg_value", request.cfg_value, Real, 0, MAX_CFG_VALUE)
+    if request.inference_timesteps is not None:
+        steps = request.inference_timesteps
+        _check_number("inference_timesteps", steps, Integral, MIN_TIMESTEPS, MAX_TIMESTEPS)
+    if request.cfg_interval is not None:
+        _check_number("cfg_interval", request.cfg_interval, Integral, 1, MAX_TIMESTEPS)
+    if request.solver is not None and request.solver not in SOLVERS:
+        raise RequestError(f"solver must be {' or '.join(SOLVERS)}, not {request.solver!r:.40}")
 
 
 def _check_mode(request: Request) -> None:

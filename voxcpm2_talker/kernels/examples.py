@@ -1,16 +1,18 @@
 """Made-up arguments for each kernel, in every form that one model will call it with."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from voxcpm2_talker.model.convolutions import TAPS, Depthwise
-from voxcpm2_talker.model.flow import BRANCHES
+from voxcpm2_talker.model.kv_cache import CacheShape, KVCache, PagedAttention
+from voxcpm2_talker.model.language_model import LanguageModel
 from voxcpm2_talker.model.ops import EXACT, slots_of
 from voxcpm2_talker.model.transformer import Transformer
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.solver import BRANCHES
 
 Call = tuple[str, tuple[Any, ...]]  # an operator's name, and its arguments
 
@@ -18,12 +20,44 @@ POSITIONS = (0, 37, 150)  # a first position, one inside a tile of keys, and one
 ROWS = len(POSITIONS)
 # For the floats in a CPU kernel's vector and in a GPU's widest load: channels that do not fill it.
 NARROW_WIDTHS = {16: 12, 4: 6}
+# cfg_value, cfg_interval and is_ab2, then the step's size, extrapolation and number.
+SOLVER_ROWS = (
+    (2.0, 1, 0, 0.0, 0.0, 9),  # past the end of its grid
+    (2.0, 2, 1, 0.1, 0.0, 0),  # a first step, whose history is another request's
+    (1.5, 1, 0, 0.3, 0.6, 4),
+    (3.0, 2, 1, 0.2, 0.7, 3),
+    (1.0, 1, 1, 0.4, 0.5, 2),
+)
 
 
 def tokens_for(network: Transformer) -> Tensor:
     """An input for a whole local transformer."""
     shape = BRANCHES, network.length, network.config.hidden
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(network.norm.weight)
+
+
+class DecodeRows:
+    """Inputs for a whole LM, with a KV cache of their own."""
+
+    def __init__(self, model: VoxCPM2, block_size: int) -> None:
+        random = torch.Generator().manual_seed(0)
+        width = max(POSITIONS) // block_size + 1
+        shape = CacheShape(ROWS * width, block_size, model.config.max_positions)
+        self.cache = KVCache(model.config, shape, model.device)
+        self.cache.data.copy_(torch.randn(self.cache.data.shape[1:], generator=random))
+        self._x = torch.randn(ROWS, model.config.base_lm.hidden, generator=random)
+        positions = torch.tensor(POSITIONS)
+        blocks = torch.randperm(ROWS * width, generator=random).view(ROWS, width)
+        slots = slots_of(blocks, block_size).gather(1, positions.unsqueeze(1)).squeeze(1)
+        self._paged = PagedAttention(model.ops, self.cache, slots, positions, blocks.int())
+
+    def through(self, lm: Callable[[Tensor, PagedAttention], Tensor], cache: Tensor) -> Tensor:
+        """Returns the rows' outputs, and writes their keys and values to `cache`."""
+        self.cache.data = cache
+        return lm(self._x.to(cache.dtype), self._paged)
+
+    def by_parts(self, lm: LanguageModel, cache: Tensor) -> Tensor:
+        return self.through(lambda x, paged: lm(x, paged.positions, paged), cache)
 
 
 class Examples:
@@ -38,7 +72,7 @@ class Examples:
         for local in (model.feat_encoder.encoder, model.feat_decoder.estimator.decoder):
             yield from (*self._layer(local), *self._short(local))
         yield from self._fused(model.feat_decoder.estimator.decoder)
-        yield self._solver()
+        yield from self._solver()
         for channels in self._vae_widths():
             yield from (*self._snakes(channels), *self._products(channels))
 
@@ -87,13 +121,17 @@ class Examples:
         q = self._normal(ROWS, config.heads, config.head_dim)
         yield "attend_paged", (cache, q, positions, blocks.int(), size)
 
-    def _solver(self) -> Call:
-        config = self._model.config
-        patch = config.patch_size, config.feat_dim
-        cfg_value, size = self._normal(ROWS, dtype=torch.float32), self._normal(ROWS)
-        velocities = self._normal(ROWS, 1, *patch) + self._normal(ROWS, BRANCHES, *patch)
-        velocities[0], size[0] = torch.nan, 0  # a row past the end of its grid
-        return "euler", (self._normal(ROWS, *patch), velocities, cfg_value, size)
+    def _solver(self) -> Iterator[Call]:
+        config, device = self._model.config, self._model.device
+        patch, rows = (config.patch_size, config.feat_dim), len(SOLVER_ROWS)
+        settings, steps = torch.tensor(SOLVER_ROWS, device=device).split(3, 1)
+        for branches in (1, BRANCHES):
+            velocities = self._normal(rows, 1, *patch) + self._normal(rows, branches, *patch)
+            velocities[0] = torch.nan
+            history = self._normal(rows, 2, *patch)
+            history[1] = torch.nan
+            x = self._normal(rows, *patch)
+            yield "solver_step", (history, x, velocities, settings, steps)
 
     def _vae_widths(self) -> list[int]:
         """One that fills whole vectors, and those that do not if the model has such a layer."""

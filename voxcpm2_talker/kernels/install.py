@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from voxcpm2_talker.kernels.examples import Examples, tokens_for
+from voxcpm2_talker.kernels.examples import DecodeRows, Examples, tokens_for
 from voxcpm2_talker.model import ops
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
@@ -29,7 +30,7 @@ def install_kernels(model: VoxCPM2, block_size: int) -> Verdicts:
         logger.warning("plain torch is used in place of all kernels: %s", error)
         return {"compiler": str(error)}
     verdicts = install(model, block_size, operators)
-    return verdicts | _fuse_layers(model) if model.device.type == "cpu" else verdicts
+    return verdicts | _fuse_layers(model, block_size) if model.device.type == "cpu" else verdicts
 
 
 @torch.inference_mode()
@@ -45,9 +46,16 @@ def install(model: VoxCPM2, block_size: int, operators: Mapping[str, Operator]) 
 
 
 @torch.inference_mode()
-def _fuse_layers(model: VoxCPM2) -> Verdicts:
+def _fuse_layers(model: VoxCPM2, block_size: int) -> Verdicts:
     """Whole layers are checked against their parts, which have all matched plain torch by now."""
-    from voxcpm2_talker.kernels.cpu.layers import fuse
+    verdicts = {**_fuse_local_layers(model), **_fuse_lm_layers(model, block_size)}
+    for name, fault in verdicts.items():
+        _report(name, fault)
+    return verdicts
+
+
+def _fuse_local_layers(model: VoxCPM2) -> Verdicts:
+    from voxcpm2_talker.kernels.cpu.local_layers import fuse_local
 
     dit, verdicts = model.feat_decoder.estimator, {}
     networks = {
@@ -56,10 +64,25 @@ def _fuse_layers(model: VoxCPM2) -> Verdicts:
     }
     for name, (network, wanted) in networks.items():
         network.fused = None
-        if fused := fuse(network):
-            verdicts[name] = fault = _fault(fused, network, (tokens_for(network), wanted))
-            network.fused = None if fault else fused
-            _report(name, fault)
+        if fused := fuse_local(network):
+            tokens = tokens_for(network)
+            args = tokens, wanted, network.first_qkv(tokens)
+            verdicts[name] = _fault(fused, network.by_parts, args)
+            network.fused = None if verdicts[name] else fused
+    return verdicts
+
+
+def _fuse_lm_layers(model: VoxCPM2, block_size: int) -> Verdicts:
+    from voxcpm2_talker.kernels.cpu.lm_layers import fuse_lm
+
+    verdicts = {}
+    for name, lm in (("base_lm_layers", model.base_lm), ("residual_lm_layers", model.residual_lm)):
+        lm.fused = None
+        if fused := fuse_lm(lm):
+            rows = DecodeRows(model, block_size)
+            args = (rows.cache.data,)
+            verdicts[name] = _fault(partial(rows.through, fused), partial(rows.by_parts, lm), args)
+            lm.fused = None if verdicts[name] else fused
     return verdicts
 
 
@@ -83,7 +106,7 @@ def _reference(plain: Operator, args: tuple[Any, ...]) -> list[Tensor]:
     """Plain torch's outcome, from the CPU if it needs a library, such as cuDNN, that fails."""
     device = args[0].device
     try:
-        with _without_tf32():
+        with without_tf32():
             return _outcome(plain, args)
     except RuntimeError as error:
         _raise_device_fault(device)
@@ -99,7 +122,7 @@ def _raise_device_fault(device: torch.device) -> None:
 
 
 @contextmanager
-def _without_tf32() -> Iterator[None]:
+def without_tf32() -> Iterator[None]:
     """cuDNN uses TF32 by default, and then errs by more than a kernel may."""
     libraries: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     before = [library.fp32_precision for library in libraries]

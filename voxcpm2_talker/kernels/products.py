@@ -5,16 +5,17 @@ import logging
 import torch
 
 from voxcpm2_talker.model.packing import Packer
+from voxcpm2_talker.presets import Quantization
 
 logger = logging.getLogger(__name__)
 
 
-def packer_for(device: torch.device, int8: bool) -> Packer:
+def packer_for(device: torch.device, quantization: Quantization | None) -> Packer:
     if device.type != "cpu":
-        return Packer(int8)
+        return Packer(quantization)
     try:
         from voxcpm2_talker.kernels.cpu.methods import methods_for
     except ImportError as error:  # Numba is missing, or does not suit this NumPy
         logger.warning("torch's libraries make all matrix products: %s", error)
-        return Packer(int8)
-    return Packer(int8, methods_for)
+        return Packer(quantization)
+    return Packer(quantization, methods_for)

@@ -43,13 +43,6 @@ def pick_dtype(wanted: torch.dtype, device: torch.device) -> torch.dtype:
     return torch.float32
 
 
-def check_quantization(name: str | None, device: torch.device) -> None:
-    if name not in (None, "int8"):
-        raise TalkerError(f"quantization must be int8, not {name!r}")
-    if name and device.type != "cpu":
-        raise TalkerError(f"int8 is for CPUs: on {device}, leave quantization out")
-
-
 def thread_count() -> int:
     """torch's choice, cut to the cores that this process may use unless the user made it."""
     chosen = torch.get_num_threads()

@@ -12,10 +12,10 @@ from voxcpm2_talker.model.libraries import Rows
 from voxcpm2_talker.model.linear import Linear
 from voxcpm2_talker.model.lora import Adapter, Adapters
 from voxcpm2_talker.model.packing import Packer
+from voxcpm2_talker.model.precision import LMS, precision_of
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 VAE = "audio_vae."
-LMS = "base_lm.", "residual_lm."
 WIDE_VAE = 512  # from this width on, even its smallest weights have much work to do
 MOST_FREED_BYTES = 8 << 20  # handing memory back takes longer than loading a small layer
 
@@ -48,7 +48,8 @@ def assemble(
             setattr(module, name, nn.Parameter(weight, requires_grad=False))
         if isinstance(module, Linear) and device.type == "cpu":
             freed += module.weight.nbytes
-            packer.pack(module, _rows_of(path, model.config))
+            precision = precision_of(path, module, packer.quantization)
+            packer.pack(module, precision, _rows_of(path, model.config))
         if freed > MOST_FREED_BYTES:
             _return_freed_memory()
             freed = 0

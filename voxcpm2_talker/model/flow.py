@@ -1,62 +1,21 @@
-"""Flow matching: Euler steps from noise to a patch, each row on its own time grid."""
+"""Flow matching: solver steps from noise to a patch, each row with its own solver and grid."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.fused_layers import run_fused
+from voxcpm2_talker.model.grids import step_table, time_grids
 from voxcpm2_talker.model.linear import Linear
 from voxcpm2_talker.model.lora import PLAIN, Adapters, LoraBatch
 from voxcpm2_talker.model.ops import Ops
 from voxcpm2_talker.model.transformer import LocalTransformer
+from voxcpm2_talker.solver import BRANCHES
 
-DEFAULT_TIMESTEPS = 10
-MIN_TIMESTEPS = 2  # the first step does not move, so a single one would return the noise
-MAX_TIMESTEPS = 100
 CONDITION_TOKENS = 2  # one from each LM
-BRANCHES = 2  # with the condition, and without it
-
-
-def evaluations(timesteps: int) -> int:
-    """How often the DiT runs: the first 4% of the grid, and at least one step, stand still."""
-    return timesteps - max(1, int((timesteps + 1) * 0.04))
-
-
-def time_grids(dtype: torch.dtype) -> Tensor:
-    """[grid rows, 2]: each evaluation's time and step size, for every count of steps.
-
-    They accumulate in the model's dtype, because the authors' do.
-    """
-    counts = range(MIN_TIMESTEPS, MAX_TIMESTEPS + 1)
-    time, *targets = pad_sequence([_swayed(count, dtype) for count in counts])
-    steps = []
-    for target in targets:
-        size = time - target
-        steps.append(torch.stack([time, size], 1))
-        time = time - size
-    table: Tensor = time.new_zeros(first_grid_row(MAX_TIMESTEPS + 1), 2)
-    for count, grid in zip(counts, torch.stack(steps, 1), strict=True):
-        moving = grid[count - evaluations(count) : count]
-        table.narrow(0, first_grid_row(count), len(moving)).copy_(moving)
-    return table
-
-
-def _swayed(timesteps: int, dtype: torch.dtype) -> Tensor:
-    even = torch.linspace(1, 0, timesteps + 1, dtype=dtype, device="cpu")
-    swayed: Tensor = even + (torch.cos(torch.pi / 2 * even) - 1 + even)
-    return swayed
-
-
-def first_grid_row(timesteps: int) -> int:
-    """Where a solve begins in the tables of all grids. Each evaluation takes the next row.
-
-    A row that resumes at its grid's end may pad the longest solve, and must not reach the next.
-    """
-    return timesteps * 2 * MAX_TIMESTEPS
 
 
 class TimeEmbedding(nn.Module):
@@ -96,41 +55,65 @@ class DiT(nn.Module):
         tokens = CONDITION_TOKENS + 1 + 2 * config.patch_size
         self.decoder = LocalTransformer(config.dit, tokens, config.dtype, ops)
         self.wanted = range(tokens - config.patch_size, tokens)
+        self._widths = [width, self.decoder.first_qkv_width]
+        self.context_shape = BRANCHES, CONDITION_TOKENS + config.patch_size, sum(self._widths)
+        self.fuses_products = True  # until start-up has timed them against cuBLAS
 
     def moments(self, time: Tensor, size: Tensor, lora: LoraBatch) -> Tensor:
         size = size if self.mean_mode else torch.zeros_like(size)
         return self.time_mlp.table(time, lora).add_(self.delta_time_mlp.table(size, lora))
 
     def context(self, condition: Tensor, previous: Tensor, lora: LoraBatch) -> Tensor:
-        """The tokens that hold for a whole solve: [rows, BRANCHES, tokens, width]"""
+        """Returns the tokens that hold for a whole solve, as [rows, *context_shape].
+
+        Each is followed by its queries, keys and values in the first layer, which hold as long.
+        """
         branches = torch.stack([condition, torch.zeros_like(condition)], 1)
-        return torch.cat([branches, _in_both(lora(self.cond_proj, previous))], 2)
+        previous = _in_each(lora(self.cond_proj, previous), BRANCHES)
+        tokens = torch.cat([branches, previous], 2)
+        return torch.cat([tokens, self.decoder.first_qkv(tokens, lora)], 3)
 
     def forward(self, x: Tensor, context: Tensor, moment: Tensor, lora: LoraBatch) -> Tensor:
-        """The velocities at `x`: [rows, BRANCHES, patch_size, feat_dim]"""
-        condition, previous = context.split([CONDITION_TOKENS, x.shape[1]], 2)
+        """Returns the velocity at `x` in each branch that `context` has: [rows, branches, ...]"""
+        fixed, fixed_qkv = context.split(self._widths, 3)
+        moment = moment.unsqueeze(1)
         patch = lora(self.in_proj, x)
-        parts = [condition, _in_both(moment.unsqueeze(1)), previous, _in_both(patch)]
-        tokens = torch.cat(parts, 2).flatten(0, 1)
-        if self._pays_to_fuse(x, lora):
+        tokens = _in_order(fixed, moment, patch)
+        if self._can_fuse(x, lora):
             return run_fused(self.decoder, self.out_proj, tokens, self.wanted).unsqueeze(0)
-        hidden = self.decoder(tokens, self.wanted, lora)
-        return torch.unflatten(lora(self.out_proj, hidden), 0, (-1, BRANCHES))
+        changing_qkv = self.decoder.first_qkv(torch.cat([moment, patch], 1), lora)
+        qkv = _in_order(fixed_qkv, *changing_qkv.split([1, x.shape[1]], 1))
+        hidden = self.decoder(tokens, self.wanted, lora, qkv)
+        return torch.unflatten(lora(self.out_proj, hidden), 0, context.shape[:2])
 
-    def _pays_to_fuse(self, x: Tensor, lora: LoraBatch) -> bool:
-        """For one stream on tensor cores. Otherwise arithmetic counts, which cuBLAS does best."""
-        is_small = x.is_cuda and len(x) == 1 and x.dtype != torch.float32
-        return is_small and lora.numbers is None and self.decoder.ops.has_fused_products
+    @property
+    def has_fused_products(self) -> bool:
+        """Whether Triton's products can stand in for cuBLAS's. They need tensor cores."""
+        return self.decoder.ops.has_fused_products and self.decoder.norm.weight.itemsize == 2
+
+    def _can_fuse(self, x: Tensor, lora: LoraBatch) -> bool:
+        """Only one stream gains. With more, arithmetic counts, which cuBLAS does best."""
+        is_small = x.is_cuda and len(x) == 1 and lora.numbers is None
+        return is_small and self.fuses_products and self.has_fused_products
 
 
-def _in_both(tokens: Tensor) -> Tensor:
-    return tokens.unsqueeze(1).expand(-1, BRANCHES, -1, -1)
+def _in_order(fixed: Tensor, moment: Tensor, patch: Tensor) -> Tensor:
+    """Lays out each branch's sequence: [rows * branches, tokens, width]"""
+    condition, previous = fixed.split([CONDITION_TOKENS, patch.shape[1]], 2)
+    branches = fixed.shape[1]
+    parts = [condition, _in_each(moment, branches), previous, _in_each(patch, branches)]
+    return torch.cat(parts, 2).flatten(0, 1)
+
+
+def _in_each(tokens: Tensor, branches: int) -> Tensor:
+    return tokens.unsqueeze(1).expand(-1, branches, -1, -1)
 
 
 class FlowMatching(nn.Module):
     # By grid row. Sizes are zero beyond a grid's end.
     times: Tensor
     sizes: Tensor
+    steps: Tensor
     moments: Tensor
     # An adapter that changes the time embedding has its own table, further down in `moments`.
     first_moment: Tensor | None = None  # by adapter, if there is such a one
@@ -138,9 +121,10 @@ class FlowMatching(nn.Module):
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
         self.estimator, self.ops = DiT(config, ops), ops
-        grids = time_grids(config.dtype)
-        moments = torch.empty(len(grids), config.dit.hidden, dtype=config.dtype, device="cpu")
-        for name, table in zip(("times", "sizes", "moments"), (*grids.T, moments), strict=True):
+        times, sizes = time_grids(config.dtype).T
+        moments = torch.empty(len(times), config.dit.hidden, dtype=config.dtype, device="cpu")
+        tables = {"times": times, "sizes": sizes, "steps": step_table(sizes), "moments": moments}
+        for name, table in tables.items():
             self.register_buffer(name, table.contiguous(), persistent=False)
 
     def embed_moments(self, adapters: Adapters) -> None:
@@ -161,11 +145,13 @@ class FlowMatching(nn.Module):
     def step(
         self,
         x: Tensor,
+        history: Tensor,
         context: Tensor,
-        cfg_value: Tensor,
+        settings: Tensor,
         grid_row: Tensor,
         lora: LoraBatch = PLAIN,
     ) -> Tensor:
-        """One Euler step of [rows, patch_size, feat_dim]. A row past its grid's end stays put."""
+        """Returns `x` after one step, and updates `history`. `ops.solver_step` defines both."""
         velocities = self.estimator(x, context, self._moment(grid_row, lora), lora)
-        return self.ops.euler(x, velocities, cfg_value, self.sizes.index_select(0, grid_row))
+        steps = self.steps.index_select(0, grid_row)
+        return self.ops.solver_step(history, x, velocities, settings, steps)

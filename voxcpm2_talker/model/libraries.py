@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from voxcpm2_talker.model.linear import Product
+from voxcpm2_talker.model.precision import Precision
 from voxcpm2_talker.model.rounding import normalise, quantise
 
 Method = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
@@ -78,10 +79,13 @@ def is_small(weight: Tensor) -> bool:
     return weight.dtype == torch.float32 and weight.numel() < SMALL_WEIGHT
 
 
-def methods_for(weight: Tensor, int8: bool, rows: Rows) -> list[Method]:
-    """The best first. In int8, fbgemm has the cheaper call and oneDNN the faster arithmetic."""
+def methods_for(weight: Tensor, precision: Precision, rows: Rows) -> list[Method]:
+    """The best first. In int8, fbgemm has the cheaper call and oneDNN the faster arithmetic.
+
+    The libraries have nothing narrower than int8, and leave a float32 weight as it is.
+    """
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if int8:
+    if precision in ("int8", "int4"):
         prefers_fbgemm = is_x86 and (rows == "one" or not torch.cpu._is_vnni_supported())
         return [fbgemm_int8, onednn_int8] if prefers_fbgemm else [onednn_int8, fbgemm_int8]
     if weight.dtype == torch.float32:

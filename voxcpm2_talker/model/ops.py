@@ -116,14 +116,36 @@ def attend_paged(
     return attend(grouped, keys, values, seen.view(len(seen), 1, 1, -1)).flatten(1, 2)
 
 
-def euler(x: Tensor, velocities: Tensor, cfg_value: Tensor, size: Tensor) -> Tensor:
-    """One guided step, with the unguided velocity scaled to fit. A row of size 0 stays as it is."""
-    guided, unguided = velocities.unbind(1)
-    overlap = (guided * unguided).sum((1, 2), keepdim=True)
-    base = unguided * (overlap / (unguided.square().sum((1, 2), keepdim=True) + 1e-8))
-    velocity = base + (cfg_value.view(-1, 1, 1) * (guided - base)).to(x.dtype)
-    size = size.view(-1, 1, 1)
-    return torch.where(size != 0, x - size * velocity, x)
+def solver_step(
+    history: Tensor, x: Tensor, velocities: Tensor, settings: Tensor, steps: Tensor
+) -> Tensor:
+    """Moves each row of `x` by one step of its own solver. A row of size 0 stays as it is.
+
+    `velocities` is [rows, branches, ...], with the conditional branch first. A row that is due no
+    unconditional branch ignores it, so its result owes nothing to the rest of its batch.
+    `history` is [rows, 2, ...]: the last velocity, and what guidance last added to one. It is
+    updated in place, and never read before a solve has written it.
+    """
+    cfg_value, cfg_interval, is_ab2 = settings.view(-1, 3, 1, 1).unbind(1)
+    size, extrapolation, number = steps.view(-1, 3, 1, 1).unbind(1)
+    last_velocity, last_guidance = history.unbind(1)
+    conditional = velocities.select(1, 0)
+    fresh = _guided(conditional, velocities.select(1, -1), cfg_value)
+    is_due = number % cfg_interval == 0
+    guidance = torch.where(is_due, fresh - conditional, last_guidance)
+    velocity = torch.where(is_due, fresh, conditional + guidance)
+    velocity = torch.where(cfg_value == 1, conditional, velocity)
+    ahead = velocity + extrapolation * (velocity.float() - last_velocity)
+    direction = torch.where(is_ab2 * extrapolation != 0, ahead.to(x.dtype), velocity)
+    history.copy_(torch.stack([velocity, guidance], 1))
+    return torch.where(size != 0, x - (size * direction).to(x.dtype), x)
+
+
+def _guided(conditional: Tensor, unconditional: Tensor, cfg_value: Tensor) -> Tensor:
+    """The authors' guided velocity, in which the unconditional one is first scaled to fit."""
+    overlap = (conditional * unconditional).sum((1, 2), keepdim=True)
+    base = unconditional * (overlap / (unconditional.square().sum((1, 2), keepdim=True) + 1e-8))
+    return base + (cfg_value * (conditional - base)).to(base.dtype)
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
@@ -188,7 +210,7 @@ class Ops:
         self.attend_short = attend_short
         self.store = store
         self.attend_paged = attend_paged
-        self.euler = euler
+        self.solver_step = solver_step
         self.snake = snake
         self.depthwise = depthwise
         self.spread = spread

@@ -11,16 +11,19 @@ from torch.nn import functional as F
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.model import ops
 from voxcpm2_talker.model.libraries import Method, Rows, methods_for
-from voxcpm2_talker.model.linear import FusingProduct, LayerLinear, Linear, Product
+from voxcpm2_talker.model.linear import FusingProduct, Linear, Product
+from voxcpm2_talker.model.precision import Precision
 from voxcpm2_talker.model.rounding import LEAST_PEAK, SLAB
+from voxcpm2_talker.presets import Quantization
 
 logger = logging.getLogger(__name__)
 
-# From a weight, whether it is to be int8, and its rows. The best first.
-Methods = Callable[[Tensor, bool, Rows], list[Method]]
+# From a weight, its precision, and its rows. The best first.
+Methods = Callable[[Tensor, Precision, Rows], list[Method]]
 
 # Of a result's size: far above rounding, and far below a wrong result.
-TOLERANCE, INT8_TOLERANCE = 0.02, 0.1
+TOLERANCE = 0.02
+QUANTISED_TOLERANCES: dict[Precision, float] = {"int8": 0.1, "int4": 0.2}
 # Products take other paths for other counts: each height of a tile, the DiT's rows for eight
 # streams, and more than one block.
 ROW_COUNTS = (*range(1, 33), 176, 272)
@@ -29,25 +32,26 @@ ROW_COUNTS = (*range(1, 33), 176, 272)
 class Packer:
     """Every weight is checked on one row, and the first of each shape on all of `ROW_COUNTS`."""
 
-    def __init__(self, int8: bool, methods: Methods = methods_for) -> None:
-        self._int8, self._methods = int8, methods
+    def __init__(self, quantization: Quantization | None, methods: Methods = methods_for) -> None:
+        self.quantization = quantization
+        self._methods = methods
         self._proven: set[tuple[object, ...]] = set()
         self.used: Counter[str] = Counter()
         self.rejected: dict[str, str] = {}
 
-    def pack(self, linear: Linear, rows: Rows = "some") -> None:
-        int8 = self._int8 and isinstance(linear, LayerLinear)
-        for method in self._methods(linear.weight, int8, rows):
+    def pack(self, linear: Linear, precision: Precision = "full", rows: Rows = "some") -> None:
+        tolerance = QUANTISED_TOLERANCES.get(precision, TOLERANCE)
+        for method in self._methods(linear.weight, precision, rows):
             try:
-                product = self._verified(method, linear, INT8_TOLERANCE if int8 else TOLERANCE)
+                product = self._verified(method, linear, tolerance)
             except Exception as error:  # the libraries and the compilers share no base class
                 self._reject(method.__name__, str(error))
             else:
                 linear.hand_over(product)
                 self.used[method.__name__] += 1
                 return
-        if int8:
-            raise TalkerError(f"int8 does not work with this CPU and torch: {self.rejected}")
+        if precision in QUANTISED_TOLERANCES:
+            raise TalkerError(f"{precision} does not work with this CPU and torch: {self.rejected}")
 
     def _reject(self, name: str, why: str) -> None:
         if name not in self.rejected:

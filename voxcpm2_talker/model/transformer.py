@@ -5,6 +5,7 @@ Attribute names follow the checkpoint's tensor names.
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -124,29 +125,38 @@ class Transformer(nn.Module):
         return self.ops.add_norm(x, x, 0.0, weight, self.config.eps)[1]
 
 
-class LanguageModel(Transformer):
-    def forward(self, x: Tensor, positions: Tensor, attend: Attend, lora: LoraBatch) -> Tensor:
-        """[tokens, hidden] -> the same"""
-        rotation, normed = self.rotation(positions), self.first_norm(x)
-        for index, (layer, next_norm) in enumerate(self.steps):
-            x, normed = layer(x, attend(index, layer.qkv(normed, lora), rotation), next_norm, lora)
-        return normed
-
-
 class LocalTransformer(Transformer):
     """Short sequences in which every token sees every other."""
 
-    fused: Callable[[Tensor, range], Tensor] | None = None  # a kernel's `forward`, without LoRA
+    # A kernel that stands in for `forward` where no row has an adapter.
+    fused: Callable[[Tensor, range, Tensor], Tensor] | None = None
 
-    def forward(self, x: Tensor, wanted: range, lora: LoraBatch = PLAIN) -> Tensor:
+    @property
+    def first_qkv_width(self) -> int:
+        return self.steps[0][0].self_attn.qkv_proj.out_features
+
+    def first_qkv(self, x: Tensor, lora: LoraBatch = PLAIN) -> Tensor:
+        """Returns the first layer's queries, keys and values. A token's depend on no other."""
+        return lora(self.steps[0][0].self_attn.qkv_proj, self.first_norm(x))
+
+    def forward(
+        self, x: Tensor, wanted: range, lora: LoraBatch = PLAIN, first_qkv: Tensor | None = None
+    ) -> Tensor:
         """[rows, length, hidden] -> the outputs at `wanted`. The last layer makes no others."""
+        qkv = self.first_qkv(x, lora) if first_qkv is None else first_qkv
         if self.fused and lora.numbers is None:
-            return self.fused(x, wanted)
-        rotation, normed = self.rotation(), self.first_norm(x)
-        for layer, next_norm in self.steps:
-            asking = wanted if next_norm is self.norm else range(self.length)
-            window = asking.start, len(asking)
-            qkv = layer.qkv(normed, lora)
-            attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, *window)
-            x, normed = layer(x.narrow(1, *window), attended, next_norm, lora)
-        return normed
+            return self.fused(x, wanted, qkv)
+        return self.by_parts(x, wanted, qkv, lora)
+
+    def by_parts(self, x: Tensor, wanted: range, qkv: Tensor, lora: LoraBatch = PLAIN) -> Tensor:
+        """Runs the layers one operator at a time. `qkv` is the first layer's."""
+        rotation = self.rotation()
+        qkv = torch.unflatten(qkv, -1, (-1, self.config.head_dim))
+        for (layer, next_norm), (following, _) in pairwise(self.steps):
+            attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, 0, self.length)
+            x, normed = layer(x, attended, next_norm, lora)
+            qkv = following.qkv(normed, lora)
+        last, window = self.steps[-1][0], (wanted.start, len(wanted))
+        attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, *window)
+        out: Tensor = last(x.narrow(1, *window), attended, self.norm, lora)[1]
+        return out

@@ -6,17 +6,18 @@ from torch.nn import functional as F
 
 from voxcpm2_talker.model.config import ModelConfig
 from voxcpm2_talker.model.flow import FlowMatching
+from voxcpm2_talker.model.language_model import LanguageModel
 from voxcpm2_talker.model.linear import Linear, empty_embedding
 from voxcpm2_talker.model.lora import PLAIN, Adapters, LoraBatch
 from voxcpm2_talker.model.ops import Ops
 from voxcpm2_talker.model.packing import Packer
-from voxcpm2_talker.model.transformer import Attend, LanguageModel, LocalTransformer, Rotation
+from voxcpm2_talker.model.transformer import Attend, LocalTransformer
 from voxcpm2_talker.model.vae import AudioVAE
 
 
 class BaseLM(LanguageModel):
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
-        super().__init__(config.base_lm, config.max_positions, config.dtype, ops)
+        super().__init__(config.base_lm, config, ops, first_cache_layer=0)
         self.embed_tokens = empty_embedding(config.vocab_size, config.base_lm.hidden)
 
 
@@ -59,9 +60,7 @@ class VoxCPM2(nn.Module):
         self.base_lm = BaseLM(config, ops)
         self.fsq_layer = Quantiser(config)
         self.fusion_concat_proj = Linear(2 * hidden, hidden)
-        self.residual_lm = LanguageModel(
-            config.residual_lm, config.max_positions, config.dtype, ops
-        )
+        self.residual_lm = LanguageModel(config.residual_lm, config, ops, config.base_lm.layers)
         self.lm_to_dit_proj = Linear(hidden, config.dit.hidden)
         self.res_to_dit_proj = Linear(hidden, config.dit.hidden)
         self.feat_decoder = FlowMatching(config, ops)
@@ -95,11 +94,7 @@ class VoxCPM2(nn.Module):
         fused = lora(
             self.fusion_concat_proj, torch.cat([base, audio.masked_fill(~is_audio, 0)], -1)
         )
-
-        def attend_residual(layer: int, qkv: Tensor, rotation: Rotation) -> Tensor:
-            return attend(self.config.base_lm.layers + layer, qkv, rotation)
-
-        return base, self.residual_lm(fused, positions, attend_residual, lora)
+        return base, self.residual_lm(fused, positions, attend, lora)
 
     def context(
         self, base: Tensor, residual: Tensor, previous: Tensor, lora: LoraBatch = PLAIN

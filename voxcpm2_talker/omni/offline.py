@@ -16,11 +16,12 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.omni.text import PlainTokenizer
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.step.plan import Prompt
 
 TEXT, TEXT_IDS, TRANSCRIPT = "text", "text_token_ids", "prompt_text"
 CLIPS = ("reference_audio", "ref_audio", "prompt_audio")
-OPTIONS = ("cfg_value", "inference_timesteps", "lora")
+OPTIONS = ("cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora")
 # vllm-omni adds the last three by itself.
 KNOWN = {TEXT, TEXT_IDS, TRANSCRIPT, *CLIPS, *OPTIONS}
 KNOWN |= {"global_request_id", "omni_final_stage_id", "meta"}
@@ -66,7 +67,7 @@ class OfflinePrompts:
     @cached_property
     def _builder(self) -> PromptBuilder:
         """Made on first use: a server's worker needs no tokenizer."""
-        return PromptBuilder(self._folder, self._max_length, self._loras)
+        return PromptBuilder(self._folder, self._max_length, self._loras, served_preset())
 
     @cached_property
     def _stock_ids(self) -> Callable[[str], list[int]]:

@@ -3,10 +3,12 @@
 A deadline travels there because `AsyncOmni.generate` drops `priority`.
 """
 
+from dataclasses import fields, replace
 from typing import Any
 
-from voxcpm2_talker.model.flow import DEFAULT_TIMESTEPS, MAX_TIMESTEPS, MIN_TIMESTEPS, evaluations
+from voxcpm2_talker.scheduling.costs import SolverWork
 from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.solver import SolverSettings
 
 DEADLINE = "voxcpm2_deadline"
 
@@ -18,11 +20,17 @@ def deadline_of(request: Any) -> Deadline | None:
     return None
 
 
-def evaluations_of(request: Any) -> int:
-    """A script's prompt may name no count, or a bad one, which the worker then refuses."""
-    timesteps = _plain_value(request, "inference_timesteps")
-    is_valid = isinstance(timesteps, int) and MIN_TIMESTEPS <= timesteps <= MAX_TIMESTEPS
-    return evaluations(timesteps if is_valid else DEFAULT_TIMESTEPS)
+def work_of(request: Any, preset: SolverSettings) -> SolverWork:
+    """Returns what each of the request's patches takes to solve.
+
+    A script's prompt may leave settings to the preset, or give bad ones, which the worker refuses.
+    """
+    values = {field.name: _plain_value(request, field.name) for field in fields(preset)}
+    given = {name: value for name, value in values.items() if value is not None}
+    try:
+        return SolverWork.of(replace(preset, **given))
+    except (TypeError, ValueError):
+        return SolverWork.of(preset)
 
 
 def _plain_value(request: Any, key: str) -> Any:

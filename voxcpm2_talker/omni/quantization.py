@@ -1,4 +1,4 @@
-"""Lets vLLM accept `--quantization int8`. The worker does the quantising."""
+"""Lets vLLM accept `--quantization int8` and `int4`. The worker does the quantising."""
 
 from typing import Any
 
@@ -29,4 +29,12 @@ class Int8Config(QuantizationConfig):
 
     def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> None:
         """Only vLLM's own layers ask, so this is another model, which would stay unquantised."""
-        raise ValueError("--quantization int8 comes from voxcpm2-talker, and is for VoxCPM2 only")
+        raise ValueError(
+            f"--quantization {self.get_name()} comes from voxcpm2-talker, and is for VoxCPM2 only"
+        )
+
+
+@register_quantization_config("int4")
+class Int4Config(Int8Config):
+    def get_name(self) -> Any:
+        return "int4"

@@ -19,11 +19,12 @@ from vllm_omni.core.sched.output import OmniSchedulerOutput
 from vllm_omni.outputs import OmniModelRunnerOutput
 
 from voxcpm2_talker.omni import compat
-from voxcpm2_talker.omni.payload import deadline_of, evaluations_of
+from voxcpm2_talker.omni.payload import deadline_of, work_of
 from voxcpm2_talker.omni.prefix_cache import ProvenBlocks
 from voxcpm2_talker.omni.settings import check_settings
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.scheduling.capacity import Capacity
-from voxcpm2_talker.scheduling.costs import UNMEASURED, CostMeter, StepCosts
+from voxcpm2_talker.scheduling.costs import UNMEASURED, CostMeter, SolverWork, StepCosts
 from voxcpm2_talker.scheduling.job import Job
 from voxcpm2_talker.scheduling.policy import Choice, Limits
 from voxcpm2_talker.scheduling.seats import most_seats, seat
@@ -56,7 +57,8 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         super().__init__(*args, **kwargs)
         check_settings(self.vllm_config)  # here too, since a wrong worker would not check
         self.kv_cache_manager: Any = ProvenBlocks(self.kv_cache_manager)
-        self.timetable = Timetable(UNMEASURED, time.monotonic)
+        self._solver = served_preset().solver
+        self.timetable = Timetable(UNMEASURED, time.monotonic, SolverWork.of(self._solver))
         self._rows, self._is_measured = self.scheduler_config.max_num_seqs, False
         # To vLLM, all that hold blocks are running. The policy bounds the rows.
         self.max_num_running_reqs = 2 * most_seats(self._rows)
@@ -68,7 +70,7 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         is_audio = [token == 0 for token in request.prompt_token_ids or ()]  # a patch's stand-in
         self.timetable.remove(request.request_id)  # an id may come again
         self.timetable.add(
-            request.request_id, is_audio, evaluations_of(request), deadline_of(request)
+            request.request_id, is_audio, work_of(request, self._solver), deadline_of(request)
         )
 
     def schedule(self, throttle_prefills: bool = False) -> StepInput:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
 from voxcpm2_talker.omni.deploy_file import PACKAGED
+from voxcpm2_talker.presets import QUANTIZATIONS
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -31,7 +32,9 @@ def check_settings(config: "VllmConfig") -> None:
             config.parallel_config.world_size > 1
         ),
         "remove model_runner: v2": getattr(config.model_config, "use_v2_model_runner", False),
-        "--quantization can only be int8": config.model_config.quantization not in (None, "int8"),
+        "--quantization can only be int8 or int4": (
+            config.model_config.quantization not in (None, *QUANTIZATIONS)
+        ),
         "remove --kv-cache-dtype": config.cache_config.cache_dtype != "auto",
         "remove --enable-lora, and use --lora NAME=DIR": config.lora_config,
         "remove --speculative-config": config.speculative_config,

@@ -7,6 +7,7 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import FullAttentionSpec, KVCacheConfig, KVCacheSpec
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
+from voxcpm2_talker.core.advice import warn_if_slow
 from voxcpm2_talker.core.report import report_of
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
@@ -19,6 +20,7 @@ from voxcpm2_talker.omni.reports import ReportFile
 from voxcpm2_talker.omni.scheduler import StepInput, StepOutput
 from voxcpm2_talker.omni.settings import check_settings, log_unused_settings
 from voxcpm2_talker.omni.wire import run_step
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.scheduling.capacity import Capacity
 
 REPORT_SECONDS = 0.25
@@ -42,7 +44,9 @@ class TalkerWorker(WorkerBase):
         folder = self._folder = find_checkpoint(self.model_config.model, self.model_config.revision)
         dtype = self.model_config.dtype
         assert isinstance(dtype, torch.dtype)  # vLLM has resolved its name by now
-        quantization, loras = self.model_config.quantization, served_loras()
+        self._preset = served_preset()
+        quantization = self._preset.quantization(self.device.type, self.model_config.quantization)
+        loras = served_loras()
         self.model = load_checkpoint(folder, self.device, dtype, quantization, loras=loras)
         self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras)
 
@@ -77,12 +81,14 @@ class TalkerWorker(WorkerBase):
     def initialize_from_config(self, config: KVCacheConfig) -> None:
         block_size, max_length = self.cache_config.block_size, self.model_config.max_model_len
         shape = CacheShape(config.num_blocks, block_size, max_length)
-        self.talker = Talker(self.model, shape, self.scheduler_config.max_num_seqs)
+        rows = self.scheduler_config.max_num_seqs
+        self.talker = Talker(self.model, shape, rows, self._preset.solver)
 
     def compile_or_warm_up_model(self) -> CompilationTimes:
         began = time.perf_counter()
         self.talker.start(graphs=not self.model_config.enforce_eager)
-        self._capacity = Capacity(self.talker.costs, self.talker.max_rows)
+        warn_if_slow(self.talker, self._preset)
+        self._capacity = Capacity(self.talker.costs, self.talker.max_rows, usual=self.talker.work)
         self._publish()
         return CompilationTimes(language_model=time.perf_counter() - began, encoder=0.0)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, USUAL_EVALUATIONS, StepCosts
+from voxcpm2_talker.scheduling.costs import DEFAULT_WORK, PATCH_SECONDS, SolverWork, StepCosts
 from voxcpm2_talker.scheduling.listener import Demand, Listener
 from voxcpm2_talker.scheduling.seats import most_streams
 
@@ -18,6 +18,7 @@ class Capacity:
     rows: int
     prefill: float = 0  # seconds that streams have lately needed, for each patch of theirs
     replicas: int = 1
+    usual: SolverWork = DEFAULT_WORK  # that of the preset
 
     def has_room(self, present: Sequence[Listener], newcomer: Listener) -> bool:
         """One that cannot keep up even alone takes only what is left, so it harms nobody."""
@@ -31,22 +32,24 @@ class Capacity:
 
     @property
     def streams(self) -> int:
-        """For each replica, at the usual settings. 0 if it is slower than real time."""
-        if not self.costs.keeps_up(USUAL_EVALUATIONS):
+        """For each replica, at the preset's settings. 0 if it is slower than real time."""
+        if not self.costs.keeps_up(self.usual):
             return 0
-        seconds, costs = LISTENERS_SHARE * PATCH_SECONDS, self.costs
-        row = self._of_row(USUAL_EVALUATIONS)
-        in_one_step = (seconds - costs.of_patches(0)) / row
-        in_several = seconds / (costs.of_patches(0) / self.rows + row)
+        seconds = LISTENERS_SHARE * PATCH_SECONDS
+        passes = self.costs.of_patches(0, self.usual)
+        row = self._of_row(*self.usual)
+        in_one_step = (seconds - passes) / row
+        in_several = seconds / (passes / self.rows + row)
         return max(1, int(min(in_one_step, in_several, most_streams(self.rows))))
 
-    def _of_row(self, evaluations: int) -> float:
-        return self.costs.of_row(evaluations) + self.prefill
+    def _of_row(self, evaluations: int, width: float) -> float:
+        return self.costs.of_row(evaluations, width) + self.prefill
 
     def _time_for(self, listeners: dict[Demand, float]) -> float:
         """The share of an engine's time, for so many listeners of each kind."""
         patches = {demand: count / demand.patch_seconds for demand, count in listeners.items()}
         fastest = 1 / min(demand.patch_seconds for demand in listeners)
         steps = max(fastest, sum(patches.values()) / self.rows)
-        passes = self.costs.of_patches(0, max(demand.evaluations for demand in listeners))
-        return steps * passes + sum(n * self._of_row(d.evaluations) for d, n in patches.items())
+        batch = SolverWork.of_batch(demand.work for demand in listeners)
+        rows = sum(n * self._of_row(d.work.evaluations, batch.width) for d, n in patches.items())
+        return steps * self.costs.of_patches(0, batch) + rows

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 
-from voxcpm2_talker.scheduling.costs import StepCosts
+from voxcpm2_talker.scheduling.costs import SolverWork, StepCosts
 from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.scheduling.playback import Playback
 
@@ -14,7 +14,7 @@ class Job:
         self,
         req_id: str,
         is_audio: Iterable[bool],
-        evaluations: int,
+        work: SolverWork,
         deadline: Deadline | None,
         now: float,
     ) -> None:
@@ -22,7 +22,8 @@ class Job:
         self.arrival = self.since = now  # `since` moves on with each patch
         self._clips = list(accumulate(is_audio, initial=0))
         self.length, self.computed = len(self._clips) - 1, 0
-        self.evaluations = self.left = evaluations  # of a patch, and of the one under way
+        self.work = work  # of each patch
+        self.left = work.evaluations  # of the patch under way
         self.is_paused = False  # in the middle of a patch's solve
         self.is_seated = self.was_evicted = False
         self.is_queued = False  # its listener plays another job first
@@ -80,4 +81,4 @@ class Job:
             self.seconds += self.deadline.patch_seconds
             self.playback.add(self.deadline.patch_seconds, now)
         self.length += 1
-        self.is_paused, self.left, self.since = False, self.evaluations, now
+        self.is_paused, self.left, self.since = False, self.work.evaluations, now

@@ -5,17 +5,17 @@ import math
 import secrets
 from typing import NamedTuple
 
-from voxcpm2_talker.model.flow import evaluations
-from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, USUAL_EVALUATIONS
+from voxcpm2_talker.scheduling.costs import DEFAULT_WORK, PATCH_SECONDS, SolverWork
 from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.scheduling.playback import Playback
+from voxcpm2_talker.solver import SolverSettings
 
 SEGMENTS_A_SESSION = 1 << 24  # more than any text has
 PAUSE_SECONDS = 2.0  # for which one that has stopped reading or writing keeps its share
 
 
 class Demand(NamedTuple):
-    evaluations: int  # of the solver, for each patch
+    work: SolverWork  # for each patch
     patch_seconds: float  # for which a patch plays
 
 
@@ -24,15 +24,15 @@ class Listener:
 
     def __init__(self, speed: float = 1) -> None:
         self.name = secrets.token_hex(8)
-        self.demand = Demand(USUAL_EVALUATIONS, PATCH_SECONDS / speed)
+        self.demand = Demand(DEFAULT_WORK, PATCH_SECONDS / speed)
         self.playback, self._speed = Playback(), speed
         self.places = 0  # in the queue, that it holds or waits for
         self.is_gone = False
         self._active_at = -math.inf
         self._sessions = itertools.count(step=SEGMENTS_A_SESSION)
 
-    def ask_for(self, timesteps: int) -> None:
-        self.demand = self.demand._replace(evaluations=evaluations(timesteps))
+    def ask_for(self, solver: SolverSettings) -> None:
+        self.demand = self.demand._replace(work=SolverWork.of(solver))
 
     def next_session(self) -> int:
         """The `order` of its first segment."""

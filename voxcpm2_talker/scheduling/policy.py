@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, USUAL_EVALUATIONS, StepCosts
+from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, SolverWork, StepCosts
 from voxcpm2_talker.scheduling.job import Job
 
 RESERVE = 1.0  # seconds of audio that every listener should have before others get a step
@@ -42,12 +42,16 @@ class Choice:
 
 @dataclass
 class Policy:
-    """For one step. `last_turn` is when the background last had one."""
+    """For one step. `last_turn` is when the background last had one.
+
+    `usual` is the work of a caller who may come next: that of the preset.
+    """
 
     costs: StepCosts
     limits: Limits
     now: float
     last_turn: float
+    usual: SolverWork
 
     def __post_init__(self) -> None:
         self._quantum, self._choice = self.costs.quantum, Choice()
@@ -60,7 +64,7 @@ class Policy:
         if pressed and not (background and self._has_time_for(background[0], pressed)):
             self._prefill_for(pressed, queued)
             self._serve(pressed, others)
-        elif listeners or self.costs.keeps_up(USUAL_EVALUATIONS):
+        elif listeners or self.costs.keeps_up(self.usual):
             self._share([*background, *listeners, *queued], self._quantum)
         else:
             self._share(others, self._slow_limit(others))
@@ -73,7 +77,7 @@ class Policy:
         for job in jobs:
             if job.is_queued:
                 queued.append(job)
-            elif job.deadline and keeps_up(job.evaluations, job.deadline.patch_seconds):
+            elif job.deadline and keeps_up(job.work, job.deadline.patch_seconds):
                 listeners.append(job)
             else:
                 background.append(job)
@@ -98,8 +102,10 @@ class Policy:
         return slack
 
     def _of_whole(self, rows: list[Job]) -> float:
-        passes = self.costs.of_patches(0, max((job.left for job in rows), default=0))
-        return passes + sum(self.costs.of_row(job.left) for job in rows)
+        longest = SolverWork(max((job.left for job in rows), default=0))
+        width = width_of(rows)
+        passes = self.costs.of_patches(0, longest)
+        return passes + sum(self.costs.of_row(job.left, width) for job in rows)
 
     def _prefill_for(self, pressed: list[Job], queued: list[Job]) -> None:
         """A text that has begun may take all the slack, and a newcomer or a later segment half."""
@@ -125,8 +131,9 @@ class Policy:
         """Leaves for the next step those who can wait, if they would make another late."""
         due = next((job.due for job in rows if not job.is_newcomer), math.inf)
         end = self.now + self._prefill_seconds + self._of_whole(rows)
+        width = width_of(rows)
         while rows and end > due and rows[-1].due > end + 2 * PATCH_SECONDS:
-            end -= self.costs.of_row(rows.pop().left)
+            end -= self.costs.of_row(rows.pop().left, width)
         return rows
 
     def _soonest_first(self, listeners: list[Job]) -> list[Job]:
@@ -137,16 +144,24 @@ class Policy:
     def _join(self, others: list[Job], seconds: float) -> None:
         rows = self._choice.rows
         longest = max((job.left for job in rows), default=0)
+        width = width_of(rows)
         for job in self._ready(others)[: self._room() - len(rows)] if rows else ():
-            cost = self.costs.of_row(job.left) + max(0, job.left - longest) * self.costs.solver
+            if job.work.width > width:  # then every row pays for its branches
+                cost = self._of_whole([*rows, job]) - self._of_whole(rows)
+            else:
+                more_passes = max(0, job.left - longest) * self.costs.solver
+                cost = self.costs.of_row(job.left, width) + more_passes
             if cost <= seconds:
                 rows.append(job)
-                seconds, longest = seconds - cost, max(longest, job.left)
+                seconds -= cost
+                longest = max(longest, job.left)
+                width = max(width, job.work.width)
 
     def _slow_limit(self, jobs: list[Job]) -> float:
         """Where nobody can be kept from running dry, other work may double a step of streams."""
         playing = sum(job.is_stream and job.is_playing for job in jobs)
-        return 2 * self.costs.of_patches(min(len(jobs), self.limits.rows)) if playing else math.inf
+        rows = min(len(jobs), self.limits.rows)
+        return 2 * self.costs.of_patches(rows, self.usual) if playing else math.inf
 
     def _share(self, jobs: list[Job], seconds: float) -> None:
         """A batch that would take too long keeps its width, and has its solve spread instead."""
@@ -172,7 +187,7 @@ class Policy:
         if self._of_whole(rows) <= seconds:
             return None
         seconds -= costs.step + (0 if all(j.is_paused for j in rows) else costs.of_lms(len(rows)))
-        each, counts = costs.of_evaluation(len(rows)), [job.left for job in rows]
+        each, counts = costs.of_evaluation(len(rows), width_of(rows)), [job.left for job in rows]
         with_vae = (seconds - costs.of_vae(len(rows))) // each
         without = min(seconds // each, min(counts) - 1)
         count = int(max(1, with_vae, without))
@@ -198,6 +213,11 @@ class Policy:
 
     def _room(self) -> int:
         return min(self.limits.rows, self.limits.positions - sum(self._choice.prefills.values()))
+
+
+def width_of(rows: Iterable[Job]) -> float:
+    """Returns the width that each row of this batch pays for, as `SolverWork.of_batch` does."""
+    return max((job.work.width for job in rows), default=0)
 
 
 def _playing(listeners: list[Job]) -> list[Job]:

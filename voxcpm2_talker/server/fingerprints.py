@@ -1,6 +1,7 @@
 """Tells a client what decides the server's audio, so that it never joins speech of two kinds."""
 
 import asyncio
+from dataclasses import asdict
 
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.server.calls import Call
@@ -12,10 +13,13 @@ from voxcpm2_talker.synthesis.session import SynthesisSession
 HEADER = "X-Expected-Fingerprint"
 
 
-async def describe(service: Service, voice: str | None, lora: str | None) -> dict[str, str]:
+async def describe(service: Service, voice: str | None, lora: str | None) -> dict[str, object]:
     request = Request("Any text.", voice=voice, lora=lora)
     found = await service.synthesizer.find_voice(request)
-    return {"fingerprint": await service.synthesizer.fingerprint(found, lora)}
+    return {
+        "fingerprint": await service.synthesizer.fingerprint(found, lora),
+        "solver_settings": asdict(service.synthesizer.solver_of(request)),
+    }
 
 
 async def open_if_unchanged(

@@ -117,11 +117,15 @@ async def readiness(request: Request) -> Response:
 
 @router.get("/version")
 async def versions(request: Request) -> dict[str, str]:
-    """`version` is vLLM's where that is the engine."""
+    """Tells what serves. `version` is vLLM's where that is the engine."""
+    synthesizer = _service(request).synthesizer
     return {
         "version": version(),
         **_service(request).settings.versions,
         "voxcpm2_talker": version(),
+        "preset": synthesizer.prompts.preset.name,
+        "dtype": synthesizer.model.dtype,
+        "quantization": synthesizer.model.quantization or "none",
     }
 
 

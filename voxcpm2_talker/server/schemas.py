@@ -11,7 +11,8 @@ from voxcpm2_talker.text.streaming import Granularity
 INT64 = 2**63
 # With the values that ask for nothing.
 SERVER_PARAMS = {"segment_chars": 0, "normalize": False, "markdown": False, "lexicon": {}}
-EXTRA_PARAMS = ("mode", "cfg_value", "inference_timesteps", "lora", *SERVER_PARAMS)
+SOLVER_PARAMS = ("cfg_value", "inference_timesteps", "solver", "cfg_interval")
+EXTRA_PARAMS = ("mode", *SOLVER_PARAMS, "lora", *SERVER_PARAMS)
 OTHER_MODELS_FIELDS = (
     "task_type",
     "ref_audio_2",

@@ -35,6 +35,7 @@ class RequestState:
         self.paused: PausedSolve | None = None
         self.clips = clips  # those not yet encoded to their end, in order
         self._lora = lora
+        self._solver = prompt.solver_settings()
         self._voice = (clips[0].name, lora) if shared else None
 
         to_come = prompt.max_patches
@@ -89,8 +90,7 @@ class RequestState:
             *self._held(self.length - 1, self.length),
             self._lora,
             self.noise.ready[0],
-            self.prompt.cfg_value,
-            self.prompt.inference_timesteps,
+            self._solver,
             self.identity,
             self.paused,
         )

@@ -8,6 +8,8 @@ from typing import Literal
 
 from torch import Tensor
 
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverName, SolverSettings
+
 FinishReason = Literal["stop", "length", "error"]
 
 
@@ -28,9 +30,17 @@ class Prompt:
     # Each clip's `fingerprint`, if it is known: many prompts can share a clip.
     reference_hash: str = ""
     continuation_hash: str = ""
+    solver: SolverName = DEFAULT_SOLVER.solver
+    cfg_interval: int = DEFAULT_SOLVER.cfg_interval
 
     def __len__(self) -> int:
         return len(self.token_ids)
+
+    def solver_settings(self) -> SolverSettings:
+        """Raises `ValueError` for a bad one. They lie flat here, as vllm-omni's messages need."""
+        return SolverSettings(
+            self.solver, self.inference_timesteps, self.cfg_value, self.cfg_interval
+        )
 
 
 def fingerprint(samples: Tensor) -> str:

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from voxcpm2_talker.solver import SolverSettings
+
 Floats = NDArray[np.float32]
 
 
@@ -37,6 +39,7 @@ class PausedSolve:
 
     x: Floats  # [1, patch_size, feat_dim]
     context: Tensor  # what the LMs gave, on the device
+    history: Tensor  # what the solver keeps from one evaluation for the next, on the device
     wants_to_stop: bool
     evaluations: int  # that are done
     is_cached: bool = True  # its position is still in the KV cache, so the LMs need not run
@@ -47,14 +50,18 @@ class DecodeInputs(Inputs):
     """A request's newest position, with what it takes to make the next patch."""
 
     noise: Floats  # [1, patch_size, feat_dim]
-    cfg_value: float
-    inference_timesteps: int
+    solver: SolverSettings
     owner: Hashable  # of the decoder state to go on from
     paused: PausedSolve | None = None
 
     @property
     def solved(self) -> int:
         return self.paused.evaluations if self.paused else 0
+
+    @property
+    def branches_left(self) -> tuple[int, ...]:
+        """How many branches each of its remaining evaluations needs."""
+        return self.solver.branches[self.solved :]
 
 
 @dataclass(slots=True)

@@ -31,7 +31,8 @@ class ModelFingerprint:
     def __init__(
         self, folder: Path, dtype: torch.dtype, quantization: str | None, loras: Mapping[str, Path]
     ) -> None:
-        self._precision = str(dtype), quantization
+        self.dtype = str(dtype).removeprefix("torch.")
+        self.quantization = quantization
         self._checkpoint = _loaded(*weight_files(folder), *(folder / n for n in SETTINGS_FILES))
         self._adapters = {
             name: _loaded(
@@ -44,8 +45,9 @@ class ModelFingerprint:
 
     async def with_adapter(self, lora: str | None) -> str:
         files = self._checkpoint + (self._adapters[lora] if lora else [])
+        precision = self.dtype, self.quantization
         return await asyncio.get_running_loop().run_in_executor(
-            self._thread, lambda: digest(self._precision, [file.content_hash for file in files])
+            self._thread, lambda: digest(precision, [file.content_hash for file in files])
         )
 
 

@@ -170,7 +170,7 @@ class SynthesisSession:
         await self.cut()
         admission, listener = self._synthesizer.admission, self._listener
         if listener:
-            listener.ask_for(self.request.inference_timesteps)
+            listener.ask_for(self._synthesizer.solver_of(self.request))
         place = await (admission.wait if has_begun else admission.enter)(listener)
         try:
             self._queue.speak_as(request := await self._synthesizer.apply_voice(self.request))

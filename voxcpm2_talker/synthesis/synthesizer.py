@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint, digest
 from voxcpm2_talker.text.segment_size import read_segment_size
@@ -41,7 +43,7 @@ class Synthesizer:
         self.sample_rate = prompts.config.vae.out_sample_rate
         self.segment_size = read_segment_size(prompts.folder)
         self.admission = admission or Admission(None)
-        self._model = model
+        self.model = model
         # Threads of their own, so that no playing text waits behind a burst of clips.
         self._decoders = ThreadPoolExecutor(DECODES_AT_ONCE, "voxcpm2-clips")
 
@@ -69,7 +71,12 @@ class Synthesizer:
         self.prompts.check_lora(lora)
         clip = NO_CLIP if voice.clip is None else await self.read_clip(voice.clip)
         sound = await self.decoding(lambda: (clip.reference_hash, clip.continuation_hash))
-        return digest(await self._model.with_adapter(lora), sound, voice.transcript, voice.mode)
+        model = await self.model.with_adapter(lora), astuple(self.prompts.preset.solver)
+        return digest(model, sound, voice.transcript, voice.mode)
+
+    def solver_of(self, request: Request) -> SolverSettings:
+        """Returns the request's own settings, with the preset's for those that it leaves open."""
+        return request.solver_settings(self.prompts.preset.solver)
 
     async def _speak_design(self, request: Request) -> tuple[Samples, int]:
         """It takes no place in the queue, where those who wait for the voice may hold them all."""

@@ -1,12 +1,14 @@
 """The takes that design a built-in voice, and the choice among them. The host speaks them."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.solver import DEFAULT_SOLVER
 from voxcpm2_talker.voices.built_in import SKETCHES
 
 SCRIPT = "Hello, and thank you for listening. This is how I sound when I read aloud. "
@@ -34,6 +36,7 @@ class Design:
                     seed=sketch.seed + attempt,
                     max_new_tokens=MAX_PATCHES,
                     segment_chars=0,
+                    **asdict(DEFAULT_SOLVER),  # the clip is kept, and serves every preset
                 )
 
     def hear(self, samples: Samples, rate: int, is_capped: bool) -> None:

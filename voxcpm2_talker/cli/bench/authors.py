@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,8 +16,9 @@ import torch
 from voxcpm2_talker.cli.bench.jobs import Job, as_wav
 from voxcpm2_talker.cli.bench.machine import memory_in_use
 from voxcpm2_talker.cli.bench.source import Source
+from voxcpm2_talker.cli.bench.workload import Workload
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.model.config import ModelConfig, read_config
+from voxcpm2_talker.model.config import DTYPES, read_config
 
 
 def require_authors() -> None:
@@ -31,8 +33,10 @@ class Authors:
     batches = False
 
     def __init__(self, source: Source, device: torch.device, dtype: str | None) -> None:
-        self.config: ModelConfig | None = read_config(source.folder)
-        self._device, self._rate = device, self.config.vae.out_sample_rate
+        config = read_config(source.folder)
+        as_run = replace(config, dtype=DTYPES[dtype]) if dtype else config
+        self.workload: Workload | None = Workload(as_run)
+        self._device, self._rate = device, config.vae.out_sample_rate
         # The CUDA graphs of `torch.compile` belong to one thread, and each client is a new one.
         self._thread = ThreadPoolExecutor(1, "voxcpm")
         self._model = self._thread.submit(_build, source, device, dtype).result()

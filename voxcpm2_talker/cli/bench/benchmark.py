@@ -15,8 +15,6 @@ from voxcpm2_talker.cli.bench.results import Line, Results
 from voxcpm2_talker.cli.bench.scenarios import ARRIVALS, Client, Scenario
 from voxcpm2_talker.cli.bench.traffic import Target, play
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.machine.device import pick_dtype
-from voxcpm2_talker.model.config import ModelConfig
 
 PATCH_SECONDS = 0.16  # for the progress bar alone
 SLOW_PATCHES = 12
@@ -41,8 +39,9 @@ class Benchmark:
         warm_up = self._warm_up(target, scenarios)
         if not self.results.lines:
             self._calibrate(target, warm_up)
-        if target.config and self.results.limit is None:
-            self.results.limit = Limit.measure(self.device, self._as_run(target.config).dtype)
+        if target.workload:
+            self.results.limit = self.results.limit or Limit()
+            self.results.limit.measure(self.device, target.workload)
         torch.cuda.empty_cache()  # or an earlier target's memory would count as this one's
         for scenario in scenarios:  # one by one, so that Ctrl-C keeps those that are done
             self.results.lines.append(self._line(target, scenario))
@@ -85,13 +84,10 @@ class Benchmark:
         return Line(target.name, scenario.name, scenario.streams, figures, errors, share)
 
     def _share(self, target: Target, scenario: Scenario, figures: Figures) -> float | None:
-        if not (target.config and self.results.limit and scenario.name in KINDS):
+        if not (target.workload and self.results.limit and scenario.name in KINDS):
             return None
-        most = self.results.limit.audio_per_second(self._as_run(target.config), scenario.streams)
+        most = self.results.limit.audio_per_second(target.workload, scenario.streams)
         return figures.audio_per_second.median / most
-
-    def _as_run(self, config: ModelConfig) -> ModelConfig:
-        return replace(config, dtype=pick_dtype(config.dtype, self.device))
 
 
 def _is_alone(scenario: Scenario) -> bool:

@@ -24,6 +24,7 @@ from voxcpm2_talker.cli.bench.traffic import Target
 from voxcpm2_talker.engine.startup import start_talker
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import pick_device
+from voxcpm2_talker.presets import Preset, find_preset
 
 OF_A_SERVER = agent.NAME, listeners.NAME
 
@@ -55,8 +56,10 @@ def _check(args: Namespace) -> None:
         raise TalkerError(f"unknown scenario {min(unknown)!r}; there are {', '.join(known)}")
     if not args.url and (name := min(set(args.scenarios) & set(OF_A_SERVER), default=None)):
         raise TalkerError(f"the {name} scenario calls a server: start `serve`, and give its --url")
-    if args.url and (args.quantization or (args.dtype and args.authors is None)):
-        raise TalkerError("a server's dtype and quantization are set where it starts, not here")
+    if args.url and (args.preset or args.quantization or (args.dtype and args.authors is None)):
+        raise TalkerError(
+            "a server's preset, dtype and quantization are set where it starts, not here"
+        )
     for path in filter(None, (args.json, args.plot)):
         if not path.parent.is_dir() or path.is_dir():
             raise TalkerError(f"cannot write {path}: it is not a file's place in a folder")
@@ -74,7 +77,8 @@ def _targets(args: Namespace, device: torch.device, notes: list[str]) -> list[Ca
         settings = filter(None, (source.name, args.dtype, args.quantization))
         notes.append(RANDOM_NOTE if source.is_random else f"model: {', '.join(settings)}")
         print(notes[-1], file=sys.stderr)
-        makers.append(partial(_local, source, device, args))
+        for preset in map(find_preset, dict.fromkeys(args.preset or [None])):
+            makers.append(partial(_local, source, device, preset, args))
     if args.authors is not None:
         theirs = Source.find(args.authors or args.model)
         notes.append(f"voxcpm runs one request at a time, with the sizes of: {theirs.name}")
@@ -86,11 +90,11 @@ def _same(target: Target) -> Target:
     return target
 
 
-def _local(source: Source, device: torch.device, args: Namespace) -> Target:
+def _local(source: Source, device: torch.device, preset: Preset, args: Namespace) -> Target:
     # One more than the streams, for the clip that interrupts them.
     rows = max(args.concurrency) + ("clips" in args.scenarios)
-    model = source.load(device, args.dtype, args.quantization)
-    return Local(source, start_talker(model, rows), rows)
+    model = source.load(device, args.dtype, preset.quantization(device.type, args.quantization))
+    return Local(source, start_talker(model, rows, solver=preset.solver), preset)
 
 
 def _publish(results: Results, args: Namespace) -> None:

@@ -1,76 +1,72 @@
 """The most that this machine could do, from its measured bandwidth and arithmetic."""
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import torch
 
+from voxcpm2_talker.cli.bench.workload import Arithmetic, Workload
 from voxcpm2_talker.kernels.products import packer_for
-from voxcpm2_talker.model.config import ModelConfig, TransformerConfig, VaeConfig
-from voxcpm2_talker.model.flow import BRANCHES, CONDITION_TOKENS, DEFAULT_TIMESTEPS, evaluations
+from voxcpm2_talker.model.config import DTYPES
 from voxcpm2_talker.model.linear import Linear
-
-Work = tuple[float, float]  # bytes of weights read in a step, and operations for each stream
+from voxcpm2_talker.model.precision import Precision
 
 READ_BYTES = 512 << 20  # beyond the largest caches
+WIDTH = 2048
 LEAST_SECONDS = 1  # of each measure, or a busy moment passes for the machine's limit
 
 
-@dataclass(frozen=True)
+@dataclass
 class Limit:
-    bytes_per_second: float
-    flops: float
+    bytes_per_second: float = 0
+    flops: float = 0  # the highest of `operations_per_second` in floating point
+    operations_per_second: dict[Arithmetic, float] = field(default_factory=dict)
 
-    @classmethod
     @torch.inference_mode()
-    def measure(cls, device: torch.device, dtype: torch.dtype) -> "Limit":
-        data = torch.ones(READ_BYTES // 4, device=device)
-        flops = max(_flops(device, each) for each in {dtype, torch.float32})
-        return cls(READ_BYTES / _fastest(data.sum, device), flops)
+    def measure(self, device: torch.device, workload: Workload) -> None:
+        """Measures whatever this workload needs and no earlier one did."""
+        self.bytes_per_second = self.bytes_per_second or _bandwidth(device)
+        rates = self.operations_per_second
+        for arithmetic in {part.arithmetic for part in workload.parts()} - rates.keys():
+            rates[arithmetic] = _operations_per_second(device, arithmetic)
+        self.flops = max(rate for arithmetic, rate in rates.items() if arithmetic != "int8")
 
-    def audio_per_second(self, config: ModelConfig, streams: int) -> float:
+    def audio_per_second(self, workload: Workload, streams: int) -> float:
         """If decode steps were all the work, and each part waited for one resource only."""
-        parts = (
-            max(size / self.bytes_per_second, streams * operations / self.flops)
-            for size, operations in step_work(config)
+        seconds = sum(
+            max(
+                part.weight_bytes / self.bytes_per_second,
+                streams * part.operations / self.operations_per_second[part.arithmetic],
+            )
+            for part in workload.parts()
         )
-        return streams * config.samples_out / config.vae.out_sample_rate / sum(parts)
+        config = workload.config
+        return streams * config.samples_out / config.vae.out_sample_rate / seconds
 
 
-def step_work(config: ModelConfig) -> Iterator[Work]:
-    """The large matrix products, less the tokens that a last layer can skip."""
-    size, patch = config.dtype.itemsize, config.patch_size
-    yield from (_transformer(lm, size, 1, 1) for lm in (config.base_lm, config.residual_lm))
-    yield _transformer(config.encoder, size, 1 + patch, 1)
-    tokens = CONDITION_TOKENS + 1 + 2 * patch
-    for _ in range(evaluations(DEFAULT_TIMESTEPS)):
-        yield _transformer(config.dit, size, BRANCHES * tokens, BRANCHES * patch)
-    yield from _decoder(config.vae, patch)
+def _bandwidth(device: torch.device) -> float:
+    """Streams a weight past one row, as the LMs do. A plain sum would not prefetch as well."""
+    linear = _linear(device, "float32", READ_BYTES // (4 * WIDTH))
+    x = torch.ones(1, WIDTH, device=device)
+    return READ_BYTES / _fastest(lambda: linear(x), device)
 
 
-def _transformer(config: TransformerConfig, itemsize: int, tokens: int, wanted: int) -> Work:
-    qkv = config.hidden * (config.heads + 2 * config.kv_heads) * config.head_dim
-    rest = config.hidden * (config.heads * config.head_dim + 3 * config.ffn)
-    weights = config.layers * (qkv + rest)
-    return weights * itemsize, 2 * (weights * tokens - rest * (tokens - wanted))
+def _operations_per_second(device: torch.device, arithmetic: Arithmetic) -> float:
+    rows, outputs = (8192, 4 * WIDTH) if device.type == "cuda" else (512, 2 * WIDTH)
+    linear = _linear(device, arithmetic, outputs)
+    x = torch.randn(rows, WIDTH, device=device, dtype=DTYPES.get(arithmetic, torch.bfloat16))
+    return 2 * rows * outputs * WIDTH / _fastest(lambda: linear(x), device)
 
 
-def _decoder(config: VaeConfig, frames: int) -> Iterator[Work]:
-    for index, rate in enumerate(config.decoder_rates):
-        width = config.decoder_dim >> (index + 1)
-        upsample, units = 4 * rate * width**2, 3 * width**2
-        yield 4 * (upsample + units), 2 * frames * (upsample + rate * units)
-        frames *= rate
-
-
-def _flops(device: torch.device, dtype: torch.dtype) -> float:
-    rows, width = (8192, 4096) if device.type == "cuda" else (512, 2048)
-    linear = Linear(width, width, bias=False, device=device, dtype=dtype)
+def _linear(device: torch.device, arithmetic: Arithmetic, outputs: int) -> Linear:
+    """Returns a product like those that would serve."""
+    dtype = DTYPES.get(arithmetic, torch.bfloat16)
+    linear = Linear(WIDTH, outputs, bias=False, device=device, dtype=dtype)
     if device.type == "cpu":
-        packer_for(device, int8=False).pack(linear)
-    x = torch.randn(rows, width, device=device, dtype=dtype)
-    return 2 * rows * width**2 / _fastest(lambda: linear(x), device)
+        precision: Precision = "int8" if arithmetic == "int8" else "full"
+        packer_for(device, None).pack(linear, precision)
+    return linear
 
 
 def _fastest(work: Callable[[], object], device: torch.device) -> float:

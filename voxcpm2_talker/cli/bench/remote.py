@@ -9,15 +9,18 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from voxcpm2_talker.cli.bench.jobs import Job, as_wav
+from voxcpm2_talker.cli.bench.workload import Workload
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import find_downloaded
-from voxcpm2_talker.model.config import ModelConfig, read_config
+from voxcpm2_talker.model.config import DTYPES, read_config
+from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.text.segment_size import DEFAULT_CHARACTERS
 
 if TYPE_CHECKING:
@@ -51,7 +54,7 @@ class Remote:
         self._open: set[socket.socket] = set()
         card = self._model_card()
         self._model = {"model": card["id"]} if "id" in card else {}
-        self.config = _local_config(card.get("root")) if self._host in LOOPBACK else None
+        self.workload = self._local_workload(card.get("root")) if self._host in LOOPBACK else None
         self._reports_memory = True
 
     @contextmanager
@@ -86,6 +89,18 @@ class Remote:
             raise TalkerError(f"cannot reach {self.name}: {error}") from error
         except (TalkerError, ValueError, LookupError, TypeError):
             return {}  # a peer need not have this route
+
+    def _local_workload(self, root: object) -> Workload | None:
+        """Returns a step's work, from the checkpoint that vLLM names and what `/version` tells."""
+        try:
+            config = read_config(find_downloaded(str(root)) or Path(str(root)))
+            with self._ask("/version") as response:
+                told = json.load(response)
+            config = replace(config, dtype=DTYPES[told["dtype"]])
+            quantization = None if told["quantization"] == "none" else told["quantization"]
+            return Workload(config, quantization, find_preset(told["preset"]).solver)
+        except (TalkerError, ValueError, LookupError, TypeError):
+            return None  # a peer's precision is unknown, and so is its limit
 
     def stream(self, job: Job) -> Iterator[float]:
         """It tries again after a 429, and that wait counts towards its first audio."""
@@ -158,13 +173,6 @@ def _parse(url: str) -> tuple[bool, str, int, str]:
             prefix = parts.path.rstrip("/").removesuffix("/audio/speech").removesuffix("/v1")
             return secure, parts.hostname, parts.port or (443 if secure else 80), prefix
     raise TalkerError(f"--url must look like http://127.0.0.1:8000, not {url!r}")
-
-
-def _local_config(root: object) -> ModelConfig | None:
-    """vLLM names its checkpoint, whose sizes give the machine's limit."""
-    with suppress(TalkerError):
-        return read_config(find_downloaded(str(root)) or Path(str(root)))
-    return None
 
 
 def _read_header(response: HTTPResponse) -> int:

@@ -20,6 +20,7 @@ from voxcpm2_talker.model.config import DTYPES
 from voxcpm2_talker.model.convolutions import TAPS
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.model.weights import StoredWeights
+from voxcpm2_talker.presets import Quantization
 
 FULL_SIZE = Path(__file__).with_name("full_size")
 RANDOM = "random weights of full size"
@@ -50,7 +51,9 @@ class Source:
         """The demo's gives a token a word, much as the published one does."""
         return DEMO_FOLDER if self.is_random else self.folder
 
-    def load(self, device: torch.device, dtype: str | None, quantization: str | None) -> VoxCPM2:
+    def load(
+        self, device: torch.device, dtype: str | None, quantization: Quantization | None
+    ) -> VoxCPM2:
         weights = _random_weights if self.is_random else StoredWeights
         chosen = DTYPES[dtype] if dtype else None
         return load_checkpoint(self.folder, device, chosen, quantization, weights)

@@ -22,8 +22,10 @@ LISTENER_HEADINGS = (
 def render(results: Results) -> str:
     facts = [f"{name}: {value}" for name, value in results.machine.items()]
     if limit := results.limit:
-        speeds = f"{limit.bytes_per_second / 1e9:.0f} GB/s, {limit.flops / 1e9:.0f} GFLOP/s"
-        facts.append(f"limit, as measured: {speeds}")
+        rates = sorted(limit.operations_per_second.items())
+        speeds = [f"{rate / 1e9:.0f} GOP/s in {arithmetic}" for arithmetic, rate in rates]
+        bandwidth = f"{limit.bytes_per_second / 1e9:.0f} GB/s"
+        facts.append(f"limit, as measured: {', '.join([bandwidth, *speeds])}")
     failures = [
         f"{_name(line)} on {line.target}: {len(line.errors)} failed, first with {line.errors[0]}"
         for line in results.lines

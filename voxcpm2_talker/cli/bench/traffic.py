@@ -8,8 +8,8 @@ from typing import Protocol
 
 from voxcpm2_talker.cli.bench.jobs import Job
 from voxcpm2_talker.cli.bench.scenarios import Client
+from voxcpm2_talker.cli.bench.workload import Workload
 from voxcpm2_talker.machine.device import release_helper_threads
-from voxcpm2_talker.model.config import ModelConfig
 
 MEMORY_SECONDS = 2  # between readings, since a server works for each
 
@@ -17,7 +17,7 @@ MEMORY_SECONDS = 2  # between readings, since a server works for each
 class Target(Protocol):
     name: str
     batches: bool
-    config: ModelConfig | None  # where it is known to run on this machine
+    workload: Workload | None  # where it is known to run on this machine
 
     def stream(self, job: Job) -> Iterator[float]:
         """The seconds of audio in each piece, as it arrives."""

@@ -14,8 +14,9 @@ from voxcpm2_talker.step.plan import Prompt
 # slow: a fast path is off, and the audio is still right
 Status = Literal["ok", "slow", "stopped", "FAILED"]
 
-# The least median agreement of one step, in dB. Wrong attention leaves under 10.
-LEAST_AGREEMENT = {"float32": 60, "bfloat16": 20, "int8": 12}
+# The least median agreement of one step, in dB. Wrong attention leaves under 10, so in int4 it
+# shows only that nothing is grossly wrong.
+LEAST_AGREEMENT = {"float32": 60, "bfloat16": 20, "int8": 12, "int4": 8}
 
 
 @dataclass(frozen=True)

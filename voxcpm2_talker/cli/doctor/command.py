@@ -16,21 +16,30 @@ from voxcpm2_talker.cli.bench.source import RANDOM_NOTE, Source
 from voxcpm2_talker.cli.bench.table import grid, render
 from voxcpm2_talker.cli.doctor.checks import Finding, staggered, start_up
 from voxcpm2_talker.cli.doctor.mix import CAST, Generation, make_prompts, run_mix
+from voxcpm2_talker.cli.doctor.presets import (
+    COMPARED,
+    PresetCost,
+    PresetMeter,
+    precision_of,
+    render_costs,
+)
 from voxcpm2_talker.cli.doctor.toolchain import toolchain
+from voxcpm2_talker.cli.doctor.transcription import Transcriber
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.engine.startup import BLOCK_SIZE, start_talker
 from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.kernels.install import without_tf32
 from voxcpm2_talker.machine.device import (
     cache_budget,
-    check_quantization,
     pick_device,
     workspace_bytes,
 )
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
+from voxcpm2_talker.presets import EXACT, Quantization, find_preset
 from voxcpm2_talker.step.plan import Prompt
 
-SOLO_CACHE = CacheShape(num_blocks=16, block_size=BLOCK_SIZE, max_length=16 * BLOCK_SIZE)
+SOLO_CACHE = CacheShape(num_blocks=64, block_size=BLOCK_SIZE, max_length=16 * BLOCK_SIZE)
 VERDICTS = {
     "FAILED": "Do not serve from this machine. Please attach this report to a bug.",
     "stopped": "It was interrupted, so some checks have not run.",
@@ -41,13 +50,9 @@ EXIT_STATUSES = {"FAILED": 1, "stopped": 130}
 
 
 def doctor(args: Namespace) -> int:
-    device = pick_device(args.device)
-    check_quantization(args.quantization, device)
-    source = Source.find(args.model)
-    benchmark, findings = Benchmark([], 1, None, device), []
-    benchmark.results.notes.append(RANDOM_NOTE if source.is_random else f"model: {source.name}")
+    examination, findings = Examination(args), []
     try:
-        for finding in _examine(source, args, benchmark):
+        for finding in examination.run():
             findings.append(finding)
     except KeyboardInterrupt:
         findings.append(Finding("The run itself", "stopped", "it was interrupted"))
@@ -55,43 +60,102 @@ def doctor(args: Namespace) -> int:
         findings.append(Finding("The run itself", "FAILED", f"{type(error).__name__}: {error}"))
     worst = next(status for status in VERDICTS if any(f.status == status for f in findings))
     rows = [(f.check, f.status, " ".join(f.detail.split())[:300]) for f in findings]
-    parts = render(benchmark.results), grid([("Check", "Result", "Detail"), *rows])
-    report = "\n\n".join(["# voxcpm2-talker doctor", *parts, f"Verdict: {VERDICTS[worst]}"])
-    print(report.replace(f"{Path.home()}/", "~/"))
+    parts = [
+        "# voxcpm2-talker doctor",
+        render(examination.benchmark.results),
+        render_costs(examination.preset_costs),
+        grid([("Check", "Result", "Detail"), *rows]),
+        f"Verdict: {VERDICTS[worst]}",
+    ]
+    print("\n\n".join(filter(None, parts)).replace(f"{Path.home()}/", "~/"))
     return EXIT_STATUSES.get(worst, 0)
 
 
-def _examine(source: Source, args: Namespace, benchmark: Benchmark) -> Iterator[Finding]:
-    if benchmark.device.type == "cuda":
-        yield toolchain()
-    model = source.load(benchmark.device, args.dtype, None)
-    prompts = make_prompts(PromptBuilder(source.tokenizer_folder, SOLO_CACHE.max_length))
-    solos = _solos(model, prompts)
-    if args.quantization:
-        del model
-        gc.collect()
-        model = source.load(benchmark.device, args.dtype, args.quantization)
-    precision = args.quantization or str(model.config.dtype).removeprefix("torch.")
+class Examination:
+    """Holds one talker at a time, since memory may not have room for two."""
 
-    levels, began = _levels(model.device), time.perf_counter()
-    _say("Starting the talker")
-    talker = start_talker(model, rows := max(*levels, len(CAST)))
-    took = f"{time.perf_counter() - began:.0f} s, on {model.device} in {precision}"
-    yield Finding("Start-up", "ok", f"{took}, for batches of {rows}")
-    yield from start_up(talker)
-    _say("Running the same requests staggered")
-    yield from staggered(talker, prompts, solos, precision)
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
+        self._device = pick_device(args.device)
+        self._quantization = EXACT.quantization(self._device.type, args.quantization)
+        self._source = source = Source.find(args.model)
+        self._model: VoxCPM2 | None = None
+        self._talker: Talker | None = None
+        self.preset_costs: list[PresetCost] = []
+        self.benchmark = Benchmark([], 1, None, self._device)
+        self._note(RANDOM_NOTE if source.is_random else f"model: {source.name}")
 
-    benchmark.scenarios = plan(["short"], levels)
-    benchmark.measure(Local(source, talker, rows))
-    if benchmark.results.failed:
-        yield Finding("Benchmark", "FAILED", "a request failed; see above")
+    def run(self) -> Iterator[Finding]:
+        if self._device.type == "cuda":
+            yield toolchain()
+        prompts = make_prompts(PromptBuilder(self._source.tokenizer_folder, SOLO_CACHE.max_length))
+        solos = self._run_alone(prompts)
+        meter = self._preset_meter() if self._args.presets else None
+        yield from self._check(prompts, solos)
+        if meter:
+            self._measure_presets(meter)
 
+    def _measure_presets(self, meter: PresetMeter) -> None:
+        for preset in map(find_preset, self._args.presets):
+            _say(f"Measuring the preset {preset.name}")
+            quantization = preset.quantization(self._device.type, self._quantization)
+            self.preset_costs.append(meter.measure(preset, self._started(quantization)))
 
-def _solos(model: VoxCPM2, prompts: list[Prompt]) -> list[Generation]:
-    _say(f"Running {len(prompts)} requests alone, eagerly")
-    talker = Talker(model, SOLO_CACHE, 1)
-    return [run_mix(talker, [prompt])[0] for prompt in prompts]
+    def _run_alone(self, prompts: list[Prompt]) -> list[Generation]:
+        talker = Talker(self._loaded(None), SOLO_CACHE, 1)
+        _say(f"Running {len(prompts)} requests alone, eagerly")
+        with without_tf32():
+            return [run_mix(talker, [prompt])[0] for prompt in prompts]
+
+    def _preset_meter(self) -> PresetMeter:
+        transcriber = self._transcriber()
+        _say("Solving some patches to convergence")
+        reference = Talker(self._loaded(None), SOLO_CACHE, len(COMPARED))
+        return PresetMeter(self._source, reference, transcriber)
+
+    def _transcriber(self) -> Transcriber | None:
+        if self._source.is_random or self._args.whisper == "off":
+            return None
+        try:
+            return Transcriber(self._args.whisper)
+        except (OSError, ValueError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            self._note(f"No words were checked, since {self._args.whisper} did not load: {cause}")
+            return None
+
+    def _check(self, prompts: list[Prompt], solos: list[Generation]) -> Iterator[Finding]:
+        self._loaded(self._quantization)
+        began = time.perf_counter()
+        talker = self._started(self._quantization)
+        precision = precision_of(talker)
+        took = f"{time.perf_counter() - began:.0f} s, on {self._device} in {precision}"
+        yield Finding("Start-up", "ok", f"{took}, for batches of {talker.max_rows}")
+        yield from start_up(talker)
+        _say("Running the same requests staggered")
+        yield from staggered(talker, prompts, solos, precision)
+        self.benchmark.scenarios = plan(["short"], self._levels)
+        self.benchmark.measure(Local(self._source, talker, EXACT))
+        if self.benchmark.results.failed:
+            yield Finding("Benchmark", "FAILED", "a request failed; see above")
+
+    def _loaded(self, quantization: Quantization | None) -> VoxCPM2:
+        """Returns the model in this precision, after freeing one in any other."""
+        if self._model is None or self._model.packer.quantization != quantization:
+            self._model = self._talker = None
+            gc.collect()
+            self._model = self._source.load(self._device, self._args.dtype, quantization)
+        return self._model
+
+    def _started(self, quantization: Quantization | None) -> Talker:
+        model = self._loaded(quantization)
+        if self._talker is None:
+            _say("Starting the talker")
+            self._levels = _levels(self._device)
+            self._talker = start_talker(model, max(*self._levels, len(CAST)))
+        return self._talker
+
+    def _note(self, text: str) -> None:
+        self.benchmark.results.notes.append(text)
 
 
 def _levels(device: torch.device) -> list[int]:

@@ -21,7 +21,7 @@ CAST: tuple[tuple[float, Options], ...] = (
     (0, {"cfg_value": 1.5}),
     (1, {}),
     (0, {"inference_timesteps": 4}),
-    (0, {}),
+    (0, {"solver": "ab2", "cfg_interval": 2}),
     (0.6, {"ref_text": "one two "}),
 )
 
@@ -56,7 +56,7 @@ def run_mix(
 ) -> list[Generation]:
     """Generation is chaotic, so with `guides` each request goes on from its guide's patch."""
     # No time passes for it, so that a slow run has the batches of a fast one.
-    scheduler = Scheduler(talker.cache.shape, len(prompts), clock=lambda: 0)
+    scheduler = Scheduler(talker.cache.shape, min(len(prompts), talker.max_rows), clock=lambda: 0)
     takes, waiting = [Generation() for _ in prompts], list(enumerate(prompts))
     while waiting or scheduler.has_work:
         if waiting:

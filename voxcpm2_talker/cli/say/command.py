@@ -22,7 +22,8 @@ from voxcpm2_talker.engine.api import Engine, aligner_of
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.machine.device import check_quantization, pick_device
+from voxcpm2_talker.machine.device import pick_device
+from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import read_document, typed_document
 from voxcpm2_talker.text.language import named
@@ -31,7 +32,7 @@ from voxcpm2_talker.voices.mapped import announced_voices
 
 ADAPTER = "adapter"
 MAX_BATCH_SIZE = 16  # an engine gives one text half of its batch
-MACHINE = "device", "dtype", "quantization"
+MACHINE = "preset", "device", "dtype", "quantization"
 
 
 def say(args: Namespace) -> int:
@@ -90,7 +91,9 @@ def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
     if args.ref_audio and not args.ref_audio.exists():
         raise TalkerError(f"--ref-audio: there is no file {args.ref_audio}")
     if args.url and any(getattr(args, name) for name in MACHINE):
-        raise TalkerError("a server's device, dtype and quantization are set where it starts")
+        raise TalkerError(
+            "a server's preset, device, dtype and quantization are set where it starts"
+        )
     mapped_clips = [] if args.url else [clip.expanduser() for clip in announced_voices().values()]
     return Settings(
         args.output,
@@ -118,7 +121,8 @@ def _goes_straight(args: Namespace, plan: Plan, request: Request, settings: Sett
 
 
 def _folder(args: Namespace) -> Path:
-    check_quantization(args.quantization, pick_device(args.device))  # before a download
+    # Before a download, since it refuses a quantization that the device does not have.
+    find_preset(args.preset).quantization(pick_device(args.device).type, args.quantization)
     if args.model == "demo":
         print(DEMO_NOTE, file=sys.stderr)
     return find_checkpoint(args.model or DEFAULT_MODEL)

@@ -87,14 +87,14 @@ def store_keys(
 ) -> Tensor:
     rows, all_heads, dim = qkv.shape
     where = array(slots, rows)
-    _require_within(where, cache.shape[1])
+    require_within(where, cache.shape[1])
     q = qkv.new_empty(rows, all_heads - 2 * cache.shape[2], dim)
     args = array(cache.view(2, -1, *cache.shape[2:])), where, array(qkv)
     _store(threads_for(qkv.numel()), (*args, *rotation(cos, sin, rows, dim), array(q)))
     return q
 
 
-def _require_within(indices: Array, size: int) -> None:
+def require_within(indices: Array, size: int) -> None:
     """Kernels check no bounds, and a wrong slot must end a request, not the process."""
     if indices.min() < 0 or indices.max() >= size:
         raise IndexError(f"an index is outside the {size} that the KV cache has")
@@ -102,11 +102,11 @@ def _require_within(indices: Array, size: int) -> None:
 
 @kernel
 def _store(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _store_rows, args)
+    together(threads, store_rows, args)
 
 
 @routine
-def _store_rows(cache: Array, slots: Array, qkv: Array, cos: Array, sin: Array, q: Array) -> None:
+def store_rows(cache: Array, slots: Array, qkv: Array, cos: Array, sin: Array, q: Array) -> None:
     heads, kv_heads = q.shape[1], cache.shape[2]
     for row in mine(len(q)):
         for head in range(heads):
@@ -121,8 +121,8 @@ def attend_paged(
 ) -> Tensor:
     (rows, heads, dim), out = q.shape, q.new_empty(q.shape)
     newest, table = array(positions, rows), array(blocks.int(), rows, -1)
-    _require_within(newest, table.shape[1] * block_size)
-    _require_within(table, cache.shape[1] // block_size)
+    require_within(newest, table.shape[1] * block_size)
+    require_within(table, cache.shape[1] // block_size)
     longest = int(newest.max()) + 1
     threads = threads_for(rows * longest * dim)
     room = tasks(threads, heads // cache.shape[2], longest, dim)
@@ -132,11 +132,11 @@ def attend_paged(
 
 @kernel
 def _paged(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _paged_tasks, args)
+    together(threads, paged_tasks, args)
 
 
 @routine
-def _paged_tasks(
+def paged_tasks(
     cache: Array, q: Array, positions: Array, blocks: Array, size: int, out: Array, room: Task
 ) -> None:
     rows, kv_heads = len(q), cache.shape[2]

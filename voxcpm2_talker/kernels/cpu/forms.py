@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from llvmlite import binding
 
+from voxcpm2_talker.model.rounding import GROUP
+
 Arithmetic = Literal["float32", "widened", "bfloat16", "int8_pairs", "int8"]
 
 CHUNK_BYTES = 1024  # of each output's weights, that a tile takes at a time
@@ -27,6 +29,7 @@ class Form:
     inputs: type[np.generic]  # as the tile reads them. A bfloat16 is its bits, a uint16.
     arithmetic: Arithmetic
     depth: int  # inputs that one turn of the tile's loop takes
+    is_int4: bool = False  # the tile widens each weight to a byte, in registers
 
     @property
     def is_amx(self) -> bool:
@@ -42,6 +45,8 @@ class Form:
         """The most that a tile has registers for."""
         if self.is_amx:
             return 2 * AMX_ROWS
+        if self.is_int4:  # a group's steps and lows take four registers
+            return 10 if "avx512f" in self.features else 3
         if "avx512f" in self.features:
             return 12
         return 5 if self.arithmetic == "int8_pairs" else 6
@@ -56,7 +61,14 @@ class Form:
         return self.chunk * np.dtype(self.inputs).itemsize + CACHE_LINE
 
     @property
+    def layout(self) -> tuple[type[np.generic], int]:
+        """Equal for forms that lay their inputs out alike, and so can share scratch memory."""
+        return self.inputs, self.chunk
+
+    @property
     def turn_bytes(self) -> int:
+        if self.is_int4:  # a byte holds two weights, and a word both outputs' steps and lows
+            return self.lanes * (GROUP + 4)
         return 2 * self.lanes * self.depth * self.weights.itemsize
 
 
@@ -72,6 +84,10 @@ FORMS = (
     Form("avx512_int8_vnni", (*AVX512, "avx512vnni"), torch.uint8, np.int8, "int8", 4),
     Form("avx512_int8", AVX512, torch.uint8, np.int8, "int8_pairs", 4),
     Form("avx2_int8", AVX2, torch.uint8, np.int8, "int8_pairs", 4),
+    # AMX has no form of its own: it cannot widen in registers, and one row waits only for memory.
+    Form("avx512_int4_vnni", (*AVX512, "avx512vnni"), torch.uint8, np.int8, "int8", GROUP, True),
+    Form("avx512_int4", AVX512, torch.uint8, np.int8, "int8_pairs", GROUP, True),
+    Form("avx2_int4", AVX2, torch.uint8, np.int8, "int8_pairs", GROUP, True),
 )
 
 

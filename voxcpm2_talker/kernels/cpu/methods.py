@@ -1,6 +1,5 @@
 """Whose product takes a weight: one of our forms, or a library where none fits."""
 
-import torch
 from torch import Tensor
 
 from voxcpm2_talker.kernels.cpu.forms import Form
@@ -8,6 +7,9 @@ from voxcpm2_talker.kernels.cpu.product import PanelProduct, forms_for
 from voxcpm2_talker.model import libraries
 from voxcpm2_talker.model.libraries import Method, Rows
 from voxcpm2_talker.model.linear import Product
+from voxcpm2_talker.model.precision import Precision
+
+WIDER: dict[Precision, Precision] = {"int4": "int8", "bfloat16": "full"}
 
 
 def method_of(form: Form) -> Method:
@@ -18,10 +20,12 @@ def method_of(form: Form) -> Method:
     return method
 
 
-def methods_for(weight: Tensor, int8: bool, rows: Rows) -> list[Method]:
-    """The best first. Arm has no form, so its libraries stay."""
-    theirs = libraries.methods_for(weight, int8, rows)
+def methods_for(weight: Tensor, precision: Precision, rows: Rows) -> list[Method]:
+    """Returns the methods to try, the best first. Arm has no form, so its libraries stay."""
+    if precision in WIDER:  # where no form fits, the weight keeps more bits
+        wider = methods_for(weight, WIDER[precision], rows)
+        return [*map(method_of, forms_for(weight, precision)), *wider]
+    theirs = libraries.methods_for(weight, precision, rows)
     if not theirs and rows != "many":  # so little work is best left to plain torch
         return []
-    stored = torch.uint8 if int8 else weight.dtype
-    return [*map(method_of, forms_for(weight, stored)), *theirs]
+    return [*map(method_of, forms_for(weight, precision)), *theirs]

@@ -7,17 +7,16 @@ weights comes from memory once and then serves every tile of the block from the 
 from typing import NamedTuple
 
 from voxcpm2_talker.kernels.cpu.activations import gated
-from voxcpm2_talker.kernels.cpu.forms import CHUNK_BYTES
 from voxcpm2_talker.kernels.cpu.jit import Array, inline, kernel, routine
 from voxcpm2_talker.kernels.cpu.pointwise import added, norm_row
 from voxcpm2_talker.kernels.cpu.rotation import rotate_row, round_row
 from voxcpm2_talker.kernels.cpu.team import barrier, member, members, next_ticket, part, together
 from voxcpm2_talker.kernels.cpu.tiles import SPAN, run_tile
 from voxcpm2_talker.kernels.cpu.vectors import LANES, Vector, copy, load, rounded, store
+from voxcpm2_talker.model.rounding import MIDDLE
 
 BLOCK = 264  # rows
 LEAST_GROUPS = 8  # of a thread's outputs, for another thread to find some left that it can take
-MIDDLE = 128  # int8 weights are stored without a sign, around this
 PLAIN, GATED, ADDED, NORMED = range(4)  # what becomes of the sums
 
 
@@ -29,9 +28,10 @@ class Weights(NamedTuple):
     tiles: Array  # addresses
     lanes: int
     turn_bytes: int
-    chunk: int
+    chunk: int  # inputs
+    chunk_bytes: int  # of one panel
     own_rows: int  # the fewest for which a thread reads the whole weight by itself
-    # For int8.
+    # For int8 and int4.
     scales: Array
     factors: Array
     block: int
@@ -140,7 +140,7 @@ def _copy_row(x: Array, chunk: int, laid: Array, row: int) -> None:
 @routine
 def _sum(rows: int, first: int, panels: int, w: Weights, s: Scratch) -> None:
     """Each tile prefetches its share of the chunk that its panel's place will hold next."""
-    size, whole = w.panels.shape[1], 2 * w.lanes * CHUNK_BYTES
+    size, whole = w.panels.shape[1], w.chunk_bytes
     tiles = -(-rows // len(w.tiles))
     step = -(-w.turn_bytes // tiles)
     for chunk in range(-(-size // whole)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from voxcpm2_talker.kernels.cpu import attention, pointwise, vae
+from voxcpm2_talker.kernels.cpu import attention, pointwise, solver, vae
 from voxcpm2_talker.kernels.cpu.vectors import LANES
 from voxcpm2_talker.model import ops
 
@@ -23,7 +23,7 @@ def _signal_folds(place: int) -> Fits:
 KERNELS: dict[str, tuple[Callable[..., Any], Fits]] = {
     "add_norm": (pointwise.add_norm, _width_fills(1)),
     "gate": (pointwise.gate, _width_fills(2)),
-    "euler": (pointwise.euler, _width_fills(1)),
+    "solver_step": (solver.solver_step, _width_fills(1)),
     "attend_short": (attention.attend_short, _width_fills(2)),
     "store": (attention.store_keys, _width_fills(2)),
     "attend_paged": (attention.attend_paged, _width_fills(2)),

@@ -1,10 +1,10 @@
-"""Norms, activations and the solver's update. They round where torch does."""
+"""Norms and activations. They round where torch does."""
 
 import numpy as np
 from torch import Tensor
 
 from voxcpm2_talker.kernels.cpu.activations import gated
-from voxcpm2_talker.kernels.cpu.jit import Array, array, inline, kernel, routine, tensor
+from voxcpm2_talker.kernels.cpu.jit import Array, array, inline, kernel, routine
 from voxcpm2_talker.kernels.cpu.team import mine, threads_for, together
 from voxcpm2_talker.kernels.cpu.vectors import LANES, Vector, full, load, rounded, store, total
 
@@ -65,32 +65,3 @@ def _gate_rows(gate_up: Array, out: Array) -> None:
     for row in mine(len(out)):
         for i in range(0, out.shape[1], LANES):
             store(out[row], i, gated(load(gate_up[row, 0], i), load(gate_up[row, 1], i), out))
-
-
-def euler(x: Tensor, velocities: Tensor, cfg_value: Tensor, size: Tensor) -> Tensor:
-    """On one thread: a patch is too small to share, and torch would need 17 calls for it."""
-    rows, here = len(x), array(x, len(x), -1)
-    out, factors = np.empty_like(here), (array(cfg_value, rows), array(size.float(), rows))
-    _euler(here, array(velocities, rows, 2, here.shape[1]), *factors, out)
-    return tensor(out.reshape(x.shape))
-
-
-@kernel
-def _euler(x: Array, velocities: Array, cfg_value: Array, size: Array, out: Array) -> None:
-    for row in range(len(x)):
-        guided, unguided = velocities[row, 0], velocities[row, 1]
-        energy = rounded(_dot(unguided, unguided) + 1e-8, x)
-        fit = rounded(_dot(guided, unguided) / energy, x)
-        for i in range(0, x.shape[1], LANES):
-            here, base = load(x[row], i), rounded(load(unguided, i) * fit, x)
-            guidance = rounded(rounded(load(guided, i) - base, x) * cfg_value[row], x)
-            moved = here - rounded(rounded(base + guidance, x) * size[row], x)
-            store(out[row], i, moved if size[row] else here)
-
-
-@inline
-def _dot(left: Array, right: Array) -> Vector:
-    sums = full(0)
-    for i in range(0, len(left), LANES):
-        sums += rounded(load(left, i) * load(right, i), left)
-    return rounded(full(total(sums)), left)

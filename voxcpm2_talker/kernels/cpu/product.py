@@ -1,25 +1,23 @@
 """A weight in panels, and the products that it takes part in."""
 
+import copy
 import math
-import mmap
-import sys
 import threading
-from contextlib import suppress
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from voxcpm2_talker.kernels.cpu import multiply, tiles
+from voxcpm2_talker.kernels.cpu import multiply, panels, tiles
 from voxcpm2_talker.kernels.cpu.forms import AMX_ROWS, CACHE_LINE, Form, forms_here
-from voxcpm2_talker.kernels.cpu.jit import NOTHING, Array, array, tensor
-from voxcpm2_talker.kernels.cpu.multiply import BLOCK, MIDDLE, Ending, Scratch, Weights
-from voxcpm2_talker.kernels.cpu.rotation import IN_REGISTERS, normalise
+from voxcpm2_talker.kernels.cpu.jit import Array, array
+from voxcpm2_talker.kernels.cpu.multiply import BLOCK, Ending, Scratch
+from voxcpm2_talker.kernels.cpu.panels import pages
+from voxcpm2_talker.kernels.cpu.rotation import IN_REGISTERS
 from voxcpm2_talker.kernels.cpu.vectors import LANES
-from voxcpm2_talker.model import rounding
 from voxcpm2_talker.model.linear import FusingProduct
+from voxcpm2_talker.model.precision import Precision
 
-CACHED_BYTES = 1 << 19  # a weight up to this size stays in each core's cache
 LEAST_SHARED = 1 << 19  # multiplications, below which one thread is done before another starts
 
 
@@ -31,16 +29,28 @@ def fits(form: Form, weight: Tensor) -> bool:
     return outputs % (2 * LANES) == 0 and inputs % step == 0
 
 
-def forms_for(weight: Tensor, stored: torch.dtype) -> list[Form]:
-    """The fastest first."""
-    return [form for form in forms_here() if form.weights == stored and fits(form, weight)]
+def forms_for(weight: Tensor, precision: Precision) -> list[Form]:
+    """Returns the forms in which this CPU can multiply by the weight, the fastest first."""
+    stored = {"full": weight.dtype, "bfloat16": torch.bfloat16}.get(precision, torch.uint8)
+    forms = (f for f in forms_here() if f.weights == stored and f.is_int4 == (precision == "int4"))
+    return [form for form in forms if fits(form, weight)]
 
 
 class PanelProduct(FusingProduct):
     def __init__(self, form: Form, weight: Tensor, bias: Tensor | None) -> None:
         self.form, self._dtype = form, weight.dtype
         self._outputs, self._inputs = weight.shape
-        self.weights = _pack(form, weight, bias)
+        self.weights = panels.pack(form, weight, bias)
+
+    def split(self, count: int) -> tuple["PanelProduct", "PanelProduct"]:
+        """Returns two products: of the first `count` outputs, and of the others."""
+        return self._part(0, count), self._part(count, self._outputs)
+
+    def _part(self, start: int, stop: int) -> "PanelProduct":
+        part = copy.copy(self)
+        part._outputs = stop - start
+        part.weights = panels.some_outputs(self.form, self.weights, slice(start, stop))
+        return part
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._run(x, multiply.PLAIN, self._outputs)[0]
@@ -90,42 +100,6 @@ class PanelProduct(FusingProduct):
         multiply.multiply(threads, rows, self.weights, scratch, end)
 
 
-def _pack(form: Form, weight: Tensor, bias: Tensor | None) -> Weights:
-    outputs, inputs = weight.shape
-    scales, factors, top = NOTHING, NOTHING, 0
-    if form.weights == torch.uint8:
-        quantised = rounding.quantise(weight, MIDDLE - 1, normalise)
-        weight = quantised.levels.view(torch.uint8).add_(MIDDLE)
-        scales, factors = array(quantised.scales), array(quantised.factors)
-        top = min(MIDDLE - 1, (2**31 - 1) // (255 * inputs))  # so that no sum overflows 32 bits
-    count = outputs // (2 * form.lanes)
-    panels = _pages((count, weight.nbytes // count), np.uint8, huge=True)
-    # A turn's inputs lie together, so they move as one word.
-    word = {2: torch.int16, 4: torch.int32}[form.depth * weight.itemsize]
-    words = weight.contiguous().view(word).view(2, count, form.lanes, -1)
-    tensor(panels).view(word).view(count, -1, 2, form.lanes).copy_(words.permute(1, 3, 0, 2))
-    wide_bias = NOTHING if bias is None else array(bias.detach().float())
-    shape = tiles.addresses(form), form.lanes, form.turn_bytes, form.chunk, _own_rows(form, panels)
-    rounded = rounding.block_for(inputs), top, form.arithmetic == "int8_pairs"
-    return Weights(panels, wide_bias, *shape, scales, factors, *rounded)
-
-
-def _own_rows(form: Form, panels: Array) -> int:
-    """AMX is so fast that no count of rows hides a second reading of the weight from memory."""
-    if panels.size <= CACHED_BYTES:
-        return form.rows
-    return sys.maxsize if form.is_amx else BLOCK // 2
-
-
-def _pages(shape: tuple[int, ...], dtype: type[np.generic], huge: bool = False) -> Array:
-    """Aligned memory that costs nothing until it is written."""
-    memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, flags=mmap.MAP_PRIVATE)
-    if huge:  # or streaming a weight misses the TLB every 4 KB
-        with suppress(AttributeError, OSError):  # this system has no such pages
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, dtype).reshape(shape)
-
-
 class Scratches(threading.local):
     """All products of a form share one, for each thread that calls them."""
 
@@ -144,11 +118,11 @@ def _scratch(form: Form, threads: int, inputs: int) -> Scratch:
     pitch = form.pitch // np.dtype(form.inputs).itemsize
     sums = np.int32 if form.weights == torch.uint8 else np.float32
     return Scratch(
-        _pages((threads, math.ceil(inputs / form.chunk), BLOCK, pitch), form.inputs),
-        _pages((threads, BLOCK, 2), np.float32),
-        _pages((threads, inputs), np.float32),
-        _pages((threads, BLOCK, 2, tiles.SPAN), sums),
-        _pages((threads, CACHE_LINE // 8), np.int64),
+        pages((threads, math.ceil(inputs / form.chunk), BLOCK, pitch), form.inputs),
+        pages((threads, BLOCK, 2), np.float32),
+        pages((threads, inputs), np.float32),
+        pages((threads, BLOCK, 2, tiles.SPAN), sums),
+        pages((threads, CACHE_LINE // 8), np.int64),
     )
 
 

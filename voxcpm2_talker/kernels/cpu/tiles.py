@@ -75,14 +75,17 @@ class Tile(Writer):
             for key, place in places.items():
                 b.store(b.load(place, align=4), self.sums[key])
         with cgutils.for_range(b, turns) as loop:
-            self._prefetch(b.add(ahead, b.mul(loop.index, step)), step)
             taken = form.depth * np.dtype(form.inputs).itemsize
             x = b.add(inputs, b.mul(loop.index, LONG(taken)))
             w = b.add(weights, b.mul(loop.index, LONG(form.turn_bytes)))
-            getattr(self, form.arithmetic)(x, w)
+            self._turn(x, w, b.add(ahead, b.mul(loop.index, step)), step)
         for key, place in places.items():
             b.store(b.load(self.sums[key]), place, align=4)
         b.ret_void()
+
+    def _turn(self, x: Any, w: Any, ahead: Any, step: Any) -> None:
+        self._prefetch(ahead, step)
+        getattr(self, self.form.arithmetic)(x, w)
 
     def float32(self, x: Any, w: Any) -> None:
         self._add(x, 0, self._weights(w, self.floats), self._fma)
@@ -139,6 +142,39 @@ class Tile(Writer):
         b, lines = self.b, max(1, self.form.turn_bytes // CACHE_LINE)
         for line in range(lines):
             self._prefetch_line(b.add(ahead, b.udiv(b.mul(step, LONG(line)), LONG(lines))))
+
+
+class Int4Tile(Tile):
+    """A turn takes one group. Its weights become `low + step * nibble`, and go on as int8's do."""
+
+    def _turn(self, x: Any, w: Any, ahead: Any, step: Any) -> None:
+        b, size = self.b, 4 * self.form.lanes
+        octets, shorts = ir.VectorType(BYTE, size), ir.VectorType(SHORT, size // 2)
+        head = b.load(self._at(w, 0, octets), align=1)
+        steps = [b.and_(b.bitcast(self._spread(head, i), shorts), shorts(0xFF)) for i in (0, 2)]
+        lows = [self._spread(head, i) for i in (1, 3)]
+        words = self.form.depth // 4
+        stride = b.udiv(step, LONG(words + 1))
+        self._prefetch_line(b.add(ahead, b.mul(stride, LONG(words))))
+        with cgutils.for_range(b, LONG(words)) as loop:
+            self._prefetch_line(b.add(ahead, b.mul(stride, loop.index)))
+            both = b.load(self._at(b.add(w, b.mul(loop.index, LONG(size))), size, shorts), align=1)
+            nibbles = [b.and_(each, shorts(0x0F0F)) for each in (both, b.lshr(both, shorts(4)))]
+            # No product passes 255, so one 16-bit multiplication serves two bytes.
+            scaled = [b.bitcast(b.mul(*pair), octets) for pair in zip(nibbles, steps, strict=True)]
+            levels = [b.add(*pair) for pair in zip(scaled, lows, strict=True)]
+            self._add_levels(b.add(x, b.mul(loop.index, LONG(4))), levels)
+
+    def _spread(self, head: Any, index: int) -> Any:
+        """Fills each word with its own byte at `index`."""
+        places = [place - place % 4 + index for place in range(head.type.count)]
+        return self.b.shuffle_vector(head, head, ir.VectorType(WORD, len(places))(places))
+
+    def _add_levels(self, x: Any, levels: list[Any]) -> None:
+        if self.form.arithmetic == "int8_pairs":
+            self._add(x, 0, levels, self._pmaddubsw)
+        else:
+            self._add(x, 0, [self.b.bitcast(each, self.words) for each in levels], self._dpbusd)
 
 
 class AmxTile(Writer):
@@ -211,8 +247,9 @@ class AmxTile(Writer):
 def build(form: Form) -> tuple[Any, Any]:
     """The tiles of a form, and a target that has its instructions and no others."""
     source = ir.Module()
+    writer = AmxTile if form.is_amx else Int4Tile if form.is_int4 else Tile
     for rows in range(1, form.rows + 1):
-        (AmxTile if form.is_amx else Tile)(source, form, rows).write()
+        writer(source, form, rows).write()
     features = ",".join(f"+{name}" for name in form.features)
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()

@@ -19,7 +19,7 @@ def _operator(kernel: Callable[..., Any], *written: str) -> Callable[..., Any]:
 OPERATORS = {
     "add_norm": _operator(pointwise.add_norm),
     "gate": _operator(pointwise.gate),
-    "euler": _operator(pointwise.euler),
+    "solver_step": _operator(pointwise.solver_step, "history"),
     "norm_product": _operator(dit_products.norm_product),
     "norm_gate": _operator(dit_products.norm_gate),
     "add_product": _operator(dit_products.add_product),

@@ -1,6 +1,5 @@
 """The residual add with its norm, the gated activation, and the solver's update."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -52,22 +51,45 @@ def gate(gate_up: Tensor) -> Tensor:
 
 
 @triton.jit
-def _euler(x, velocities, cfg_value, sizes, out, WIDTH: tl.constexpr, TILE: tl.constexpr):
+def _three(table, row):
+    return tl.load(table + 3 * row), tl.load(table + 3 * row + 1), tl.load(table + 3 * row + 2)
+
+
+@triton.jit
+def _solver_step(
+    history, x, velocities, settings, steps, out,
+    BRANCHES: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
     row, column = tl.program_id(0), tl.arange(0, TILE)
     inside = column < WIDTH
-    guided = load(velocities + row * 2 * WIDTH + column, inside)
-    unguided = load(velocities + (row * 2 + 1) * WIDTH + column, inside)
-    overlap = rounded(tl.sum(rounded(guided * unguided, x), 0), x)
-    energy = rounded(rounded(tl.sum(rounded(unguided * unguided, x), 0), x) + 1e-8, x)
-    base = rounded(unguided * rounded(overlap / energy, x), x)
-    velocity = rounded(base + rounded(tl.load(cfg_value + row) * rounded(guided - base, x), x), x)
-    size, here = tl.load(sizes + row).to(tl.float32), load(x + row * WIDTH + column, inside)
-    moved = tl.where(size != 0, here - rounded(size * velocity, x), here)
+    cfg_value, cfg_interval, is_ab2 = _three(settings, row)
+    size, extrapolation, number = _three(steps, row)
+    own = load(velocities + row * BRANCHES * WIDTH + column, inside)
+    unconditional = load(velocities + ((row + 1) * BRANCHES - 1) * WIDTH + column, inside)
+    overlap = rounded(tl.sum(rounded(own * unconditional, x), 0), x)
+    energy = rounded(rounded(tl.sum(rounded(unconditional * unconditional, x), 0), x) + 1e-8, x)
+    base = rounded(unconditional * rounded(overlap / energy, x), x)
+    fresh = rounded(base + rounded(cfg_value * rounded(own - base, x), x), x)
+
+    last_velocity = history + row * 2 * WIDTH + column
+    last_guidance = last_velocity + WIDTH
+    is_due = number.to(tl.int32) % cfg_interval.to(tl.int32) == 0
+    guidance = tl.where(is_due, rounded(fresh - own, x), load(last_guidance, inside))
+    velocity = tl.where(cfg_value == 1, own, tl.where(is_due, fresh, rounded(own + guidance, x)))
+    ahead = rounded(velocity + extrapolation * (velocity - load(last_velocity, inside)), x)
+    direction = tl.where(is_ab2 * extrapolation != 0, ahead, velocity)
+    tl.store(last_velocity, velocity, mask=inside)
+    tl.store(last_guidance, guidance, mask=inside)
+    here = load(x + row * WIDTH + column, inside)
+    moved = tl.where(size != 0, here - rounded(size * direction, x), here)
     tl.store(out + row * WIDTH + column, moved, mask=inside)
 
 
-def euler(x: Tensor, velocities: Tensor, cfg_value: Tensor, size: Tensor) -> Tensor:
-    out, width = torch.empty_like(x := x.contiguous()), x.numel() // len(x)
-    tensors = x, velocities.contiguous(), cfg_value.contiguous(), size.contiguous(), out
-    launch(_euler, (len(x),), *tensors, WIDTH=width, TILE=triton.next_power_of_2(width))
+def solver_step(
+    history: Tensor, x: Tensor, velocities: Tensor, settings: Tensor, steps: Tensor
+) -> Tensor:
+    out, width = x.new_empty(x.shape), x.numel() // len(x)
+    inputs = (each.contiguous() for each in (x, velocities, settings, steps))
+    sizes = {"BRANCHES": velocities.shape[1], "WIDTH": width, "TILE": triton.next_power_of_2(width)}
+    launch(_solver_step, (len(x),), history.view(-1), *inputs, out, **sizes)
     return out

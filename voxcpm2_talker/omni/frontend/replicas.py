@@ -5,8 +5,9 @@ from typing import Any
 
 from voxcpm2_talker.machine.pulse import Beats
 from voxcpm2_talker.omni.reports import Reports
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.scheduling.capacity import Capacity
-from voxcpm2_talker.scheduling.costs import StepCosts
+from voxcpm2_talker.scheduling.costs import SolverWork, StepCosts
 
 
 class Replicas:
@@ -29,4 +30,5 @@ class Replicas:
         prefill = fmean(report["prefill_seconds"] for report in living)
         (pool,) = self._engine.engine.stage_pools
         rows = self._engine.vllm_config.scheduler_config.max_num_seqs
-        return Capacity(costs, rows, prefill, max(1, len(pool.available_replica_ids())))
+        replicas = max(1, len(pool.available_replica_ids()))
+        return Capacity(costs, rows, prefill, replicas, SolverWork.of(served_preset().solver))

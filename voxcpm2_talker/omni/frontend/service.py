@@ -15,6 +15,7 @@ from voxcpm2_talker.omni.frontend.profiles import load_profiles
 from voxcpm2_talker.omni.frontend.replicas import Replicas
 from voxcpm2_talker.omni.frontend.watchdog import Watchdog
 from voxcpm2_talker.omni.model_view import behind_view
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Cors, MediaPolicy, Settings, api_keys_of
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
@@ -27,11 +28,15 @@ def synthesizer_of(engine: Any) -> Synthesizer:
     """One for an engine, which the adapter and the gateway share."""
     config, scheduling = engine.model_config, engine.vllm_config.scheduler_config
     folder = behind_view(find_checkpoint(config.model, config.revision))
-    prompts = PromptBuilder(folder, config.max_model_len, served_loras())
+    preset = served_preset()
+    prompts = PromptBuilder(folder, config.max_model_len, served_loras(), preset)
     voices = Voices(folder, precomputed=load_profiles(engine, folder))
     client = OmniClient(engine, prompts.config.vae.out_sample_rate)
     seats, limit = scheduling.max_num_seqs, scheduling.max_num_queued_reqs
-    fingerprint = ModelFingerprint(folder, config.dtype, config.quantization, served_loras())
+    quantization = preset.quantization(
+        engine.vllm_config.device_config.device_type, config.quantization
+    )
+    fingerprint = ModelFingerprint(folder, config.dtype, quantization, served_loras())
     return served_synthesizer(
         client, prompts, voices, fingerprint, seats, limit, Replicas(engine).capacity
     )

@@ -23,6 +23,7 @@ from voxcpm2_talker.omni.launch.headless import run_worker
 from voxcpm2_talker.omni.launch.replicas import STAGE_ID, replica_flags, share_the_cpu
 from voxcpm2_talker.omni.model_view import typed_view
 from voxcpm2_talker.omni.names import GATEWAY
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.greeting import greeting
 from voxcpm2_talker.server.settings import API_KEYS, WILDCARDS
 from voxcpm2_talker.voices import announce_voices
@@ -76,7 +77,8 @@ def serve(
     folder = find_checkpoint(model, given.revision)
     announce_loras(loras, folder)
     announce_voices(voices)
-    share_the_cpu(replicas or 1, folder, is_quantized=bool(given.quantization))
+    quantization = given.quantization or served_preset().cpu_quantization
+    share_the_cpu(replicas or 1, folder, is_quantized=bool(quantization))
     sys.argv = ["vllm", *_arguments(model, typed_view(folder), host, port, flags)]
 
     from vllm_omni.entrypoints.cli.main import main

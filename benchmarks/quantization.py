@@ -1,6 +1,6 @@
-"""What int8 costs a really trained transformer, in each form that this CPU runs.
+"""What int8 and int4 cost a really trained transformer, in each form that this CPU runs.
 
-    python -m benchmarks.int8_quality TEXT_FILE ...
+    python -m benchmarks.quantization TEXT_FILE ...
 
 Random weights have no outsized channels, and flatter any scheme. SmolLM2's layers are of the same
 family as VoxCPM2's, and it is small.
