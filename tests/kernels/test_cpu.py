@@ -174,7 +174,7 @@ def test_small_layers_run_whole_though_their_parts_stay_with_torch(rows):
 
 def test_wrong_layers_do_not_serve(fusable, monkeypatch):
     for module in (local_layers, lm_layers):
-        monkeypatch.setattr(module, "_layer", lambda *args: None)
+        monkeypatch.setattr(module, "_layers", lambda *args: None)
     verdicts = install_kernels(fusable, 16)
     assert verdicts["dit_layers"] == verdicts["base_lm_layers"] == "it differs from plain torch"
     assert fusable.feat_decoder.estimator.decoder.fused is fusable.base_lm.fused is None

@@ -1,4 +1,4 @@
-"""What the kernels that run a whole transformer layer in one call have in common.
+"""What the kernels that run whole transformer layers in one call have in common.
 
 The weights push the interpreter out of the caches, so that each call from Python costs 30 to
 100 µs, and a step would make 800 of them. The arithmetic is that of the separate kernels.
@@ -21,6 +21,7 @@ from voxcpm2_talker.kernels.cpu.multiply import (
     share,
 )
 from voxcpm2_talker.kernels.cpu.product import PanelProduct, scratches
+from voxcpm2_talker.kernels.cpu.records import records_of
 from voxcpm2_talker.kernels.cpu.team import barrier
 from voxcpm2_talker.kernels.cpu.vectors import LANES
 from voxcpm2_talker.model.transformer import Layer, RMSNorm, Transformer
@@ -66,6 +67,7 @@ class FusedLayers:
         self._layers = [
             _weights_of(*step, own) for step, own in zip(network.steps, products, strict=True)
         ]
+        self._records = records_of(self._layers)
 
     def _activations(self, x: Array, qkv: Array) -> Activations:
         """Both are [tokens, width], and are written to."""

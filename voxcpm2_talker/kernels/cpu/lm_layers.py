@@ -1,4 +1,4 @@
-"""A whole layer of an LM in one call, for decode rows."""
+"""All layers of an LM in one call, for decode rows."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from voxcpm2_talker.kernels.cpu.layers import (
 )
 from voxcpm2_talker.kernels.cpu.multiply import Scratch
 from voxcpm2_talker.kernels.cpu.team import barrier, together
+from voxcpm2_talker.kernels.cpu.records import read
 from voxcpm2_talker.model.kv_cache import PagedAttention
 from voxcpm2_talker.model.language_model import LanguageModel
 
@@ -59,9 +60,8 @@ class FusedLmLayers(FusedLayers):
         flat = self._activations(stream, np.empty((len(x), qkv_width), stream.dtype))
         flat.normed[:] = array(self._network.first_norm(x))
         rest = flat, self._pages(paged, flat, threads), self._scratch()
-        cache = array(paged.cache.data)
-        for index, layer in enumerate(self._layers, self._first_cache_layer):
-            _layer(threads, (cache[index], layer, *rest))
+        cache = array(paged.cache.data)[self._first_cache_layer :]
+        _layers(threads, (cache, *self._records, *rest))
         return tensor(flat.normed)
 
     def _pages(self, paged: PagedAttention, flat: Activations, threads: int) -> Pages:
@@ -82,14 +82,19 @@ class FusedLmLayers(FusedLayers):
 
 
 @kernel
-def _layer(threads: int, args: tuple[object, ...]) -> None:
+def _layers(threads: int, args: tuple[object, ...]) -> None:
     together(threads, _steps, args)
 
 
 @routine
-def _steps(cache: Array, w: LayerWeights, a: Activations, p: Pages, s: Scratch) -> None:
-    before_attention(w, a, s)
-    store_rows(cache, p.slots, p.qkv, p.cos, p.sin, p.queries)
-    barrier()
-    paged_tasks(cache, p.queries, p.positions, p.blocks, p.block_size, p.attended, p.room)
-    after_attention(w, a, s)
+def _steps(
+    caches: Array, layers: Array, like: LayerWeights, a: Activations, p: Pages, s: Scratch
+) -> None:
+    for index in range(len(layers)):
+        w, cache = read(layers[index], like), caches[index]
+        before_attention(w, a, s)
+        store_rows(cache, p.slots, p.qkv, p.cos, p.sin, p.queries)
+        barrier()
+        paged_tasks(cache, p.queries, p.positions, p.blocks, p.block_size, p.attended, p.room)
+        after_attention(w, a, s)
+        barrier()

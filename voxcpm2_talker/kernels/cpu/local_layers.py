@@ -1,4 +1,4 @@
-"""A whole layer of the DiT or the local encoder in one call."""
+"""The layers of the DiT or the local encoder, all but the last in one call."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,8 @@ from voxcpm2_talker.kernels.cpu.layers import (
 )
 from voxcpm2_talker.kernels.cpu.multiply import Scratch
 from voxcpm2_talker.kernels.cpu.product import PanelProduct, forms_for
-from voxcpm2_talker.kernels.cpu.team import together
+from voxcpm2_talker.kernels.cpu.team import barrier, together
+from voxcpm2_talker.kernels.cpu.records import read
 from voxcpm2_talker.model.libraries import is_small
 from voxcpm2_talker.model.linear import Linear, Product
 from voxcpm2_talker.model.transformer import LocalTransformer
@@ -61,13 +62,13 @@ class FusedLocalLayers(FusedLayers):
 
     def __call__(self, x: Tensor, wanted: range, first_qkv: Tensor) -> Tensor:
         """Does what `LocalTransformer.forward` does."""
-        *earlier, last = self._layers
+        earlier, last = self._records.rows[:-1], self._records.rows[-1:]
         stream, qkv = array(x).copy(), array(first_qkv).copy()
-        if earlier:
+        if len(earlier):
             normed = self._run(earlier, stream, qkv, first=0)
             self._project_for_last_layer(normed, wanted, qkv)
         stream = np.ascontiguousarray(stream[:, wanted.start : wanted.stop])
-        return tensor(self._run([last], stream, qkv, wanted.start))
+        return tensor(self._run(last, stream, qkv, wanted.start))
 
     def _project_for_last_layer(self, normed: Array, wanted: range, qkv: Array) -> None:
         """Fills in every token's keys and values, but only the wanted tokens' queries."""
@@ -75,7 +76,7 @@ class FusedLocalLayers(FusedLayers):
         qkv[:, :, self._query_width :] = array(self._last_keys(tensor(normed)))
         qkv[:, asking, : self._query_width] = array(self._last_queries(tensor(normed[:, asking])))
 
-    def _run(self, layers: list[LayerWeights], x: Array, qkv: Array, first: int) -> Array:
+    def _run(self, layers: Array, x: Array, qkv: Array, first: int) -> Array:
         """Updates `x`, and returns its norm. `qkv` is given for the first of these layers."""
         config, threads = self._network.config, torch.get_num_threads()
         rows, count, _ = x.shape
@@ -84,19 +85,21 @@ class FusedLocalLayers(FusedLayers):
         by_head = qkv.reshape(rows, length, -1, dim), flat.attended.reshape(rows, count, -1, dim)
         room = attention.tasks(threads, count * config.heads // config.kv_heads, length, dim)
         rest = flat, Heads(*by_head, *self._rotation, first, room), self._scratch()
-        for index, layer in enumerate(layers):
-            _layer(threads, (index == 0, layer, *rest))
+        _layers(threads, (layers, self._records.first, *rest))
         return flat.normed.reshape(x.shape)
 
 
 @kernel
-def _layer(threads: int, args: tuple[object, ...]) -> None:
+def _layers(threads: int, args: tuple[object, ...]) -> None:
     together(threads, _steps, args)
 
 
 @routine
-def _steps(has_qkv: bool, w: LayerWeights, a: Activations, h: Heads, s: Scratch) -> None:
-    if not has_qkv:
-        before_attention(w, a, s)
-    short_tasks(h.qkv, h.cos, h.sin, h.first, h.attended, h.room)
-    after_attention(w, a, s)
+def _steps(layers: Array, like: LayerWeights, a: Activations, h: Heads, s: Scratch) -> None:
+    for index in range(len(layers)):
+        w = read(layers[index], like)
+        if index:
+            barrier()
+            before_attention(w, a, s)
+        short_tasks(h.qkv, h.cos, h.sin, h.first, h.attended, h.room)
+        after_attention(w, a, s)
