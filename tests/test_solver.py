@@ -37,10 +37,11 @@ def by_the_book(model, x, context, solver="euler", inference_timesteps=10, **gui
         if number % interval == 0:
             base = other * (own * other).sum() / other.square().sum()
             added = (cfg_value - 1) * (own - base)
-        direction = velocity = own + added
+        direction = own + added
+        smooth = direction if interval == 1 else own
         if solver == "ab2" and last:
-            direction = velocity + size / (2 * last[1]) * (velocity - last[0])
-        x, last = x - size * direction, (velocity, size)
+            direction = direction + size / (2 * last[1]) * (smooth - last[0])
+        x, last = x - size * direction, (smooth, size)
     return x[0]
 
 

@@ -33,7 +33,7 @@ class Preset:
 
 EXACT = Preset("exact", DEFAULT_SOLVER, None)
 FAST = Preset("fast", SolverSettings("ab2", 8), "int8")
-REALTIME = Preset("realtime", SolverSettings("ab2", 6, cfg_interval=2), "int4")
+REALTIME = Preset("realtime", SolverSettings("ab2", 5, cfg_interval=2), "int4")
 PRESETS: dict[str, Preset] = {preset.name: preset for preset in (EXACT, FAST, REALTIME)}
 
 

@@ -132,10 +132,12 @@ def solver_step(
     conditional = velocities.select(1, 0)
     fresh = _guided(conditional, velocities.select(1, -1), cfg_value)
     is_due = number % cfg_interval == 0
+    fresh = torch.where(cfg_value == 1, conditional, fresh)
     guidance = torch.where(is_due, fresh - conditional, last_guidance)
     velocity = torch.where(is_due, fresh, conditional + guidance)
-    velocity = torch.where(cfg_value == 1, conditional, velocity)
-    ahead = velocity + extrapolation * (velocity.float() - last_velocity)
+    # Reused guidance changes in jumps, which are no slope to follow.
+    jump = torch.where(cfg_interval > 1, guidance.float() - last_guidance, 0)
+    ahead = velocity + extrapolation * (velocity.float() - last_velocity - jump)
     direction = torch.where(is_ab2 * extrapolation != 0, ahead.to(x.dtype), velocity)
     history.copy_(torch.stack([velocity, guidance], 1))
     return torch.where(size != 0, x - (size * direction).to(x.dtype), x)

@@ -32,17 +32,21 @@ def _step(
         energy = rounded(_dot(unconditional, unconditional) + 1e-8, x)
         fit = rounded(_dot(conditional, unconditional) / energy, x)
         for i in range(0, x.shape[1], LANES):
-            own = load(conditional, i)
+            own, reused = load(conditional, i), load(last_guidance, i)
             if number % cfg_interval == 0:
                 base = rounded(load(unconditional, i) * fit, x)
-                velocity = rounded(base + rounded(rounded(own - base, x) * cfg_value, x), x)
-                store(last_guidance, i, velocity - own)
+                guided = rounded(base + rounded(rounded(own - base, x) * cfg_value, x), x)
+                velocity = own if cfg_value == 1 else guided
+                guidance = rounded(velocity - own, x)
             else:
-                velocity = rounded(own + load(last_guidance, i), x)
-            direction = velocity = own if cfg_value == 1 else velocity
+                guidance = reused
+                velocity = rounded(own + guidance, x)
+            direction = velocity
             if is_ab2 and extrapolation:
-                change = velocity - load(last_velocity, i)
+                jump = guidance - reused if cfg_interval > 1 else full(0)
+                change = velocity - load(last_velocity, i) - jump
                 direction = rounded(velocity + change * extrapolation, x)
+            store(last_guidance, i, guidance)
             store(last_velocity, i, velocity)
             here = load(x[row], i)
             store(out[row], i, here - rounded(direction * size, x) if size else here)

@@ -74,9 +74,11 @@ def _solver_step(
     last_velocity = history + row * 2 * WIDTH + column
     last_guidance = last_velocity + WIDTH
     is_due = number.to(tl.int32) % cfg_interval.to(tl.int32) == 0
-    guidance = tl.where(is_due, rounded(fresh - own, x), load(last_guidance, inside))
-    velocity = tl.where(cfg_value == 1, own, tl.where(is_due, fresh, rounded(own + guidance, x)))
-    ahead = rounded(velocity + extrapolation * (velocity - load(last_velocity, inside)), x)
+    fresh, reused = tl.where(cfg_value == 1, own, fresh), load(last_guidance, inside)
+    guidance = tl.where(is_due, rounded(fresh - own, x), reused)
+    velocity = tl.where(is_due, fresh, rounded(own + guidance, x))
+    jump = tl.where(cfg_interval > 1, guidance - reused, 0.0)
+    ahead = rounded(velocity + extrapolation * (velocity - load(last_velocity, inside) - jump), x)
     direction = tl.where(is_ab2 * extrapolation != 0, ahead, velocity)
     tl.store(last_velocity, velocity, mask=inside)
     tl.store(last_guidance, guidance, mask=inside)
