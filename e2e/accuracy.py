@@ -1,4 +1,4 @@
-"""How much of the demo Whisper understands: `python -m e2e.accuracy [MODEL [int8]]`."""
+"""How much of the demo Whisper understands: `python -m e2e.accuracy [MODEL [PRESET]]`."""
 
 import random
 import sys
@@ -77,8 +77,8 @@ def count_exact(engine, voice, count=200):
 
 
 if __name__ == "__main__":
-    model, quantization = [*sys.argv[1:], None, None][:2]
-    demo = Engine(model or "demo", quantization=quantization)
+    model, preset = [*sys.argv[1:], None, None][:2]
+    demo = Engine(model or "demo", preset=preset or "exact")
     for name in HERTZ:
         count_exact(demo, name)
     measure(demo, announcement)

@@ -25,7 +25,8 @@ from voxcpm2_talker.server.settings import LIVE_STREAMS
 
 BIN = Path(sys.executable).parent
 ROUTE = "/v1/audio/speech"
-EXTRA_PARAMS = "mode", "cfg_value", "inference_timesteps", "lora", "segment_chars", "normalize"
+EXTRA_PARAMS = "mode", "cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora"
+EXTRA_PARAMS += "segment_chars", "normalize"
 KEY = "a-key-for-tests"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 LOOPBACK_ONLY = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}

@@ -13,7 +13,7 @@ from voxcpm2_talker.machine import device
 from voxcpm2_talker.omni import plugin
 from voxcpm2_talker.omni.deploy_file import PACKAGED
 
-MIB = {8: 7_800, 24: 23_028, 40: 40_960, 80: 81_559}  # what cards of so many GB report
+MIB = {8: 7_800, 16: 15_360, 24: 23_028, 40: 40_960, 80: 81_559}  # what cards of so many GB report
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_an_engine(monkeypatch, endless, card, taken_mib, given, want):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (total - (taken_mib << 20), total))
     monkeypatch.setattr(api, "pick_device", lambda name: torch.device("cuda", 0))
     monkeypatch.setattr(api, "load_checkpoint", lambda *args, **options: model)
-    monkeypatch.setattr(api, "start_talker", lambda m, rows: sizes.append(rows) or start(m, 1))
+    monkeypatch.setattr(api, "start_talker", lambda m, rows, **_: sizes.append(rows) or start(m, 1))
     Engine("demo", max_batch_size=given)
     assert sizes == [want]
 
@@ -75,7 +75,16 @@ def served(vllm_omni, monkeypatch):
 
 @pytest.mark.parametrize(
     ("cards", "want"),
-    [((), 32), ((8,), 32), ((24,), 64), ((40,), 96), ((80,), 128), ((80, 80), 128), ((80, 24), 64)],
+    [
+        ((), 32),
+        ((8,), 16),
+        ((16,), 32),
+        ((24,), 64),
+        ((40,), 96),
+        ((80,), 128),
+        ((80, 80), 128),
+        ((80, 24), 64),
+    ],
 )
 def test_a_server_goes_by_its_smallest_card(served, cards, want):
     assert served(*cards, stage_0_num_replicas=len(cards) or 1) == want
@@ -98,7 +107,7 @@ def test_a_size_that_is_given_wins(served, tmp_path, size):
 @pytest.mark.parametrize(
     ("flags", "want"),
     [
-        (["--gpu-memory-utilization", "0.1"], 32),
+        (["--gpu-memory-utilization", "0.2"], 32),
         (["--gpu_memory_utilization=0.3"], 64),
         (["--max-num-batched-tokens", "48"], 48),
         (["--max-num-batched-tokens", "2k", "--gpu-memory-utilization", "0.5"], 96),

@@ -107,7 +107,7 @@ def test_the_limit_counts_the_work_that_a_step_really_does():
     [
         (EXACT, 7.7, {"bfloat16": 82e9, "float32": 2.9e9}),
         (FAST, 3.5, {"int8": 65e9, "float32": 2.9e9}),
-        (REALTIME, 2.2, {"int8": 39e9, "bfloat16": 2.9e9}),
+        (REALTIME, 2.05, {"int8": 31e9, "bfloat16": 2.9e9}),
     ],
 )
 def test_the_limit_knows_each_presets_bytes_and_arithmetic(preset, gigabytes, operations):

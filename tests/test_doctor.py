@@ -33,11 +33,35 @@ def at_start_up(monkeypatch, action):
     monkeypatch.setattr(Talker, "start", lambda talker, graphs: action(talker))
 
 
-@pytest.mark.parametrize("flags", [["--dtype=bfloat16"], ["--quantization=int8"]])
+@pytest.mark.parametrize(
+    "flags", [["--dtype=bfloat16"], ["--quantization=int8"], ["--quantization=int4"]]
+)
 def test_a_healthy_machine(examine, flags):
     status, results, report = examine(*flags)
     assert (status, set(results.values())) == (0, {"ok"}), report
     assert len(results) >= 5 and "torch 2." in report and flags[0].partition("=")[2] in report
+
+
+def test_each_presets_cost_is_measured(examine, monkeypatch):
+    def hear_one_word(self, samples, rate):
+        assert rate == 48_000 and len(samples) > rate
+        return "the"
+
+    monkeypatch.setattr(command.Transcriber, "__init__", lambda self, name: None)
+    monkeypatch.setattr(command.Transcriber, "__call__", hear_one_word)
+    status, _, report = examine("--presets=exact,realtime", "--whisper=mine")
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in report.splitlines()]
+    exact, realtime = (row for row in rows if row and row[0] in ("exact", "realtime"))
+    assert status == 0 and exact[1:3] == ["euler, 10 steps", "float32"], report
+    assert realtime[1:3] == ["ab2, 5 steps, cfg_interval 2", "int4"]
+    for *_, rtf, streams, distance, misheard in (exact, realtime):
+        assert float(rtf) > 0 and streams.isdecimal() and misheard == "53 of 61"
+        assert 10 < float(distance.removesuffix(" dB")) < 40
+
+
+def test_without_whisper_the_presets_are_still_measured(examine, tmp_path):
+    status, _, report = examine("--presets=fast", f"--whisper={tmp_path}")
+    assert status == 0 and "No words were checked" in report and "| not checked" in report
 
 
 def test_graphs_are_reported_and_a_rejected_one_is_only_slow(examine, monkeypatch):
@@ -55,7 +79,9 @@ def test_graphs_are_reported_and_a_rejected_one_is_only_slow(examine, monkeypatc
     assert "a fast path is off" in report
 
 
-@pytest.mark.parametrize("flag", ["--dtype=float32", "--dtype=bfloat16", "--quantization=int8"])
+@pytest.mark.parametrize(
+    "flag", ["--dtype=float32", "--dtype=bfloat16", "--quantization=int8", "--quantization=int4"]
+)
 def test_a_fast_path_that_is_wrong(examine, monkeypatch, flag):
     def forgetful(cache, q, positions, *rest):
         return ops.attend_paged(cache, q, positions // 2, *rest)

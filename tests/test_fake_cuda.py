@@ -112,7 +112,9 @@ def test_the_workspace_covers_the_peak_at_full_size(full):
     assert clip.peak + longest_prefill <= device.FIXED_WORKSPACE_BYTES / 2
 
 
-@pytest.mark.parametrize(("rows", "least_positions"), [(32, 16_000), (256, 0)])
+@pytest.mark.parametrize(
+    ("rows", "least_positions"), [(device.batch_size_for(7_000 << 20, 32), 24_000), (256, 0)]
+)
 def test_an_8_gb_card(full, monkeypatch, caplog, rows, least_positions):
     weights = sum(t.nbytes for t in (*full.model.parameters(), *full.model.buffers()))
     total, context = 7_800 << 20, 500 << 20

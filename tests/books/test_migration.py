@@ -56,6 +56,12 @@ def test_a_sample_with_another_seed_costs_the_old_book_nothing(say):
     assert_output_is_the_old_one("plain")
 
 
+def test_the_old_parts_do_not_pass_for_another_solvers(say):
+    assert "\n0 pieces were made" not in "\n" + say(*COMMANDS["plain"], "--solver=ab2")
+    assert "\n0 pieces were made" in "\n" + say(*COMMANDS["plain"])
+    assert_output_is_the_old_one("plain")
+
+
 def test_the_old_parts_of_a_plain_file_serve_an_m4b(say):
     assert "0 pieces were made" in say("--file=book.txt", "-o=plain.m4b", "--loudness=off", *LOCAL)
 

@@ -154,6 +154,24 @@ def test_a_parts_name_holds_the_precision(record):
     assert record("book.wav", "One.", engine=engine).made == (1,)
 
 
+def test_a_parts_name_holds_the_solver_as_the_preset_completes_it(record):
+    def made(**options):
+        return record("book.wav", "One.", seed=1, inference_timesteps=None, **options).made
+
+    fast = Engine("demo", device="cpu", max_batch_size=1, preset="fast")
+    assert [made(), made(solver="euler", cfg_interval=1)] == [(1,), ()]
+    assert [made(solver="ab2"), made(solver="ab2", cfg_interval=2)] == [(1,), (1,)]
+    assert [made(engine=fast), made(engine=fast, solver="ab2")] == [(1,), ()]
+
+
+def test_a_parts_name_holds_a_servers_preset(record, serve, monkeypatch):
+    def made(preset):
+        monkeypatch.setenv("VOXCPM2_TALKER_PRESET", preset)
+        return record("book.wav", "One.", engine=serve(), inference_timesteps=None).made
+
+    assert [made("exact"), made("exact"), made("fast")] == [(1,), (), (1,)]
+
+
 def upload(url, clip):
     fields, files = {"name": "anna", "consent": "yes"}, {"audio_sample": clip.read_bytes()}
     httpx.post(f"{url}/v1/audio/voices", data=fields, files=files).raise_for_status()

@@ -1,6 +1,7 @@
 """The embedded server's app, around an engine that fails and stalls on cue."""
 
 import asyncio
+import copy
 from types import SimpleNamespace as Bag
 
 import numpy as np
@@ -11,6 +12,7 @@ from voxcpm2_talker.embedded.app import make_app
 from voxcpm2_talker.errors import ReplicaLostError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.service import Service, served_synthesizer
 from voxcpm2_talker.server.settings import Settings
 from voxcpm2_talker.synthesis.client import Chunk
@@ -68,8 +70,10 @@ class CuedClient:
 
 
 def synthesizer_on(client, limit=None, capacity=None, rows=32):
+    prompts = copy.copy(PROMPTS)
+    prompts.preset = served_preset()
     return served_synthesizer(
-        client, PROMPTS, Voices(DEMO_FOLDER), MODEL, rows, limit, lambda: capacity
+        client, prompts, Voices(DEMO_FOLDER), MODEL, rows, limit, lambda: capacity
     )
 
 

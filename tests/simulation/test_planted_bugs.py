@@ -97,7 +97,7 @@ def an_absent_request_loses_its_decoder_slot(monkeypatch):
 
 
 def a_resumed_solve_takes_its_rows_old_context(monkeypatch):
-    monkeypatch.setattr(staging.DecodeStaging, "load_contexts", lambda *_, **__: None)
+    monkeypatch.setattr(staging.DecodeStaging, "load_paused", lambda *_, **__: None)
 
 
 def a_paused_row_moves_its_decoder_on(monkeypatch):

@@ -1,6 +1,7 @@
 """Steps the talker on one background thread, so that callers on any thread share its batches."""
 
 import itertools
+import logging
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from voxcpm2_talker.machine.device import release_helper_threads
 from voxcpm2_talker.machine.pulse import Pulse
 from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.step.plan import Prompt, StepResult
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -69,8 +72,13 @@ class Loop:
     def _add(self, handles: list[RequestHandle]) -> None:
         for handle in handles:
             req_id = f"{handle.name}-{next(self._numbers)}"
-            self._handles[req_id] = handle
-            self._scheduler.add(req_id, handle.prompt, handle.deadline)
+            try:
+                self._scheduler.add(req_id, handle.prompt, handle.deadline)
+            except Exception as error:  # nobody reads this task's result, so its caller would hang
+                logger.exception("Request %s cannot be scheduled", req_id)
+                handle.deliver(StepResult.failure(str(error)))
+            else:
+                self._handles[req_id] = handle
         if not self._stepping:
             self._turn()
 

@@ -20,6 +20,8 @@ UTILIZATION = 0.9  # the share of a card that the talker may take, unless it is 
 # GiB that the talker may take -> requests in a batch, for cards of 24, 40 and 80 GB. More would
 # fit, but memory stands in for speed here: too wide a batch makes every stream in it stutter.
 BATCH_SIZES = {18: 64, 34: 96, 64: 128}
+# On a card of 8 GB the workspace of a larger batch would take most of the KV cache's room.
+SMALL_CARD_BYTES, SMALL_CARD_BATCH_SIZE = 10 << 30, 16
 
 
 def pick_device(name: str | None = None) -> torch.device:
@@ -64,17 +66,19 @@ def release_helper_threads() -> None:
         ctypes.CDLL(None).omp_pause_resource_all(OMP_PAUSE_SOFT)
 
 
-def batch_size_for(memory: float, least: int) -> int:
-    """Requests in a batch, for a talker that may take `memory` bytes of a GPU."""
-    return max([least, *(size for gib, size in BATCH_SIZES.items() if memory >= gib << 30)])
+def batch_size_for(memory: float, usual: int) -> int:
+    """Returns the requests in a batch, for a talker that may take `memory` bytes of a GPU."""
+    if memory < SMALL_CARD_BYTES:
+        return min(usual, SMALL_CARD_BATCH_SIZE)
+    return max([usual, *(size for gib, size in BATCH_SIZES.items() if memory >= gib << 30)])
 
 
-def pick_batch_size(device: torch.device, least: int) -> int:
+def pick_batch_size(device: torch.device, usual: int) -> int:
     """For this process, before it loads the weights. What others hold of a card does not count."""
     if device.type == "cpu":
-        return least
+        return usual
     free, total = torch.cuda.mem_get_info(device)
-    return batch_size_for(min(free, total * UTILIZATION), least)
+    return batch_size_for(min(free, total * UTILIZATION), usual)
 
 
 def workspace_bytes(max_rows: int) -> int:

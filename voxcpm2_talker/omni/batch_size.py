@@ -25,12 +25,12 @@ def register_resolver() -> None:
     register(RESOLVER, default_max_num_seqs, replace=True)
 
 
-def default_max_num_seqs(least: int) -> int:
-    """`least` serves on a CPU and on small cards."""
-    given = _peek(sys.argv)
-    sized = batch_size_for(_smallest_card() * given.gpu_memory_utilization, least)
+def default_max_num_seqs(usual: int) -> int:
+    """Returns the size for the smallest card. `usual` serves where none is known."""
+    given, memory = _peek(sys.argv), _smallest_card()
+    sized = batch_size_for(memory * given.gpu_memory_utilization, usual) if memory else usual
     # vLLM refuses more requests in a batch than positions.
-    return max(least, min(sized, given.max_num_batched_tokens or sized))
+    return min(sized, max(usual, given.max_num_batched_tokens or sized))
 
 
 def _smallest_card() -> int:

@@ -19,8 +19,8 @@ from voxcpm2_talker.kernels.cpu.layers import (
     fusable,
 )
 from voxcpm2_talker.kernels.cpu.multiply import Scratch
-from voxcpm2_talker.kernels.cpu.team import barrier, together
 from voxcpm2_talker.kernels.cpu.records import read
+from voxcpm2_talker.kernels.cpu.team import barrier, together
 from voxcpm2_talker.model.kv_cache import PagedAttention
 from voxcpm2_talker.model.language_model import LanguageModel
 

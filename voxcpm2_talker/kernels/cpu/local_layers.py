@@ -20,8 +20,8 @@ from voxcpm2_talker.kernels.cpu.layers import (
 )
 from voxcpm2_talker.kernels.cpu.multiply import Scratch
 from voxcpm2_talker.kernels.cpu.product import PanelProduct, forms_for
-from voxcpm2_talker.kernels.cpu.team import barrier, together
 from voxcpm2_talker.kernels.cpu.records import read
+from voxcpm2_talker.kernels.cpu.team import barrier, together
 from voxcpm2_talker.model.libraries import is_small
 from voxcpm2_talker.model.linear import Linear, Product
 from voxcpm2_talker.model.transformer import LocalTransformer
