@@ -63,15 +63,17 @@ def report(setups: dict[str, Setup], counts: list[int], number_of_rounds: int) -
         for checkout, args in setups.values()
     ]
     with turns.together(workers) as started:
-        medians = turns.medians(started, number_of_rounds)
+        measured = turns.in_turns(started, number_of_rounds)
         gigabytes = [worker.resident_bytes / 1e9 for worker in started]
     parts = (f"{part}, ms" for part in PARTS)
     turns.print_heads("Streams", "Setup", *parts, "Times the first's speed", "Resident GB")
-    by_count = np.reshape(medians, (len(setups), len(counts), -1)).swapaxes(0, 1).tolist()
-    for count, figures in zip(counts, by_count, strict=True):
-        for name, times, memory in zip(setups, figures, gigabytes, strict=True):
-            rounded = (f"{time:.1f}" for time in times)
-            turns.print_row(count, name, *rounded, figures[0][-1] / times[-1], memory)
+    by_count = np.split(measured, len(counts), axis=2)
+    for count, times in zip(counts, by_count, strict=True):
+        # Each round gives a ratio of its own, since the machine's speed drifts between rounds.
+        ratios = np.median(times[:, :1, -1] / times[:, :, -1], 0)
+        for index, name in enumerate(setups):
+            rounded = (f"{time:.1f}" for time in np.median(times[:, index], 0))
+            turns.print_row(count, name, *rounded, ratios[index], gigabytes[index])
 
 
 def main() -> None:

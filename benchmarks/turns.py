@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 HERE = Path(__file__).resolve().parents[1]
 ENVIRONMENT = dict(os.environ)  # before this checkout's package adds to it
@@ -58,9 +59,13 @@ def together(workers: Sequence[AbstractContextManager[Worker]]) -> Iterator[list
         yield [stack.enter_context(each) for each in workers]
 
 
+def in_turns(workers: Sequence[Callable[[], Figures]], rounds: int) -> NDArray[np.float64]:
+    """Returns [rounds, workers, figures]. They take turns, so a noisy spell falls on all."""
+    return np.array([[each() for each in workers] for _ in range(rounds)])
+
+
 def medians(workers: Sequence[Callable[[], Figures]], rounds: int) -> list[Figures]:
-    """Of each worker's rounds. They take turns, so a noisy spell falls on all."""
-    return list(np.median([[each() for each in workers] for _ in range(rounds)], 0).tolist())
+    return list(np.median(in_turns(workers, rounds), 0).tolist())
 
 
 def print_row(*cells: object) -> None:

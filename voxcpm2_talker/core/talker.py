@@ -18,6 +18,7 @@ from voxcpm2_talker.cuda_graphs.decoder_pool import DecoderPool
 from voxcpm2_talker.cuda_graphs.runner import DecodeRunner
 from voxcpm2_talker.cuda_graphs.timing import measure_costs
 from voxcpm2_talker.kernels.install import Verdicts, install_kernels
+from voxcpm2_talker.model.assembly import return_freed_memory
 from voxcpm2_talker.model.kv_cache import CacheShape, KVCache
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.scheduling.costs import UNMEASURED, SolverWork
@@ -66,6 +67,7 @@ class Talker:
         if graphs and model.device.type == "cuda":
             self.capture(CudaCapture(model.device))
         self.costs = measure_costs(self.runner.time_stages, self.max_rows, self.work)
+        return_freed_memory()  # that the checks and the compilers used
         kernels = [name for name, fault in self.kernels.items() if not fault]
         logger.info(
             "talker=voxcpm2-talker device=%s dtype=%s graphs=%s kernels=%s",

@@ -51,12 +51,12 @@ def assemble(
             precision = precision_of(path, module, packer.quantization)
             packer.pack(module, precision, _rows_of(path, model.config))
         if freed > MOST_FREED_BYTES:
-            _return_freed_memory()
+            return_freed_memory()
             freed = 0
     model.packer = packer
     model.adapters = Adapters(adapters, device, model.config.dtype)
     model.to(device).feat_decoder.embed_moments(model.adapters)
-    _return_freed_memory()
+    return_freed_memory()
     return model
 
 
@@ -66,7 +66,7 @@ def _rows_of(path: str, config: ModelConfig) -> Rows:
     return "one" if path.startswith(LMS) else "some"
 
 
-def _return_freed_memory() -> None:
-    """glibc keeps the holes that conversions leave between the weights, a gigabyte in all."""
+def return_freed_memory() -> None:
+    """Hands freed memory back to the system. glibc would keep a gigabyte of it after loading."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
