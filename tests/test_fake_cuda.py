@@ -61,7 +61,7 @@ def test_the_eager_passes_move_their_inputs_to_the_device(gpu, model, prompt, mo
 @pytest.mark.parametrize(
     ("stage", "most"),
     [
-        (stage_of("whole", 1, 256), 1179),
+        (stage_of("whole", 1, 256), 1174),
         (stage_of("whole", 256, 256), 1525),
         (stage_of("text", 32, 256), 379),
     ],

@@ -16,7 +16,7 @@ RELATIVE_TIMES: dict[Quantization | torch.dtype, tuple[float, float, float]] = {
     torch.float32: (2, 1.6, 1),
     torch.bfloat16: (1, 1, 1),
     "int8": (0.6, 0.6, 1),
-    "int4": (0.4, 0.6, 0.85),
+    "int4": (0.4, 0.6, 0.9),
 }
 
 
