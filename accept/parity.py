@@ -17,10 +17,10 @@ import torch
 from torch import Tensor
 
 from accept.run import CANNOT_RUN
-from voxcpm2_talker.cli.bench.table import grid
-from voxcpm2_talker.cli.doctor.checks import LEAST_AGREEMENT
+from voxcpm2_talker.backends.embedded.startup import start_talker
+from voxcpm2_talker.cli.bench.report.table import grid
+from voxcpm2_talker.cli.doctor.checks import MIN_AGREEMENT
 from voxcpm2_talker.cli.doctor.mix import Generation, decibels, run_mix
-from voxcpm2_talker.engine.startup import start_talker
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, find_checkpoint, load_checkpoint
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Options, Request
@@ -29,7 +29,7 @@ from voxcpm2_talker.model.config import read_config
 
 TEXT = "The next train from the north is delayed, please wait here."
 PATCHES = 8
-LEAST_AUDIO = 50  # dB. Both decode the same patches, and a GPU's TF32 alone leaves about 60
+MIN_AUDIO = 50  # dB. Both decode the same patches, and a GPU's TF32 alone leaves about 60
 HEADINGS = ("Request", "Patches, ours and theirs", "Median, worst (dB)", "Audio (dB)", "Result")
 CLIP, CLIP_TEXT = str(DEMO_FOLDER / "low_voice.wav"), "one two "
 # name -> (our options, the authors' arguments)
@@ -55,9 +55,9 @@ def main(model: str) -> int:
     with redirect_stdout(sys.stderr):
         authors = VoxCPM2Model.from_local(str(folder), optimize=False, device=device.type)
         theirs = [_their_take(authors, seed, case, ours[seed]) for seed, case in enumerate(CASES)]
-    least = LEAST_AGREEMENT[str(read_config(folder).dtype).removeprefix("torch.")]
+    least = MIN_AGREEMENT[str(read_config(folder).dtype).removeprefix("torch.")]
     rows = [_compare(*each, least) for each in zip(CASES, ours, theirs, strict=True)]
-    print(f"On {device}. The median patch needs {least} dB, and the audio {LEAST_AUDIO} dB.\n")
+    print(f"On {device}. The median patch needs {least} dB, and the audio {MIN_AUDIO} dB.\n")
     print(grid([HEADINGS, *rows]))
     return int(any(row[-1] != "ok" for row in rows))
 
@@ -98,7 +98,7 @@ def _compare(case: str, ours: Generation, theirs: Generation, least: int) -> tup
     if len(ours.patches) != len(theirs.patches):
         return case, lengths, agreement, "-", "FAILED"
     audio = decibels(torch.cat(ours.audio), torch.cat(theirs.audio))
-    result = "ok" if median(steps) >= least and audio >= LEAST_AUDIO else "FAILED"
+    result = "ok" if median(steps) >= least and audio >= MIN_AUDIO else "FAILED"
     return case, lengths, agreement, f"{audio:.0f}", result
 
 

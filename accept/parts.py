@@ -10,11 +10,11 @@ from accept.machine import Machine
 NAMES = ("kernels", "graphs", "adapters", "doctor", "parity", "whisper", "bench")
 # Named one by one, since most other files need packages that a bare machine lacks.
 KERNEL_TESTS = "tests/kernels/test_results.py"
-GRAPH_TESTS = "tests/test_cuda.py"
-ADAPTER_TESTS = "tests/test_lora_cuda.py"
+GRAPH_TESTS = "tests/cuda_graphs/test_cuda.py"
+ADAPTER_TESTS = "tests/cuda_graphs/test_lora_cuda.py"
 PYTEST = ("pytest", "-q", "--tb=short", "--show-capture=log", "-p", "no:cacheprovider")
 
-LEAST_SECONDS = 570  # leaves room in ten minutes for the last part to stop
+MIN_SECONDS = 570  # leaves room in ten minutes for the last part to stop
 
 STREAMS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 SMALL_CARD_BYTES = 14 << 30  # below it, the weights leave no workspace for 256 streams
@@ -60,14 +60,14 @@ def _cpu_tests() -> Iterator[Part]:
     yield Part("adapters", [*PYTEST, ADAPTER_TESTS], 20)
 
 
-def most_streams(machine: Machine) -> int:
+def max_streams(machine: Machine) -> int:
     if not machine.gpu:
         return 8
     return 32 if machine.gpu_bytes < SMALL_CARD_BYTES else STREAMS[-1]
 
 
 def _bench(machine: Machine, model: str | None, out: Path) -> list[str]:
-    levels = ",".join(str(streams) for streams in STREAMS if streams <= most_streams(machine))
+    levels = ",".join(str(streams) for streams in STREAMS if streams <= max_streams(machine))
     work = GPU_WORK if machine.gpu else CPU_WORK
     files = (f"{flag}={out / name}" for flag, name in BENCH_FILES.items())
     named = [f"--model={model}"] if model else []
@@ -76,7 +76,7 @@ def _bench(machine: Machine, model: str | None, out: Path) -> list[str]:
 
 def seconds_for(parts: Iterable[Part]) -> float:
     """Returns the time for a whole run. The parts that a model adds take none from the others."""
-    return max(LEAST_SECONDS, sum(part.seconds for part in parts))
+    return max(MIN_SECONDS, sum(part.seconds for part in parts))
 
 
 def budget(to_come: list[Part], left: float) -> float:

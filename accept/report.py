@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from accept.machine import Machine
-from accept.parts import BENCH_FILES, most_streams
+from accept.parts import BENCH_FILES, max_streams
 from accept.run import Outcome
 
 LINES = 80  # of a part's raw output; the log has the rest
@@ -63,7 +63,7 @@ class Report:
             yield f"torch could not look for a GPU: {machine.fault}"
         yield f"The GPU is {machine.gpu}." if machine.gpu else NO_GPU
         if "bench" in self._names:
-            yield f"`bench` goes up to {most_streams(machine)} streams on this machine."
+            yield f"`bench` goes up to {max_streams(machine)} streams on this machine."
         if not self._model:
             yield "No `MODEL` was given, so parity is not checked and Whisper does not listen."
 

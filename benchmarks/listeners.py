@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from tests.simulation.clockwork import Caller, Clockwork
-from voxcpm2_talker.cli.bench.table import grid
+from voxcpm2_talker.cli.bench.report.table import grid
 from voxcpm2_talker.scheduling.costs import StepCosts
 
 # 8.5 ms a step alone, and 70 ms at 128 rows. The host's share of a row is counted with the LMs'.
@@ -26,7 +26,7 @@ def simulate(cards: int) -> tuple[str, ...]:
             for _ in range(LISTENERS // cards)
         ]
         books = [Caller(0, [100] * 3, is_live=False, text=40) for _ in range(BOOKS)]
-        most += Clockwork(H100, ROWS, seed).run([*live, *books]).most_listeners
+        most += Clockwork(H100, ROWS, seed).run([*live, *books]).max_live_streams
         everyone += live
         waits += [book.longest_wait for book in books]
     counts = most, sum(c.refusals > 0 for c in everyone), sum(c.silence > 0 for c in everyone)

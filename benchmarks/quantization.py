@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from voxcpm2_talker.kernels.cpu import forms, methods
-from voxcpm2_talker.model import libraries
-from voxcpm2_talker.model.libraries import Method
+from voxcpm2_talker.kernels.cpu.matmul import forms, methods
 from voxcpm2_talker.model.linear import LayerLinear, Product
+from voxcpm2_talker.model.packing import libraries
+from voxcpm2_talker.model.packing.libraries import Method
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 512

@@ -15,7 +15,7 @@ from voxcpm2_talker.cli.bench import source
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.presets import PRESETS, QUANTIZATIONS
 
-PROMPT_LENGTH, MOST_STEPS = 32, 256
+PROMPT_LENGTH, MAX_STEPS = 32, 256
 PARTS = "DiT", "LMs", "Local encoder", "VAE decoder", "The step"
 
 Setup = tuple[Path, list[str | None]]  # a checkout, and the arguments of `rounds` after `counts`
@@ -39,7 +39,7 @@ def rounds(
         torch.device("cpu"), "bfloat16", PRESETS[preset].quantization("cpu", quantization)
     )
     solver = PRESETS[preset].solver
-    batches = [Streams(model, count, PROMPT_LENGTH, MOST_STEPS, solver) for count in counts]
+    batches = [Streams(model, count, PROMPT_LENGTH, MAX_STEPS, solver) for count in counts]
     for streams in batches:
         streams.talker.start()
         streams.admit_all()

@@ -5,7 +5,7 @@ import time
 from multiprocessing import get_context
 
 from voxcpm2_talker import Request
-from voxcpm2_talker.cli.bench.table import grid
+from voxcpm2_talker.cli.bench.report.table import grid
 from voxcpm2_talker.inputs.request import MAX_TEXT_CHARACTERS
 from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE

@@ -21,7 +21,7 @@ from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
 from voxcpm2_talker.synthesis.whisper import WhisperAligner
 from voxcpm2_talker.synthesis.words import Aligner, estimate
 
-Spoken = tuple[str, Samples, int]
+BufferedSpeech = tuple[str, Samples, int]
 
 WHISPER = "openai/whisper-base"
 PIPER_VOICES = "en_US/john/medium/en_US-john-medium", "en_US/ljspeech/medium/en_US-ljspeech-medium"
@@ -41,7 +41,7 @@ He said that it was a good idea but that he did not want to be the one to do it.
 """.splitlines()
 
 
-def demo_speech(count: int = 24) -> Iterator[Spoken]:
+def demo_speech(count: int = 24) -> Iterator[BufferedSpeech]:
     engine, rng = Engine("demo"), random.Random(0)
     for seed in range(count):
         text = " ".join(rng.choices(DEMO_WORDS.read_text().split(), k=rng.randint(4, 12))) + "."
@@ -49,7 +49,7 @@ def demo_speech(count: int = 24) -> Iterator[Spoken]:
         yield text, speech.audio, speech.sample_rate
 
 
-def fluent_speech() -> Iterator[Spoken]:
+def fluent_speech() -> Iterator[BufferedSpeech]:
     for name in PIPER_VOICES:
         voice = load_piper(f"en/{name}.onnx")
         for text in FLUENT:

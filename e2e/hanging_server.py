@@ -3,8 +3,8 @@
 import sys
 import threading
 
+from voxcpm2_talker.backends.embedded.loop import Loop
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.engine.loop import Loop
 
 if __name__ == "__main__":
     Loop._step = lambda self: threading.Event().wait()

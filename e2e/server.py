@@ -20,8 +20,8 @@ import psutil
 import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
-from voxcpm2_talker.machine import haste
-from voxcpm2_talker.server.settings import LIVE_STREAMS
+from voxcpm2_talker.machine import gc_freeze
+from voxcpm2_talker.server.config import LIVE_STREAMS
 
 BIN = Path(sys.executable).parent
 ROUTE = "/v1/audio/speech"
@@ -190,7 +190,7 @@ def launched(command, folder, logs_steps=True, port=None, **env):
     elif logs_steps:
         env["VLLM_LOGGING_CONFIG_PATH"] = str(folder / "logging.json")
     if command[0] == "vllm":
-        env[haste.FLAG] = "1"  # as `serve` does, to start sooner
+        env[gc_freeze.FLAG] = "1"  # as `serve` does, to start sooner
     env.setdefault(LIVE_STREAMS, "1024")  # or a slow machine would refuse what a fast one takes
     env["SPEAKER_SAMPLES_DIR"] = str(folder / "voices")
     with server.log_path.open("w") as log:

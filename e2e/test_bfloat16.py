@@ -8,7 +8,7 @@ from tests.checkpoint import TINY, write_checkpoint
 from tests.oracle import TEXT, assert_same_audio
 from tests.sounds import speech, written
 from voxcpm2_talker import Engine
-from voxcpm2_talker.omni.model_view import typed_view
+from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
 
 OPTIONS = {"seed": 0, "ref_audio": written(speech(16_000, 3), 16_000), "max_new_tokens": 4}
 

@@ -9,9 +9,9 @@ import pytest
 
 from tests.oracle import CASES, TEXT, assert_same_audio, cases
 from voxcpm2_talker import Engine, GenerationError, Request
+from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
 from voxcpm2_talker.inputs.prompt import PromptBuilder
-from voxcpm2_talker.machine import haste
-from voxcpm2_talker.omni.model_view import typed_view
+from voxcpm2_talker.machine import gc_freeze
 from voxcpm2_talker.scheduling.deadline import Deadline
 
 
@@ -30,11 +30,11 @@ def served(request, vllm_omni, tiny, run):
         return
     from vllm_omni.entrypoints.async_omni import AsyncOmni
 
-    from voxcpm2_talker.omni.frontend.client import OmniClient
+    from voxcpm2_talker.backends.vllm_omni.frontend.client import OmniClient
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        patch.setenv(haste.FLAG, "1")
+        patch.setenv(gc_freeze.FLAG, "1")
         omni = AsyncOmni(model=str(typed_view(tiny)))
     yield OmniClient(omni, 48_000), lambda: len(omni.request_states)
     omni.shutdown()

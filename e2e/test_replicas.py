@@ -22,7 +22,7 @@ from e2e.server import (
 from tests.oracle import assert_same_audio, far_from_rounding
 from tests.stock import stock_deploy_file
 from voxcpm2_talker import Engine
-from voxcpm2_talker.omni.deploy_file import PACKAGED
+from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
 
 LIMIT = 6
 TAKES = [

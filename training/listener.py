@@ -10,7 +10,7 @@ from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor
 from training.recordings import RATE
 
 
-class Listener:
+class LiveStream:
     def __init__(self, name: str = "openai/whisper-base") -> None:
         self._processor = AutoProcessor.from_pretrained(name, language="en", task="transcribe")
         self._model = AutoModelForSpeechSeq2Seq.from_pretrained(name)

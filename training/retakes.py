@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from training.listener import Listener
+from training.listener import LiveStream
 from training.takes import PIPER_VOICES, Take, load_piper, take_of
 from training.vocabulary import WORDS
 
@@ -40,7 +40,7 @@ def retake(voice: str, words: list[Tensor]) -> list[Tensor]:
     """The voice's words, with each hard one replaced if a new take is clearer."""
     random.seed(0)
     onnxruntime.set_seed(0)
-    piper, listener = load_piper(PIPER_VOICES[voice]), Listener()
+    piper, listener = load_piper(PIPER_VOICES[voice]), LiveStream()
     present = {word: Take(word, samples) for word, samples in zip(WORDS, words, strict=True)}
     rivals = {
         word: [Take(word, take_of(piper, _phonemes(word))) for _ in range(NEW_TAKES)]
@@ -66,7 +66,7 @@ def _doubt(take: Take) -> float:
     return take.doubt if take.doubts else 0.0
 
 
-def _hear(takes: list[Take], easy: list[Take], length: int, listener: Listener) -> None:
+def _hear(takes: list[Take], easy: list[Take], length: int, listener: LiveStream) -> None:
     """Hears each take once. A quarter of a list is easy words, which keep Whisper on track."""
     waiting = random.sample(takes, len(takes))
     while waiting:

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import trange
 
-from training.listener import Listener
+from training.listener import LiveStream
 from training.recordings import HOP, PATCH, RATE, Recordings
 from training.vocabulary import WORDS
 
@@ -49,7 +49,7 @@ class Take:
 def record() -> Recordings:
     random.seed(0)
     onnxruntime.set_seed(0)
-    listener = Listener()
+    listener = LiveStream()
     return {voice: _clearest(voice, listener) for voice in PIPER_VOICES}
 
 
@@ -58,7 +58,7 @@ def load_piper(path: str) -> PiperVoice:
     return PiperVoice.load(model, config)
 
 
-def _clearest(voice: str, listener: Listener) -> list[Tensor]:
+def _clearest(voice: str, listener: LiveStream) -> list[Tensor]:
     """Each round gives the least clear words new takes, and hears the best of all again."""
     piper, wanted = load_piper(PIPER_VOICES[voice]), WORDS
     kept: dict[str, list[Take]] = {word: [] for word in WORDS}
@@ -73,7 +73,7 @@ def _clearest(voice: str, listener: Listener) -> list[Tensor]:
     return [kept[word][0].samples for word in WORDS]
 
 
-def _hear(takes: list[Take], listener: Listener) -> None:
+def _hear(takes: list[Take], listener: LiveStream) -> None:
     random.shuffle(takes)
     for start in range(0, len(takes), LIST_LENGTH):
         some = takes[start : start + LIST_LENGTH]

@@ -7,11 +7,11 @@ from voxcpm2_talker.errors import CheckpointError, GenerationError, RequestError
 from voxcpm2_talker.machine import cores
 
 if TYPE_CHECKING:
+    from voxcpm2_talker.api.engine import Engine
+    from voxcpm2_talker.api.speech import Speech
     from voxcpm2_talker.books.book import Book
     from voxcpm2_talker.books.preview import BookSegment
     from voxcpm2_talker.books.production import Recording
-    from voxcpm2_talker.engine.api import Engine
-    from voxcpm2_talker.engine.speech import Speech
     from voxcpm2_talker.inputs.request import Request
     from voxcpm2_talker.synthesis.words import Word
 
@@ -36,9 +36,9 @@ _LAZY = {
     "Book": "books.book",
     "BookSegment": "books.preview",
     "Recording": "books.production",
-    "Engine": "engine.api",
+    "Engine": "api.engine",
     "Request": "inputs.request",
-    "Speech": "engine.speech",
+    "Speech": "api.speech",
     "Word": "synthesis.words",
 }
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-import voxcpm2_talker.omni
+import voxcpm2_talker
 from e2e.server import started
 from e2e.voices import TRANSCRIPT, write_profiles
 from tests.loras import SETTINGS, write_lora
@@ -24,7 +24,7 @@ def demo(lora):
     shutil.copy(LOW, folder / "porter.wav")
     (folder / "porter.txt").write_text(f"{TRANSCRIPT}\n")
     deploy = {
-        "base_config": str(Path(voxcpm2_talker.omni.__file__).with_name("deploy.yaml")),
+        "base_config": str(Path(voxcpm2_talker.__file__).parent / "omni/deploy.yaml"),
         "custom_voice_dir": str(write_profiles(folder / "profiles")),
     }
     (folder / "deploy.yaml").write_text(json.dumps(deploy))

@@ -5,7 +5,7 @@ import numpy as np
 from e2e.ear import pitch, transcribe, words_of
 from e2e.voices import voice_of
 from voxcpm2_talker import Request
-from voxcpm2_talker.engine.api import Engine, narrate
+from voxcpm2_talker.api.engine import Engine, narrate
 
 SENTENCES = [
     "Good morning! The flight is now boarding at gate seven.",

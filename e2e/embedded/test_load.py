@@ -4,7 +4,7 @@ import pytest
 
 from e2e.demo.test_load import target, test_the_load_suite, test_the_soak  # noqa: F401
 from e2e.server import running
-from voxcpm2_talker.server.settings import LIVE_STREAMS
+from voxcpm2_talker.server.config import LIVE_STREAMS
 
 
 @pytest.fixture(scope="module")

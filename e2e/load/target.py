@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 
 from e2e.server import metrics_of, running
-from voxcpm2_talker.server.settings import LIVE_STREAMS
+from voxcpm2_talker.server.config import LIVE_STREAMS
 
 ALARMS = re.compile(r"EngineDead|illegal (memory )?access|Traceback|\bNaN\b|out of bounds", re.I)
 

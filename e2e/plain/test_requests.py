@@ -10,7 +10,7 @@ import soundfile
 from e2e.server import data_url
 from tests.oracle import HIGH, LOW, assert_same_audio
 from tests.sounds import browser_webm, nan_wav, phone_m4a, speech, written
-from voxcpm2_talker.omni.plugin import CLOSED_ROUTES
+from voxcpm2_talker.backends.vllm_omni.plugin import CLOSED_ROUTES
 
 
 @pytest.mark.parametrize("stream_format", [None, "audio"])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-import voxcpm2_talker.omni
+import voxcpm2_talker
 from e2e.server import KEY, started
 from tests.oracle import LOW
 
@@ -14,7 +14,7 @@ PAGE = "https://page.example"
 def tight(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tight")
     deploy = {
-        "base_config": str(Path(voxcpm2_talker.omni.__file__).with_name("deploy.yaml")),
+        "base_config": str(Path(voxcpm2_talker.__file__).parent / "omni/deploy.yaml"),
         "stages": [
             {"stage_id": 0, "engine_extras": {"worker_cls": "e2e.tight.faulty_worker.FaultyWorker"}}
         ],

@@ -3,7 +3,7 @@
 import math
 
 from e2e.tight.faults import FAILS_IN_PREFILL, LOST_IN_DECODE, LOST_IN_PREFILL, NAN_IN_PREFILL
-from voxcpm2_talker.omni.worker import TalkerWorker
+from voxcpm2_talker.backends.vllm_omni.engine.worker import TalkerWorker
 
 
 class FaultyWorker(TalkerWorker):

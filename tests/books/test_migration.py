@@ -11,7 +11,7 @@ from tests.oracle import LOW
 from voxcpm2_talker.cli import main
 
 STORED = Path(__file__).with_name("parts_format_1")
-VOICE_STORE = Path(__file__).parents[1] / "server" / "store_format_1"
+VOICE_STORE = Path(__file__).parents[1] / "voices" / "store_format_1"
 LOCAL = ["--model=demo", "--device=cpu", f"--ref-audio={LOW}"]
 COMMANDS = {
     "plain": ["--file=book.txt", "-o=plain.wav", *LOCAL],

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.api.test_long_text import fail_generation
 from tests.books.epubs import picture
 from tests.oracle import LOW, assert_same_audio
-from tests.test_long_text import fail_generation
 from voxcpm2_talker import Book, Engine, GenerationError, RequestError, TalkerError
 from voxcpm2_talker.audio.loudness import loudness
 from voxcpm2_talker.books import production
+from voxcpm2_talker.books.cache import SegmentCache
 from voxcpm2_talker.books.proof import badness
-from voxcpm2_talker.books.shelf import Shelf
 from voxcpm2_talker.cli import main
 
 RATE = 48_000
@@ -169,19 +169,22 @@ def test_an_unknown_second_voice_shows_before_any_speech(record, tmp_path):
 
 
 def test_two_runs_do_not_share_a_folder(record, tmp_path):
-    with Shelf(tmp_path / "book.parts", RATE).opened(), pytest.raises(TalkerError, match="another"):
+    with (
+        SegmentCache(tmp_path / "book.parts", RATE).opened(),
+        pytest.raises(TalkerError, match="another"),
+    ):
         record()
 
 
 def test_check_tries_a_bad_segment_again_and_lists_one_that_stays_bad(record, monkeypatch):
-    class Listener:
+    class LiveStream:
         def __init__(self, name):
             self.name = name
 
         def hear(self, *_):
             return heard.pop(0)
 
-    monkeypatch.setattr(production, "ProofListener", Listener)
+    monkeypatch.setattr(production, "ProofListener", LiveStream)
     heard = ["gate", "Gate one!"]
     assert (record(text="Gate one.", check=True).misheard, heard) == ({}, [])
     assert record(text="Gate one.", check=True).made == ()

@@ -9,7 +9,7 @@ from tests.host import SHAPE, Host
 from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.kernels.cpu import lm_layers, local_layers, operators, vae
-from voxcpm2_talker.kernels.cpu.forms import forms_here
+from voxcpm2_talker.kernels.cpu.matmul.forms import forms_here
 from voxcpm2_talker.kernels.cpu.operators import OPERATORS
 from voxcpm2_talker.kernels.install import install, install_kernels
 from voxcpm2_talker.model import ops

@@ -10,15 +10,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.oracle import decibels
-from voxcpm2_talker.kernels.cpu import forms, rotation, tiles
-from voxcpm2_talker.kernels.cpu.multiply import BLOCK
-from voxcpm2_talker.kernels.cpu.product import PanelProduct
+from voxcpm2_talker.kernels.cpu.matmul import forms, rotation, tiles
+from voxcpm2_talker.kernels.cpu.matmul.multiply import BLOCK
+from voxcpm2_talker.kernels.cpu.matmul.product import PanelProduct
 from voxcpm2_talker.kernels.cpu.vectors import call
-from voxcpm2_talker.model import libraries, ops, rounding
+from voxcpm2_talker.model import ops
+from voxcpm2_talker.model.packing import libraries, rounding
 
 HERE = forms.forms_here()
 FORMS = {form.name: form for form in forms.FORMS}
-LEAST_DECIBELS = {torch.float32: 120, torch.bfloat16: 50, torch.uint8: 35}
+MIN_DECIBELS = {torch.float32: 120, torch.bfloat16: 50, torch.uint8: 35}
 INT4_DECIBELS = 18  # 21 on average, and less by chance in a result of 32 values
 
 pytestmark = pytest.mark.skipif(not HERE, reason="this CPU has no AVX2")
@@ -36,7 +37,7 @@ def assert_matches(form, rows, outputs, inputs):
     got, want = PanelProduct(form, weight, bias)(x), x.double() @ weight.double().T + bias
     assert got.dtype == x.dtype
     assert decibels(got.double(), want) >= (
-        INT4_DECIBELS if form.is_int4 else LEAST_DECIBELS[form.weights]
+        INT4_DECIBELS if form.is_int4 else MIN_DECIBELS[form.weights]
     )
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from voxcpm2_talker import GenerationError, RequestError
-from voxcpm2_talker.embedded.app import make_app
+from voxcpm2_talker.backends.embedded.app import make_app
 from voxcpm2_talker.errors import ReplicaLostError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.service import Service, served_synthesizer
-from voxcpm2_talker.server.settings import Settings
 from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.voices import Voices
@@ -29,13 +29,13 @@ class CuedClient:
 
     def __init__(self, cues=(), patch=PATCH):
         self.cues, self.patch, self.asked = dict(cues), patch, []
-        self.running = self.most_running = 0
+        self.running = self.max_running = 0
 
     async def generate(self, prompt, request_id, deadline=None):
         self.asked.append(prompt)
         cues = self.cues.get(int(request_id.rpartition("-")[2]))
         self.running += 1
-        self.most_running = max(self.most_running, self.running)
+        self.max_running = max(self.max_running, self.running)
         try:
             async for chunk in self.chunks(cues.pop(0) if cues else None):
                 yield chunk

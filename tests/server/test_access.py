@@ -9,10 +9,10 @@ from starlette.websockets import WebSocketDisconnect
 
 from tests.oracle import LOW
 from tests.server.host import app_on
+from voxcpm2_talker.backends.embedded.flags import read_flags, settings_of
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.embedded.flags import read_flags, settings_of
+from voxcpm2_talker.server.config import Cors
 from voxcpm2_talker.server.routes import SOCKETS, VOICES
-from voxcpm2_talker.server.settings import Cors
 
 OWN = "http://127.0.0.1:8000"
 OTHER = "https://other.example"
@@ -179,7 +179,7 @@ def test_vllms_own_default_opens_nothing(vllm_omni, tmp_path, flags, config, ori
     from vllm_omni.entrypoints.cli.serve import OmniServeCommand
     from vllm_omni.utils.tracking_parser import TrackingArgumentParser
 
-    from voxcpm2_talker.omni.frontend import service
+    from voxcpm2_talker.backends.vllm_omni.frontend import service
 
     parser = TrackingArgumentParser()
     OmniServeCommand().subparser_init(parser.add_subparsers())

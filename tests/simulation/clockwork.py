@@ -8,14 +8,14 @@ from functools import cache
 
 import torch
 
-from voxcpm2_talker.engine.scheduler import Scheduler
+from voxcpm2_talker.backends.embedded.scheduler import Scheduler
 from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, StepCosts
-from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.step.plan import Prompt, StepResult
 
-BUFFER, RETRY_AFTER, MOST_PATCHES = 0.2, 1.0, 200
+BUFFER, RETRY_AFTER, MAX_PATCHES = 0.2, 1.0, 200
 NOTHING = torch.zeros(0)
 # Five times real time, with a third of a lone step spent on reading weights.
 CPU = StepCosts(*(ms / 1e3 for ms in (1, 7, 0.8, 0.3, 2, 0.5, 1.7, 0.8, 2.5)))
@@ -45,9 +45,9 @@ class Caller:
 
     def __post_init__(self):
         self.solver = SolverSettings("euler", self.timesteps, cfg_interval=self.cfg_interval)
-        self.listener = Listener(self.speed) if self.is_live else None
-        if self.listener:
-            self.listener.ask_for(self.solver)
+        self.live_stream = LiveStream(self.speed) if self.is_live else None
+        if self.live_stream:
+            self.live_stream.ask_for(self.solver)
 
     def take(self, now):
         """Hands out what is next in order, to a player of its own."""
@@ -63,17 +63,17 @@ class Caller:
         if self.first_audio is None:
             self.first_audio, self._dry_at, self._last = now - self.admitted, now + BUFFER, now
         self.longest_wait, self._last = max(self.longest_wait, now - self._last), now
-        if self.listener:
+        if self.live_stream:
             self.silence += max(0, now - self._dry_at)
             self._dry_at = max(self._dry_at, now) + PATCH_SECONDS / self.speed
-            self.listener.hear(PATCH_SECONDS, now)
+            self.live_stream.hear(PATCH_SECONDS, now)
 
 
 @cache
 def prompt_of(text, clip, solver):
     is_audio = torch.tensor([True] * clip + [False] * text)
     layout = is_audio.long(), is_audio, NOTHING, NOTHING
-    return Prompt(*layout, seed=0, max_patches=MOST_PATCHES, **asdict(solver))
+    return Prompt(*layout, seed=0, max_patches=MAX_PATCHES, **asdict(solver))
 
 
 @dataclass
@@ -91,7 +91,7 @@ class Clockwork:
         self.rng, self.jitter, self.ahead = random.Random(seed), jitter, max(1, min(4, rows // 4))
         shape = CacheShape(blocks or 256 * rows, 16, 4096)
         self.scheduler = Scheduler(shape, rows, believed or machine, lambda: self.now)
-        self.running, self.present, self.most_listeners, self.steps = {}, {}, 0, 0
+        self.running, self.present, self.max_live_streams, self.steps = {}, {}, 0, 0
         self._numbers = itertools.count()
 
     def run(self, callers, until=float("inf")):
@@ -107,14 +107,14 @@ class Clockwork:
         return self
 
     def _let_in(self, caller, at):
-        if caller.listener and self.has_door:
-            capacity = self.scheduler.timetable.capacity(self.rows)
-            if not capacity.has_room(list(self.present.values()), caller.listener):
+        if caller.live_stream and self.has_door:
+            capacity = self.scheduler.deadline_scheduler.capacity(self.rows)
+            if not capacity.has_room(list(self.present.values()), caller.live_stream):
                 caller.refusals += 1
                 return False
-        if caller.listener:
-            self.present[caller] = caller.listener
-            self.most_listeners = max(self.most_listeners, len(self.present))
+        if caller.live_stream:
+            self.present[caller] = caller.live_stream
+            self.max_live_streams = max(self.max_live_streams, len(self.present))
         caller.admitted = at
         self._start_due(caller)
         return True
@@ -124,7 +124,7 @@ class Clockwork:
         while len(caller.made) < min(len(caller.segments), caller.head + room):
             index, req_id = len(caller.made), str(next(self._numbers))
             self.running[req_id] = Generation(caller, index)
-            deadline = caller.listener and caller.listener.deadline(index, 0, self.now)
+            deadline = caller.live_stream and caller.live_stream.deadline(index, 0, self.now)
             prompt = prompt_of(caller.text, caller.clip, caller.solver)
             self.scheduler.add(req_id, prompt, deadline)
             caller.made.append(0)

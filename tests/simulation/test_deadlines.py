@@ -7,7 +7,7 @@ from statistics import median
 import pytest
 
 from tests.simulation.clockwork import CPU, Caller, Clockwork
-from voxcpm2_talker.scheduling import capacity, seats, timetable
+from voxcpm2_talker.scheduling import batch_slots, capacity, deadline_scheduler
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.costs import CostMeter, StepCosts
 from voxcpm2_talker.scheduling.job import Job
@@ -83,7 +83,7 @@ def test_streams_with_fewer_branches_count_for_less_unless_others_need_them(inte
         Caller(n / 7, [60, 60], timesteps=6, cfg_interval=intervals[n % len(intervals)])
         for n in range(30)
     ]
-    assert Clockwork(CPU, 32, jitter=0.02).run(crowd).most_listeners == most
+    assert Clockwork(CPU, 32, jitter=0.02).run(crowd).max_live_streams == most
     assert_no_gap(crowd)
 
 
@@ -122,7 +122,7 @@ def test_twice_as_many_listeners_as_rows():
 @pytest.mark.parametrize("rows", [1, 2, 4, 32])
 def test_the_capacity_in_the_metrics_is_what_the_door_lets_in(rows):
     clockwork = Clockwork(CPU, rows).run([Caller(0, [9]) for _ in range(20)])
-    assert clockwork.most_listeners == Capacity(CPU, rows).streams > 1
+    assert clockwork.max_live_streams == Capacity(CPU, rows).streams > 1
 
 
 def without_a_listener(is_live=False):
@@ -194,9 +194,9 @@ def test_a_stream_that_is_far_ahead_gives_up_its_row():
 
 def test_later_segments_that_are_made_count_as_lead():
     clockwork = Clockwork(CPU, 16).run([Caller(0, [40, 10, 10, 200])], until=5)
-    (job,) = clockwork.scheduler.timetable.jobs.values()
+    (job,) = clockwork.scheduler.deadline_scheduler.jobs.values()
     caller = clockwork.running[job.req_id].caller
-    assert job.due == pytest.approx(caller.listener.playback.runs_out_at)
+    assert job.due == pytest.approx(caller.live_stream.playback.runs_out_at)
 
 
 def batch():
@@ -221,11 +221,17 @@ PLANTED = {
     "the background has no turn": (Policy, "_has_time_for", lambda *_: 0, under_a_crowd, "starved"),
     "nobody is far ahead": (Job, "due", 0, far_ahead, "keeps its row"),
     "streams have a seat a row": (
-        *(seats, "most_streams", lambda rows: rows),
+        *(batch_slots, "max_streams", lambda rows: rows),
         *(with_more_listeners_than_rows, "late first audio"),
     ),
     "nothing is learned": (CostMeter, "learn", lambda *_: None, with_a_wrong_first_measure, "gap"),
-    "a later segment is never due": (timetable, "_hand_on", lambda *_: 0, under_a_crowd, "gap"),
+    "a later segment is never due": (
+        deadline_scheduler,
+        "_hand_on",
+        lambda *_: 0,
+        under_a_crowd,
+        "gap",
+    ),
 }
 
 

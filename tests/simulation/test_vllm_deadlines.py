@@ -83,7 +83,7 @@ def test_a_prefill_is_paced_unless_the_operator_sets_the_pace(host_of, prompt, t
     host, plans = host_of(4, playing=0, new=0)
     host.add(playing=prompt("x" * 20)).step()
     assert len(plans[-1].spans["playing"].positions) == 22, "alone, a prompt goes in whole"
-    host.scheduler.timetable.jobs["playing"].playback.runs_out_at = 0
+    host.scheduler.deadline_scheduler.jobs["playing"].playback.runs_out_at = 0
     host.add(new=prompt("x" * 40)).step(limit=threshold)
     sizes = {name: len(span.positions) for name, span in plans[-1].spans.items()}
     assert sizes == {"playing": 1, "new": threshold or int(CPU.quantum / 6 / CPU.text_position)}

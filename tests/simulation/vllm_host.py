@@ -16,14 +16,14 @@ from vllm_omni.engine.serialization import serialize_additional_information
 from vllm_omni.request import OmniRequest
 
 from tests.host import Job
-from voxcpm2_talker.omni import compat
-from voxcpm2_talker.omni.names import ARCHITECTURE
-from voxcpm2_talker.omni.scheduler import TalkerScheduler
-from voxcpm2_talker.omni.settings import WORKER
-from voxcpm2_talker.omni.wire import STOP_TOKEN, engine_prompt, run_step
+from voxcpm2_talker.backends.vllm_omni import compat
+from voxcpm2_talker.backends.vllm_omni.config.unsupported import WORKER
+from voxcpm2_talker.backends.vllm_omni.engine.scheduler import TalkerScheduler
+from voxcpm2_talker.backends.vllm_omni.engine.wire import STOP_TOKEN, engine_prompt, run_step
+from voxcpm2_talker.backends.vllm_omni.names import ARCHITECTURE
 from voxcpm2_talker.scheduling.costs import DEFAULT_WORK, UNMEASURED
 from voxcpm2_talker.scheduling.deadline import Deadline
-from voxcpm2_talker.scheduling.timetable import Timetable
+from voxcpm2_talker.scheduling.deadline_scheduler import DeadlineScheduler
 from voxcpm2_talker.step.plan import StepResult
 
 BLOCKS, BUDGET = 24, 48  # room for about three requests
@@ -65,7 +65,7 @@ class VllmHost:
             structured_output_manager=StructuredOutputManager(config),
             block_size=self.size,
         )
-        self.scheduler.timetable = Timetable(
+        self.scheduler.deadline_scheduler = DeadlineScheduler(
             UNMEASURED, lambda: 0, DEFAULT_WORK
         )  # time stands still
         self.manager = self.scheduler.kv_cache_manager

@@ -10,8 +10,8 @@ from starlette.testclient import TestClient
 
 from tests.server.echo import EchoClient, calling
 from tests.server.host import app_on
-from tests.server.test_streamed_text import pieces_of
-from tests.server.test_websocket import configured, hear, say
+from tests.server.protocols.test_websocket import configured, hear, say
+from tests.synthesis.test_aggregator import pieces_of
 from tests.text.test_script import read
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.lexicon_file import read_lexicon

@@ -5,7 +5,7 @@ from starlette.testclient import TestClient
 
 from tests.server.echo import RAW, EchoClient, calling, until
 from tests.server.host import app_on
-from tests.server.test_websocket import configured, hear, say
+from tests.server.protocols.test_websocket import configured, hear, say
 from tests.text.test_script import read
 from voxcpm2_talker import Book, RequestError
 from voxcpm2_talker.books.plan import request_of

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self, Unpack
 
+from voxcpm2_talker.api.engine import Engine
 from voxcpm2_talker.audio.files import files_among
 from voxcpm2_talker.books.narrators import LocalNarrator, Narrator
 from voxcpm2_talker.books.plan import make_plan, pauses_of, request_of
@@ -13,7 +14,6 @@ from voxcpm2_talker.books.preview import BookSegment, previewed, segment_size_of
 from voxcpm2_talker.books.production import Production, Recording, Settings
 from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.books.recording import Progress
-from voxcpm2_talker.engine.api import Engine
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL
 from voxcpm2_talker.inputs.request import Options
 from voxcpm2_talker.text.documents.document import Document

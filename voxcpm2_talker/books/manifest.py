@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from voxcpm2_talker.books.cache import SegmentCache
 from voxcpm2_talker.books.identity import MIN_SHARE_OF_AN_EDIT, BookIdentity, BookText
-from voxcpm2_talker.books.shelf import Shelf
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.synthesis.fingerprint import digest
 
@@ -42,7 +42,7 @@ class Entry:
 class Manifest:
     """Use it only while the shelf is open, whose lock covers it."""
 
-    def __init__(self, shelf: Shelf, book: BookText) -> None:
+    def __init__(self, shelf: SegmentCache, book: BookText) -> None:
         self.entries = _read(shelf.folder / FILE_NAME)  # the latest run's is last
         self.book = book
         self._shelf = shelf

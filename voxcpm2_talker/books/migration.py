@@ -9,18 +9,18 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable
 
+from voxcpm2_talker.books.cache import SegmentCache
 from voxcpm2_talker.books.identity import BookIdentity
 from voxcpm2_talker.books.manifest import Entry, Manifest
 from voxcpm2_talker.books.narrators import Speaker
 from voxcpm2_talker.books.plan import Line, Plan
-from voxcpm2_talker.books.shelf import Shelf
 from voxcpm2_talker.synthesis.fingerprint import digest
 
 SEED_NOTE = digest("seed")
 CHAPTERS_NOTE = digest("chapter files")
 
 
-def add_legacy_entry(manifest: Manifest, shelf: Shelf) -> None:
+def add_legacy_entry(manifest: Manifest, shelf: SegmentCache) -> None:
     """Copies an old folder's seed and list of chapter files into its new manifest."""
     if manifest.entries or not isinstance(seed := shelf.note(SEED_NOTE), int):
         return
@@ -32,7 +32,7 @@ class Migration:
     """Renames the old files that belong to one run's book. The others stay as they are."""
 
     def __init__(
-        self, manifest: Manifest, legacy: Entry, shelf: Shelf, plan: Plan, seed: int
+        self, manifest: Manifest, legacy: Entry, shelf: SegmentCache, plan: Plan, seed: int
     ) -> None:
         self._manifest = manifest
         self._legacy = legacy
@@ -50,7 +50,7 @@ class Migration:
 
     @classmethod
     def if_needed(
-        cls, manifest: Manifest, shelf: Shelf, plan: Plan, seed: int
+        cls, manifest: Manifest, shelf: SegmentCache, plan: Plan, seed: int
     ) -> "Migration | None":
         if manifest.legacy and _count_audio(manifest.unlisted_parts()):
             return cls(manifest, manifest.legacy, shelf, plan, seed)

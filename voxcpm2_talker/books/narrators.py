@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
+from voxcpm2_talker.api.engine import Engine
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.engine.api import Engine
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.synthesis.fingerprint import digest

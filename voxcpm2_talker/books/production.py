@@ -11,6 +11,7 @@ from typing import Literal
 from voxcpm2_talker.audio.drafts import leftover_drafts
 from voxcpm2_talker.audio.files import FORMATS, check_destination, check_not_an_input, is_same_file
 from voxcpm2_talker.books import outputs, subtitles
+from voxcpm2_talker.books.cache import SegmentCache
 from voxcpm2_talker.books.identity import BookText
 from voxcpm2_talker.books.manifest import Manifest
 from voxcpm2_talker.books.migration import Migration, add_legacy_entry
@@ -18,7 +19,6 @@ from voxcpm2_talker.books.narrators import Narrator
 from voxcpm2_talker.books.plan import Pauses, Plan
 from voxcpm2_talker.books.proof import ProofListener
 from voxcpm2_talker.books.recording import Progress, Recorder
-from voxcpm2_talker.books.shelf import Shelf
 from voxcpm2_talker.books.subtitles import writing
 from voxcpm2_talker.books.takes import Retakes, Takes
 from voxcpm2_talker.errors import RequestError
@@ -119,7 +119,7 @@ class Production:
         self._check_outputs(narrator.clip_files)
         listener = ProofListener(settings.whisper) if settings.whisper else None
         retakes = Retakes(settings.redo, listener)
-        with (shelf := Shelf(settings.folder, narrator.sample_rate)).opened():
+        with (shelf := SegmentCache(settings.folder, narrator.sample_rate)).opened():
             manifest = Manifest(shelf, BookText.of(self.request.text, settings.source))
             add_legacy_entry(manifest, shelf)
             ending = settings.chapter_ending if self._chapter_names else None

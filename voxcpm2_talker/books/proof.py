@@ -9,14 +9,14 @@ import soxr
 from voxcpm2_talker.audio.clips import Samples
 
 WHISPER = "openai/whisper-base"
-RATE, WINDOW_SECONDS, MOST_TOKENS = 16_000, 30, 440
+RATE, WINDOW_SECONDS, MAX_TOKENS = 16_000, 30, 440
 UNKNOWN = "0"  # stands for a word whose sound its letters do not tell
 WORD = regex.compile(
     r"(?V1)\p{Han}|\p{Hira}|\p{Kana}|\p{Thai}|[[\w\p{M}]--[\p{Han}\p{Hira}\p{Kana}]]+"
 )
 PHONEMES, SOUND = regex.compile(r"\{[^{}]{1,60}\}"), regex.compile(r"\[[A-Za-z -]{1,30}\]")
-MOST_MISHEARD = 0.15  # of the letters: Whisper spells names and homophones its own way
-LEAST_WORD = 3  # letters, of a word that counts if it is missing or extra
+MAX_MISHEARD = 0.15  # of the letters: Whisper spells names and homophones its own way
+MIN_WORD = 3  # letters, of a word that counts if it is missing or extra
 
 
 class ProofListener:
@@ -49,7 +49,7 @@ class ProofListener:
                 **({"language": language} if is_known else {}),
                 suppress_tokens=self._suppressed,
                 return_timestamps=is_long,
-                max_length=min(MOST_TOKENS, 30 + round(15 * len(samples) / rate)),
+                max_length=min(MAX_TOKENS, 30 + round(15 * len(samples) / rate)),
             )
         return str(self._processor.batch_decode(tokens, skip_special_tokens=True)[0]).strip()
 
@@ -61,13 +61,13 @@ def badness(expected: str, heard: str) -> float:
     for _, start, end, first, last in SequenceMatcher(None, wanted, got, False).get_opcodes():
         ours, theirs = "".join(wanted[start:end]), "".join(got[first:last])
         if _has_figures(ours) and theirs:  # they may be said in any number of words
-            others = (w for w in wanted[start:end] if len(w) >= LEAST_WORD and not _has_figures(w))
+            others = (w for w in wanted[start:end] if len(w) >= MIN_WORD and not _has_figures(w))
             whole_words += sum(not get_close_matches(word, got[first:last]) for word in others)
             continue
         size = max(len(ours), len(theirs))
         misheard += size * (1 - SequenceMatcher(None, ours, theirs, False).ratio())
-        whole_words += not (ours and theirs) and size >= LEAST_WORD
-    return whole_words + misheard / (MOST_MISHEARD * max(20, sum(map(len, wanted))))
+        whole_words += not (ours and theirs) and size >= MIN_WORD
+    return whole_words + misheard / (MAX_MISHEARD * max(20, sum(map(len, wanted))))
 
 
 def _has_figures(text: str) -> bool:

@@ -9,6 +9,7 @@ from contextlib import closing
 
 import numpy as np
 
+from voxcpm2_talker.api import bridge
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.loudness import SILENT, amplified, loudness
 from voxcpm2_talker.books.narrators import Narrator, Take
@@ -16,15 +17,14 @@ from voxcpm2_talker.books.outputs import Output
 from voxcpm2_talker.books.plan import Line, Plan
 from voxcpm2_talker.books.subtitles import Subtitles
 from voxcpm2_talker.books.takes import Takes
-from voxcpm2_talker.engine import bridge
 from voxcpm2_talker.errors import GenerationError, TalkerError
-from voxcpm2_talker.synthesis.joins import Joins
+from voxcpm2_talker.synthesis.segment_joiner import SegmentJoiner
 from voxcpm2_talker.synthesis.words import moved
 
 Progress = Callable[[int, int], object]  # of the segments that are done, and of all
 
-LEVELLING_ROUNDS, CLOSE_ENOUGH, MOST_GAIN = 5, 0.2, 40  # in decibels
-LEAST_EFFECT = 0.3  # of a decibel of gain, on the loudness
+LEVELLING_ROUNDS, CLOSE_ENOUGH, MAX_GAIN = 5, 0.2, 40  # in decibels
+MIN_EFFECT = 0.3  # of a decibel of gain, on the loudness
 
 
 class Recorder:
@@ -52,8 +52,8 @@ class Recorder:
             parts = (self._as_played(line, take, gain) for line, take in self._in_order(lines))
             if (level := loudness(parts, self._rate)) <= SILENT or abs(lufs - level) < CLOSE_ENOUGH:
                 break
-            effect = min(1, max(LEAST_EFFECT, (level - before) / step)) if step else 1
-            step, before = min(MOST_GAIN - gain, (lufs - level) / effect), level
+            effect = min(1, max(MIN_EFFECT, (level - before) / step)) if step else 1
+            step, before = min(MAX_GAIN - gain, (lufs - level) / effect), level
             gain += step
         return gain
 
@@ -63,7 +63,7 @@ class Recorder:
 
     def write(self, output: Output, subtitles: Subtitles | None) -> float:
         """Gives the seconds."""
-        lines, joins, end = self._plan.lines, Joins(self._rate), 0
+        lines, joins, end = self._plan.lines, SegmentJoiner(self._rate), 0
         with closing(self._in_order(lines)) as takes:
             for line, take in takes:
                 if line.opens_chapter:
@@ -82,7 +82,7 @@ class Recorder:
 
     def _add_cues(self, subtitles: Subtitles, line: Line, samples: Samples, start: float) -> None:
         words = (
-            self._narrator.aligner(line.text, samples, self._rate) if subtitles.most_words else []
+            self._narrator.aligner(line.text, samples, self._rate) if subtitles.max_words else []
         )
         subtitles.add(line.text, start, start + len(samples) / self._rate, moved(words, start))
 

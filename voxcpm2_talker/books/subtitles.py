@@ -37,12 +37,12 @@ class Cue:
 
 
 class Subtitles:
-    def __init__(self, file: BinaryIO, ending: str, most_words: int | None) -> None:
-        """Without `most_words`, a cue is a whole segment."""
-        self.most_words, self._file, self._ending, self._count = most_words, file, ending, 0
+    def __init__(self, file: BinaryIO, ending: str, max_words: int | None) -> None:
+        """Without `max_words`, a cue is a whole segment."""
+        self.max_words, self._file, self._ending, self._count = max_words, file, ending, 0
 
     def add(self, text: str, start: float, end: float, words: Sequence[Word]) -> None:
-        spans = spans_of(text, words, self.most_words) if self.most_words else [(start, end, text)]
+        spans = spans_of(text, words, self.max_words) if self.max_words else [(start, end, text)]
         for span in spans:
             self._count += 1
             self._file.write(Cue(self._count, *span).written_as(self._ending).encode())
@@ -50,13 +50,13 @@ class Subtitles:
 
 @contextmanager
 def writing(
-    path: Path | None, most_words: int | None, is_worth_keeping: Callable[[], bool]
+    path: Path | None, max_words: int | None, is_worth_keeping: Callable[[], bool]
 ) -> Iterator[Subtitles | None]:
     if path is None:
         yield None
         return
     with draft_of(path, is_worth_keeping) as file:
-        yield Subtitles(file, path.suffix, most_words)
+        yield Subtitles(file, path.suffix, max_words)
 
 
 def spans_of(text: str, words: Sequence[Word], most: int) -> Iterator[Span]:

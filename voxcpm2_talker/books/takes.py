@@ -6,17 +6,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
+from voxcpm2_talker.books.cache import SegmentCache
 from voxcpm2_talker.books.migration import Migration
 from voxcpm2_talker.books.narrators import Narrator, Speaker, Take
 from voxcpm2_talker.books.plan import Line, Plan
 from voxcpm2_talker.books.proof import UNKNOWN, ProofListener, badness
-from voxcpm2_talker.books.shelf import Shelf
 from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.synthesis.fingerprint import digest
-from voxcpm2_talker.synthesis.opening import Opening
 from voxcpm2_talker.synthesis.seeds import segment_seed
 from voxcpm2_talker.synthesis.segment_queue import MAX_TRIES
+from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.text.language import language_of, named
 from voxcpm2_talker.text.numbers import spell_out
 
@@ -42,7 +42,7 @@ class Takes:
         plan: Plan,
         request: Request,
         narrator: Narrator,
-        shelf: Shelf,
+        shelf: SegmentCache,
         retakes: Retakes,
         seed: int,
         migration: Migration | None,
@@ -77,7 +77,7 @@ class Takes:
 
     async def _find_a_voice(self, bare: Request) -> None:
         """From the opening's first takes, so that making it again does not change the rest."""
-        opening = Opening(self._narrator.sample_rate)
+        opening = VoiceAnchor(self._narrator.sample_rate)
         for line in (line for line in self._plan.lines if line.voice is None):
             self._openers[line] = speaker = self._speakers[None]
             if self._migration:

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import ArgumentParser
 
-from voxcpm2_talker.server.settings import announce_api_keys
+from voxcpm2_talker.server.config import announce_api_keys
 
 
 def hide_api_keys(arguments: list[str]) -> list[str]:

@@ -11,9 +11,9 @@ from pathlib import Path
 from voxcpm2_talker.cli.api_keys import hide_api_keys
 from voxcpm2_talker.cli.flags import make_parser
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.machine import haste
+from voxcpm2_talker.machine import gc_freeze
 from voxcpm2_talker.presets import announce_preset
-from voxcpm2_talker.server.settings import Patience, announce_allowed_hosts, announce_live_streams
+from voxcpm2_talker.server.config import Timeouts, announce_allowed_hosts, announce_live_streams
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -56,29 +56,29 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         from voxcpm2_talker.cli.voices.command import voices
 
         return voices(args)
-    haste.announce()
+    gc_freeze.announce()
     try:
         _serve(args, rest)
     finally:
-        haste.end()
+        gc_freeze.end()
     return 0
 
 
 def _serve(args: argparse.Namespace, flags: list[str]) -> None:
     # argparse cannot tell a positional from the value of a flag that it does not know.
     model = flags.pop(0) if flags and not flags[0].startswith("-") else args.model
-    Patience.announce(drain_seconds=args.drain_seconds, hang_seconds=args.hang_seconds)
+    Timeouts.announce(drain_seconds=args.drain_seconds, hang_seconds=args.hang_seconds)
     announce_live_streams(args.max_live_streams)
     announce_preset(args.preset)
     announce_allowed_hosts(args.allowed_hosts)
     where = model, args.host, args.port, flags
     loras, voices = _by_name("--lora", args.lora), _by_name("--voice", args.voice)
     if (args.engine or _default_engine()) == "vllm-omni":
-        from voxcpm2_talker.omni.launch import command
+        from voxcpm2_talker.backends.vllm_omni.launch import command
 
         command.serve(*where, replicas=args.replicas, loras=loras, voices=voices)
     else:
-        from voxcpm2_talker.embedded import launch
+        from voxcpm2_talker.backends.embedded import launch
 
         if args.replicas not in (None, 1):
             flags.insert(0, "--replicas")  # to be refused with the other flags that it lacks

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from typing import Literal, get_args
 
-from voxcpm2_talker.scheduling.seats import most_seats
+from voxcpm2_talker.scheduling.batch_slots import max_batch_slots
 from voxcpm2_talker.state.registry import Registry
 from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import StepPlan
@@ -19,7 +19,7 @@ class Stats:
         self.mixed_steps = self.refused_replays = self.reused_positions = 0
         self.takes = Counter({"stop": 0, "length": 0})
         self.failures = Counter(dict.fromkeys(get_args(Cause), 0))
-        self._usual_states, self._has_warned = most_seats(max_rows), False
+        self._usual_states, self._has_warned = max_batch_slots(max_rows), False
 
     def count_step(self, plan: StepPlan, registry: Registry) -> None:
         states = registry.among(plan.spans)

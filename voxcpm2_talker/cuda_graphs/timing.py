@@ -11,7 +11,7 @@ NARROWEST = 4  # rows, where the batch has as many. Fewer would lose a row's cos
 HOST_SECONDS = 1e-3
 # A position's arithmetic over a decode row's, at full size. Real steps correct these.
 TEXT_SHARE, CLIP_SHARE = 0.04, 0.12
-LEAST_SHARE = 1e-3  # of a stage's time, for a part of it that is lost in the noise
+MIN_SHARE = 1e-3  # of a stage's time, for a part of it that is lost in the noise
 
 Timer = Callable[[int], list[float]]  # of the LMs, one evaluation and the VAE, for so many rows
 
@@ -44,7 +44,7 @@ def measure_costs(time_stages: Timer, max_rows: int, usual: SolverWork) -> StepC
 def _line_through(alone: list[float], together: list[float], rows: int) -> StepCosts:
     parts = []
     for one, several in zip(alone, together, strict=True):
-        row = max(LEAST_SHARE * one, (several - one) / max(1, rows - 1))
+        row = max(MIN_SHARE * one, (several - one) / max(1, rows - 1))
         parts += [max(0.1 * one, one - row), row]
     costs = StepCosts(HOST_SECONDS, *parts, 0, 0)  # type: ignore[call-arg]
     row = costs.of_row(*DEFAULT_WORK)

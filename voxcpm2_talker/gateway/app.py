@@ -2,8 +2,8 @@
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from voxcpm2_talker.omni.frontend.service import service_of, watchdog_of
-from voxcpm2_talker.server.front import Front
+from voxcpm2_talker.backends.vllm_omni.frontend.service import service_of, watchdog_of
+from voxcpm2_talker.server.middleware.guard import GuardMiddleware
 from voxcpm2_talker.server.routes import router
 
 
@@ -12,12 +12,12 @@ class Gateway:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._front: Front | None = None
+        self._front: GuardMiddleware | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if self._front is None:  # the first call is the server's start-up
             server = scope["app"]
             server.router.routes[:0] = router.routes
-            self._front = Front(self._app, service := service_of(server.state))
+            self._front = GuardMiddleware(self._app, service := service_of(server.state))
             watchdog_of(server.state.engine_client).drain_at_sigterm(service)
         await self._front(scope, receive, send)

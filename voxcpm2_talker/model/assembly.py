@@ -8,16 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from voxcpm2_talker.model.config import ModelConfig
-from voxcpm2_talker.model.libraries import Rows
 from voxcpm2_talker.model.linear import Linear
 from voxcpm2_talker.model.lora import Adapter, Adapters
-from voxcpm2_talker.model.packing import Packer
-from voxcpm2_talker.model.precision import LMS, precision_of
+from voxcpm2_talker.model.packing.libraries import Rows
+from voxcpm2_talker.model.packing.packer import Packer
+from voxcpm2_talker.model.packing.precision import LMS, precision_of
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 VAE = "audio_vae."
 WIDE_VAE = 512  # from this width on, even its smallest weights have much work to do
-MOST_FREED_BYTES = 8 << 20  # handing memory back takes longer than loading a small layer
+MAX_FREED_BYTES = 8 << 20  # handing memory back takes longer than loading a small layer
 
 Fill = Callable[[str, Tensor], None]  # writes the parameter of that name into the tensor
 Progress = Callable[[list[str]], Iterable[str]]
@@ -50,7 +50,7 @@ def assemble(
             freed += module.weight.nbytes
             precision = precision_of(path, module, packer.quantization)
             packer.pack(module, precision, _rows_of(path, model.config))
-        if freed > MOST_FREED_BYTES:
+        if freed > MAX_FREED_BYTES:
             return_freed_memory()
             freed = 0
     model.packer = packer

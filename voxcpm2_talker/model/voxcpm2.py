@@ -10,7 +10,7 @@ from voxcpm2_talker.model.language_model import LanguageModel
 from voxcpm2_talker.model.linear import Linear, empty_embedding
 from voxcpm2_talker.model.lora import PLAIN, Adapters, LoraBatch
 from voxcpm2_talker.model.ops import Ops
-from voxcpm2_talker.model.packing import Packer
+from voxcpm2_talker.model.packing.packer import Packer
 from voxcpm2_talker.model.transformer import Attend, LocalTransformer
 from voxcpm2_talker.model.vae import AudioVAE
 

@@ -18,7 +18,7 @@ from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 # Speech needs no variance from the encoder, and the config repeats the boundaries.
 UNUSED = ("encoder.fc_logvar.", "decoder.sr_bin_boundaries")
-MOST_MAPPED_BYTES = 8 << 20  # opening the file again takes longer than reading a small tensor
+MAX_MAPPED_BYTES = 8 << 20  # opening the file again takes longer than reading a small tensor
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -59,7 +59,7 @@ class TensorFile:
         tensor: Tensor = self._file.get_tensor(name)
         self._mapped_bytes += tensor.nbytes
         # An open file stays mapped, and its pages would be a second copy of the weights.
-        if self._mapped_bytes > MOST_MAPPED_BYTES:
+        if self._mapped_bytes > MAX_MAPPED_BYTES:
             self._file, self._mapped_bytes = None, 0
         return tensor
 

@@ -13,7 +13,7 @@ stages:
     default_sampling_params:
       max_tokens: null  # vLLM's 16 would cut short every take of `Omni.generate`
     engine_extras:
-      worker_cls: voxcpm2_talker.omni.worker.TalkerWorker
+      worker_cls: voxcpm2_talker.backends.vllm_omni.engine.worker.TalkerWorker
       block_size: 16
       max_num_queued_reqs: 1024
       enable_chunked_prefill: true

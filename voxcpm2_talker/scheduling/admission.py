@@ -7,22 +7,22 @@ from collections.abc import Callable, Sequence
 from weakref import WeakSet
 
 from voxcpm2_talker.errors import OverloadedError, QueueFullError
-from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.scheduling.live_stream import LiveStream
 
-HasRoom = Callable[[Sequence[Listener], Listener], bool]  # beside those present, for a newcomer
+HasRoom = Callable[[Sequence[LiveStream], LiveStream], bool]  # beside those present, for a newcomer
 
 
-class Place:
+class Permit:
     """One generation's share of the limit. It may be released more than once."""
 
-    def __init__(self, on_release: Callable[[], None], listener: Listener | None) -> None:
-        self._on_release, self._listener, self._is_held = on_release, listener, True
+    def __init__(self, on_release: Callable[[], None], live_stream: LiveStream | None) -> None:
+        self._on_release, self._live_stream, self._is_held = on_release, live_stream, True
 
     def release(self) -> None:
         if self._is_held:
             self._is_held = False
-            if self._listener:
-                self._listener.places -= 1
+            if self._live_stream:
+                self._live_stream.places -= 1
             self._on_release()
 
 
@@ -32,36 +32,36 @@ class Admission:
     def __init__(self, limit: int | None, has_room: HasRoom | None = None) -> None:
         self.limit, self._has_room, self._taken = limit, has_room, 0
         self._lines: tuple[deque[asyncio.Future[None]], ...] = deque(), deque()  # listeners' first
-        self._listeners: WeakSet[Listener] = WeakSet()
+        self._live_streams: WeakSet[LiveStream] = WeakSet()
 
     @property
-    def listeners(self) -> list[Listener]:
+    def live_streams(self) -> list[LiveStream]:
         now = time.monotonic()
-        return [listener for listener in self._listeners if listener.is_active(now)]
+        return [live_stream for live_stream in self._live_streams if live_stream.is_active(now)]
 
-    async def enter(self, listener: Listener | None = None) -> Place:
+    async def enter(self, live_stream: LiveStream | None = None) -> Permit:
         """For a newcomer, who is refused if there is no room."""
         if self._taken == self.limit:
             raise QueueFullError(self.limit)
-        if listener and self._has_room:
-            present = [other for other in self.listeners if other is not listener]
-            if not self._has_room(present, listener):
+        if live_stream and self._has_room:
+            present = [other for other in self.live_streams if other is not live_stream]
+            if not self._has_room(present, live_stream):
                 raise OverloadedError(len(present))
-        return await self.wait(listener)
+        return await self.wait(live_stream)
 
-    async def wait(self, listener: Listener | None = None) -> Place:
+    async def wait(self, live_stream: LiveStream | None = None) -> Permit:
         """For a text that has begun."""
-        if listener:
-            self._listeners.add(listener)
-            listener.places += 1
-            listener.hear(0, time.monotonic())  # a turn may be let in before its text comes
+        if live_stream:
+            self._live_streams.add(live_stream)
+            live_stream.places += 1
+            live_stream.hear(0, time.monotonic())  # a turn may be let in before its text comes
         try:
-            await self._take(self._lines[listener is None])
+            await self._take(self._lines[live_stream is None])
         except BaseException:
-            if listener:
-                listener.places -= 1
+            if live_stream:
+                live_stream.places -= 1
             raise
-        return Place(self._give_back, listener)
+        return Permit(self._give_back, live_stream)
 
     async def _take(self, line: deque[asyncio.Future[None]]) -> None:
         if self._taken != self.limit:

@@ -9,12 +9,12 @@ from voxcpm2_talker.solver import BRANCHES, DEFAULT_SOLVER, SolverSettings
 
 PATCH_SECONDS = 0.16
 # A quantum is the longest step of work that nobody listens to. A new caller may wait that long.
-QUANTUM_IN_PATCHES, LEAST_QUANTUM, MOST_QUANTUM = 3, 0.05, 0.5
+QUANTUM_IN_PATCHES, MIN_QUANTUM, MAX_QUANTUM = 3, 0.05, 0.5
 
 # In the logarithms of the costs: how far they may be off together, each alone, and in one step.
 COMMON_DOUBT, OWN_DOUBT, NOISE = 0.5, 0.4, 0.2
 FORGETTING = 1e-3
-MOST_SURPRISE = 0.7  # a step in which the process was stopped says little of the next
+MAX_SURPRISE = 0.7  # a step in which the process was stopped says little of the next
 
 
 class SolverWork(NamedTuple):
@@ -74,7 +74,7 @@ class StepCosts(NamedTuple):
 
     @property
     def quantum(self) -> float:
-        return min(MOST_QUANTUM, max(LEAST_QUANTUM, QUANTUM_IN_PATCHES * self.of_patches(1)))
+        return min(MAX_QUANTUM, max(MIN_QUANTUM, QUANTUM_IN_PATCHES * self.of_patches(1)))
 
     def keeps_up(self, work: SolverWork, patch_seconds: float = PATCH_SECONDS) -> bool:
         """Whether such a stream can be made as fast as it plays, and without holding others up."""
@@ -107,7 +107,7 @@ class CostMeter:
         if seconds <= 0:
             return
         parts = np.exp(self._logs) * counts
-        surprise = min(MOST_SURPRISE, max(-MOST_SURPRISE, np.log(seconds / parts.sum())))
+        surprise = min(MAX_SURPRISE, max(-MAX_SURPRISE, np.log(seconds / parts.sum())))
         shares = parts / parts.sum()
         spread = self._doubt @ shares
         gain = spread / (shares @ spread + NOISE**2)

@@ -25,7 +25,7 @@ class Job:
         self.work = work  # of each patch
         self.left = work.evaluations  # of the patch under way
         self.is_paused = False  # in the middle of a patch's solve
-        self.is_seated = self.was_evicted = False
+        self.has_batch_slot = self.was_evicted = False
         self.is_queued = False  # its listener plays another job first
         self.seconds = 0.0  # that it has made, with those of ended jobs that play just before it
         self.playback = Playback()

@@ -17,7 +17,7 @@ FAR_AHEAD = 2.0  # with this many, a stream gives up its row
 # In quanta: the wait after which the background gets a step if listeners can bear it, and anyway.
 TURN, STARVED = 9, 36
 LATE = 0.08  # seconds by which one gap may be spread over all listeners, whose players buffer it
-LEAST_PREFILL = 1 / 6  # of a quantum, beside listeners who have nothing to spare
+MIN_PREFILL = 1 / 6  # of a quantum, beside listeners who have nothing to spare
 
 
 @dataclass(frozen=True)
@@ -58,32 +58,32 @@ class Policy:
         self._prefill_seconds = 0.0
 
     def choose(self, jobs: Iterable[Job]) -> Choice:
-        listeners, background, queued = self._sorted(jobs)
-        pressed = [job for job in listeners if job.due < self.now + FAR_AHEAD]
-        others = [*background, *listeners[len(pressed) :], *queued]
+        live_streams, background, queued = self._sorted(jobs)
+        pressed = [job for job in live_streams if job.due < self.now + FAR_AHEAD]
+        others = [*background, *live_streams[len(pressed) :], *queued]
         if pressed and not (background and self._has_time_for(background[0], pressed)):
             self._prefill_for(pressed, queued)
             self._serve(pressed, others)
-        elif listeners or self.costs.keeps_up(self.usual):
-            self._share([*background, *listeners, *queued], self._quantum)
+        elif live_streams or self.costs.keeps_up(self.usual):
+            self._share([*background, *live_streams, *queued], self._quantum)
         else:
             self._share(others, self._slow_limit(others))
         return self._choice
 
     def _sorted(self, jobs: Iterable[Job]) -> tuple[list[Job], list[Job], list[Job]]:
         """A stream that cannot keep up would always be late, and must not always come first."""
-        listeners, background, queued = [], [], []
+        live_streams, background, queued = [], [], []
         keeps_up = cache(self.costs.keeps_up)
         for job in jobs:
             if job.is_queued:
                 queued.append(job)
             elif job.deadline and keeps_up(job.work, job.deadline.patch_seconds):
-                listeners.append(job)
+                live_streams.append(job)
             else:
                 background.append(job)
-        listeners.sort(key=lambda job: job.due)
+        live_streams.sort(key=lambda job: job.due)
         background.sort(key=lambda job: job.since)
-        return listeners, background, queued
+        return live_streams, background, queued
 
     def _has_time_for(self, oldest: Job, pressed: list[Job]) -> bool:
         waited = (self.now - max(oldest.since, self.last_turn)) / self._quantum
@@ -91,11 +91,11 @@ class Policy:
             return True
         return waited > STARVED or self._slack(pressed) > RESERVE
 
-    def _slack(self, listeners: list[Job]) -> float:
+    def _slack(self, live_streams: list[Job]) -> float:
         """How long they can all wait, and still each get a patch in time."""
         slack, done_at = math.inf, self.now
-        for first in range(0, len(listeners), self.limits.rows):
-            batch = listeners[first : first + self.limits.rows]
+        for first in range(0, len(live_streams), self.limits.rows):
+            batch = live_streams[first : first + self.limits.rows]
             done_at += self._of_whole(batch)
             done_at += sum(job.prefill_seconds(self.costs, job.prefill) for job in batch)
             slack = min(slack, batch[0].due - done_at)
@@ -109,7 +109,7 @@ class Policy:
 
     def _prefill_for(self, pressed: list[Job], queued: list[Job]) -> None:
         """A text that has begun may take all the slack, and a newcomer or a later segment half."""
-        slack, least = self._slack(_playing(pressed)), LEAST_PREFILL * self._quantum
+        slack, least = self._slack(_playing(pressed)), MIN_PREFILL * self._quantum
         filling = self._soonest_first(pressed)
         begun = [job for job in filling if not job.is_newcomer]
         self._fill(begun, min(self._quantum, max(least, slack + LATE)), pressed)
@@ -136,9 +136,9 @@ class Policy:
             end -= self.costs.of_row(rows.pop().left, width)
         return rows
 
-    def _soonest_first(self, listeners: list[Job]) -> list[Job]:
+    def _soonest_first(self, live_streams: list[Job]) -> list[Job]:
         """A short prompt may pass a long one, but only for as long as that one would take."""
-        filling = (job for job in listeners if job.prefill)
+        filling = (job for job in live_streams if job.prefill)
         return sorted(filling, key=lambda j: j.due + j.prefill_seconds(self.costs, j.prefill))
 
     def _join(self, others: list[Job], seconds: float) -> None:
@@ -220,5 +220,5 @@ def width_of(rows: Iterable[Job]) -> float:
     return max((job.work.width for job in rows), default=0)
 
 
-def _playing(listeners: list[Job]) -> list[Job]:
-    return [job for job in listeners if job.is_playing and not job.prefill]
+def _playing(live_streams: list[Job]) -> list[Job]:
+    return [job for job in live_streams if job.is_playing and not job.prefill]

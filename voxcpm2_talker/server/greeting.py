@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from voxcpm2_talker.inputs.checkpoint import DEMO_NOTE
-from voxcpm2_talker.server.settings import WILDCARDS, api_keys_of
+from voxcpm2_talker.server.config import WILDCARDS, api_keys_of
 
 
 def greeting(model: str, host: str, port: int, given: Namespace) -> str:

@@ -11,7 +11,7 @@ from urllib.request import url2pathname
 import aiohttp
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.server.settings import MediaPolicy
+from voxcpm2_talker.server.config import MediaPolicy
 
 MAX_DOWNLOAD_BYTES = 64 << 20
 BLOCK = 1 << 20
@@ -57,7 +57,7 @@ class ClipFetcher:
 
     async def _download(self, url: str) -> bytes:
         timeout, data = aiohttp.ClientTimeout(total=self._policy.timeout), io.BytesIO()
-        fence = Fence(self._policy)
+        fence = UrlPolicy(self._policy)
         async with (
             aiohttp.ClientSession(trust_env=True, timeout=timeout, middlewares=[fence]) as client,
             client.get(url, allow_redirects=self._policy.follows_redirects) as response,
@@ -70,7 +70,7 @@ class ClipFetcher:
         return data.getvalue()
 
 
-class Fence:
+class UrlPolicy:
     """Checks the host of one download, and of each redirect, as the client itself has parsed it."""
 
     def __init__(self, policy: MediaPolicy) -> None:

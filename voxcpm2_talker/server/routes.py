@@ -12,18 +12,18 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.server import fingerprints, ignored, voices
-from voxcpm2_talker.server.batches import reply_to_batch
 from voxcpm2_talker.server.calls import Call
-from voxcpm2_talker.server.cartesia.http import reply_with_bytes, reply_with_events
-from voxcpm2_talker.server.cartesia.socket import CartesiaSocket
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body
-from voxcpm2_talker.server.replies import reply
+from voxcpm2_talker.server.protocols.cartesia.http import reply_with_bytes, reply_with_events
+from voxcpm2_talker.server.protocols.cartesia.socket import CartesiaSocket
+from voxcpm2_talker.server.protocols.connection import Connection
+from voxcpm2_talker.server.protocols.omni_socket.handler import SpeechSocket
+from voxcpm2_talker.server.protocols.openai import fingerprints, ignored, voices
+from voxcpm2_talker.server.protocols.openai.batches import reply_to_batch
+from voxcpm2_talker.server.protocols.openai.replies import reply
 from voxcpm2_talker.server.schemas import SPEECH_FIELDS, SpeechBody
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.server.sockets.connection import Connection
-from voxcpm2_talker.server.sockets.omni import SpeechSocket
 from voxcpm2_talker.version import version
 
 SPEECH, BATCH, STREAM = "/v1/audio/speech", "/v1/audio/speech/batch", "/v1/audio/speech/stream"
@@ -41,13 +41,13 @@ router = APIRouter()
 @router.post(SPEECH, openapi_extra={"requestBody": SPEECH_SCHEMA})
 async def speak(request: Request) -> Response:
     """Speaks a text, into one file or as a stream."""
-    return Spoken(partial(_reply_to_speech, request.headers.get(fingerprints.HEADER)))
+    return BufferedSpeech(partial(_reply_to_speech, request.headers.get(fingerprints.HEADER)))
 
 
 @router.post(BATCH)
 async def speak_batch() -> Response:
     """Speaks each of `items`."""
-    return Spoken(reply_to_batch)
+    return BufferedSpeech(reply_to_batch)
 
 
 @router.websocket(STREAM)
@@ -59,13 +59,13 @@ async def speak_as_written(socket: WebSocket) -> None:
 @router.post(BYTES)
 async def cartesia_bytes() -> Response:
     """Speaks a request of Cartesia's into one file."""
-    return Spoken(reply_with_bytes)
+    return BufferedSpeech(reply_with_bytes)
 
 
 @router.post(SSE)
 async def cartesia_events() -> Response:
     """Speaks a request of Cartesia's as server-sent events."""
-    return Spoken(reply_with_events)
+    return BufferedSpeech(reply_with_events)
 
 
 @router.websocket(CONTEXTS)
@@ -160,7 +160,7 @@ async def _reply_to_speech(
     await reply(parsed, session, ignored.naming(ignored.among(fields, SPEECH_FIELDS), send))
 
 
-class Spoken(Response):
+class BufferedSpeech(Response):
     """A reply that is made as it is sent, for as long as its client listens."""
 
     def __init__(self, replier: Replier) -> None:

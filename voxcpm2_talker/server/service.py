@@ -12,13 +12,13 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.capacity import Capacity
-from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.server.calls import Call, MeteredSession, Player
+from voxcpm2_talker.server.config import Settings, announced_live_streams
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
-from voxcpm2_talker.server.settings import Settings, announced_live_streams
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
@@ -37,7 +37,7 @@ class Service:
         self.synthesizer, self.settings = synthesizer, settings
         self.store = VoiceStore(synthesizer.voices.folder)
         self.sockets = 0  # that are open
-        self.drain = Drain(settings.patience.drain_seconds)
+        self.drain = Drain(settings.timeouts.drain_seconds)
         self._fetcher = ClipFetcher(settings.media)
         self._sessions: WeakSet[SynthesisSession] = WeakSet()
         self._ending: str | None = None
@@ -117,8 +117,8 @@ def served_synthesizer(
 def _has_room(
     most: int | None,
     capacity: Callable[[], Capacity | None],
-    present: Sequence[Listener],
-    newcomer: Listener,
+    present: Sequence[LiveStream],
+    newcomer: LiveStream,
 ) -> bool:
     """The operator's number stands for the measured one."""
     if most is not None:

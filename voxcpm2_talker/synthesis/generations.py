@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from voxcpm2_talker.errors import GenerationError, ReplicaLostError
 from voxcpm2_talker.inputs.prompt_clip import PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank
-from voxcpm2_talker.scheduling.admission import Place
+from voxcpm2_talker.scheduling.admission import Permit
 from voxcpm2_talker.scheduling.deadline import Deadline
-from voxcpm2_talker.scheduling.listener import PAUSE_SECONDS, Listener
+from voxcpm2_talker.scheduling.live_stream import PAUSE_SECONDS, LiveStream
 from voxcpm2_talker.step.plan import Prompt
 from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
@@ -31,7 +31,7 @@ class Generations:
         self,
         synthesizer: Synthesizer,
         queue: SegmentQueue,
-        listener: Listener | None,
+        live_stream: LiveStream | None,
         request_id: str,
         on_news: Callable[[], None],
     ) -> None:
@@ -39,11 +39,14 @@ class Generations:
         self.errors: dict[int, Exception] = {}  # by segment
         self._synthesizer, self._queue = synthesizer, queue
         self._request_id, self._on_news = request_id, on_news
-        self._listener, self._first_order = listener, listener.next_session() if listener else 0
-        self._kept: tuple[Place, asyncio.TimerHandle] | None = None
+        self._live_stream, self._first_order = (
+            live_stream,
+            live_stream.next_session() if live_stream else 0,
+        )
+        self._kept: tuple[Permit, asyncio.TimerHandle] | None = None
         self._is_cancelled = False
         self._clip: tuple[object, SharedClip] | None = None  # with the `ref_audio` that it reads
-        self._reserved: dict[Segment, tuple[Place, Prompt]] = {}
+        self._reserved: dict[Segment, tuple[Permit, Prompt]] = {}
         self._unstarted: list[Segment] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._aborting: list[asyncio.Task[None]] = []
@@ -51,7 +54,7 @@ class Generations:
     def use_clip(self, ref_audio: object, clip: SharedClip) -> None:
         self._clip = ref_audio, clip
 
-    async def reserve_first(self, place: Place) -> Prompt | None:
+    async def reserve_first(self, place: Permit) -> Prompt | None:
         """Builds the first prompt, whose faults are then the request's, and starts nothing."""
         for segment in self._queue.due():  # one at most, until some audio has been heard
             self._unstarted.append(segment)
@@ -88,7 +91,7 @@ class Generations:
         place, prompt = self._reserved.pop(segment, (None, None))
         try:
             place = place or self._take_kept()
-            place = place or await self._synthesizer.admission.wait(self._listener)
+            place = place or await self._synthesizer.admission.wait(self._live_stream)
             await self._generate_on_any_replica(segment, prompt or await self._prompt(segment))
         except Exception as error:  # the session raises it, when the text gets there
             self.errors[segment.index] = error
@@ -98,16 +101,16 @@ class Generations:
                 self._keep_or_release(place)
             self._on_news()
 
-    def _keep_or_release(self, place: Place) -> None:
+    def _keep_or_release(self, place: Permit) -> None:
         """A newcomer must not take a listener's last place between two of its segments."""
-        is_last = self._listener is not None and self._listener.places == 1
+        is_last = self._live_stream is not None and self._live_stream.places == 1
         if is_last and self._queue.has_unstarted and not self._is_cancelled:
             timer = asyncio.get_running_loop().call_later(PAUSE_SECONDS, self._release_kept)
             self._kept = place, timer
         else:
             place.release()
 
-    def _take_kept(self) -> Place | None:
+    def _take_kept(self) -> Permit | None:
         if self._kept is None:
             return None
         (place, timer), self._kept = self._kept, None
@@ -119,10 +122,10 @@ class Generations:
             place.release()
 
     def _deadline(self, segment: Segment) -> Deadline | None:
-        if self._listener is None:
+        if self._live_stream is None:
             return None
         order, unsent = self._first_order + segment.index, self._queue.unsent_before(segment)
-        return self._listener.deadline(order, unsent, time.monotonic())
+        return self._live_stream.deadline(order, unsent, time.monotonic())
 
     async def _generate_on_any_replica(self, segment: Segment, prompt: Prompt) -> None:
         """Only once more, in case it is this prompt that kills them."""

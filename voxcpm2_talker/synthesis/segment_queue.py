@@ -15,11 +15,11 @@ from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS
 from voxcpm2_talker.step.plan import FinishReason
-from voxcpm2_talker.synthesis.joins import Joins
-from voxcpm2_talker.synthesis.opening import Opening
 from voxcpm2_talker.synthesis.seeds import segment_seed
 from voxcpm2_talker.synthesis.segment import Segment
+from voxcpm2_talker.synthesis.segment_joiner import SegmentJoiner
 from voxcpm2_talker.synthesis.text_buffer import Flush
+from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Word
 from voxcpm2_talker.text.tags import Pause
 from voxcpm2_talker.text.wording import Wording
@@ -46,7 +46,7 @@ class SegmentQueue:
         *,
         buffered: bool,
         ahead: int = AHEAD,
-        opening: Opening | None = None,
+        opening: VoiceAnchor | None = None,
     ) -> None:
         """At most `ahead` segments are under way or waiting to be handed out.
 
@@ -59,8 +59,8 @@ class SegmentQueue:
         self._wording = Wording()
         # What is left of `max_new_tokens` is known only once the segment before has ended.
         self._ahead = ahead if request.max_new_tokens is None else 1
-        self._opening, self._is_in_a_call = opening or Opening(sample_rate), bool(opening)
-        self._joins = Joins(sample_rate)
+        self._opening, self._is_in_a_call = opening or VoiceAnchor(sample_rate), bool(opening)
+        self._joins = SegmentJoiner(sample_rate)
         self._segments: deque[Segment] = deque()
         self._retries: list[Segment] = []
         self._occurrences = Counter[str]()

@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Literal, NoReturn, Self
 
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.step.plan import FinishReason
 from voxcpm2_talker.synthesis.generations import Generations, Usage
-from voxcpm2_talker.synthesis.opening import Opening
 from voxcpm2_talker.synthesis.segment_queue import Audio, SegmentQueue
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
-from voxcpm2_talker.synthesis.text_buffer import Need, TextBuffer
+from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
+from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Aligner, WordTimer
 from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.tags import Pause
@@ -43,8 +43,8 @@ class SynthesisSession:
         clip: SharedClip | None = None,
         text: TextBuffer | None = None,
         script: Script | None = None,
-        opening: Opening | None = None,
-        listener: Listener | None = None,
+        opening: VoiceAnchor | None = None,
+        live_stream: LiveStream | None = None,
         speed: float = 1,
         aligner: Aligner | None = None,
         request_id: str = "speech",
@@ -52,7 +52,7 @@ class SynthesisSession:
         """`clip` and `text` stand for the request's own. With an `aligner`, words are timed.
 
         Sessions that share a `script` are parts of one text, and with an `opening`, of one call.
-        A `listener` plays them in turn, and whoever made it makes it leave. Otherwise a live
+        A `live_stream` plays them in turn, and whoever made it makes it leave. Otherwise a live
         session has one of its own, who plays at `speed`.
         """
         self.sample_rate = rate = synthesizer.sample_rate
@@ -65,13 +65,13 @@ class SynthesisSession:
         self._pace = pace
         self._script = script or Script(request, synthesizer.segment_size)
         self._timer = WordTimer(aligner, rate) if aligner else None
-        self._has_news, self._own_listener = asyncio.Event(), Listener(speed)
-        self._listener = (listener or self._own_listener) if pace == "live" else None
+        self._has_news, self._own_live_stream = asyncio.Event(), LiveStream(speed)
+        self._live_stream = (live_stream or self._own_live_stream) if pace == "live" else None
         self._queue = SegmentQueue(
             request, rate, buffered=pace != "live", ahead=synthesizer.ahead, opening=opening
         )
         self._generations = Generations(
-            synthesizer, self._queue, self._listener, request_id, self._has_news.set
+            synthesizer, self._queue, self._live_stream, request_id, self._has_news.set
         )
         if clip:
             self._generations.use_clip(request.ref_audio, clip)
@@ -96,7 +96,7 @@ class SynthesisSession:
     def cancel(self) -> None:
         """Aborts every generation, and ends the iteration."""
         self._is_cancelled = True
-        self._own_listener.leave()
+        self._own_live_stream.leave()
         self._generations.cancel()
         self._has_news.set()
 
@@ -155,10 +155,10 @@ class SynthesisSession:
     def _read(self, passage: str) -> tuple[list[str | Pause], Wording]:
         return self._script.read(passage), self._script.wording
 
-    def _need(self) -> Need:
-        playback = (self._listener or self._own_listener).playback
+    def _need(self) -> BufferLevel:
+        playback = (self._live_stream or self._own_live_stream).playback
         by = playback.runs_out_at - LEAD_SECONDS if self._queue.is_idle else math.inf
-        return Need(self._queue.has_room, by)
+        return BufferLevel(self._queue.has_room, by)
 
     async def prepare(self, has_begun: bool = False) -> None:
         """Raises whatever refuses the request, and starts nothing. Iterating does so by itself.
@@ -168,10 +168,10 @@ class SynthesisSession:
         if self._is_prepared:
             return
         await self.cut()
-        admission, listener = self._synthesizer.admission, self._listener
-        if listener:
-            listener.ask_for(self._synthesizer.solver_of(self.request))
-        place = await (admission.wait if has_begun else admission.enter)(listener)
+        admission, live_stream = self._synthesizer.admission, self._live_stream
+        if live_stream:
+            live_stream.ask_for(self._synthesizer.solver_of(self.request))
+        place = await (admission.wait if has_begun else admission.enter)(live_stream)
         try:
             self._queue.speak_as(request := await self._synthesizer.apply_voice(self.request))
             if prompt := await self._generations.reserve_first(place):
@@ -229,7 +229,7 @@ class SynthesisSession:
 
     async def _timed(self, audio: Audio) -> Audio:
         self.seconds += (seconds := len(audio.samples) / self.sample_rate)
-        (self._listener or self._own_listener).hear(seconds, time.monotonic())
+        (self._live_stream or self._own_live_stream).hear(seconds, time.monotonic())
         if self._timer:
             self._timer.hear(audio.samples, is_speech=bool(audio.text))
             if audio.ends_segment:

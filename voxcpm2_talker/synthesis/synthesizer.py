@@ -14,7 +14,7 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
-from voxcpm2_talker.scheduling.listener import Listener
+from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint, digest
@@ -81,7 +81,7 @@ class Synthesizer:
     async def _speak_design(self, request: Request) -> tuple[Samples, int]:
         """It takes no place in the queue, where those who wait for the voice may hold them all."""
         prompt = await asyncio.to_thread(self.prompts.build, request)
-        soon = Listener().deadline(0, 0, 0)  # a caller's first audio may wait for it
+        soon = LiveStream().deadline(0, 0, 0)  # a caller's first audio may wait for it
         made = self.client.generate(prompt, "voice-design", soon)
         return np.concatenate([chunk.audio async for chunk in made]), self.sample_rate
 

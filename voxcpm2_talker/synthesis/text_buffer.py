@@ -15,7 +15,7 @@ class Flush:
 FLUSH = Flush()
 
 
-class Need(NamedTuple):
+class BufferLevel(NamedTuple):
     """What a session knows of its listener. Times are those of `time.monotonic`."""
 
     has_room: bool  # a segment could start now
@@ -55,7 +55,7 @@ class TextBuffer:
         self._end_passage()
         self._is_closed = True
 
-    def take(self, need: Need) -> str | Flush | None:
+    def take(self, need: BufferLevel) -> str | Flush | None:
         """The next passage, if one should be spoken now."""
         if not self._passages:
             return None
@@ -63,7 +63,7 @@ class TextBuffer:
         self.unspoken -= len(passage) if isinstance(passage, str) else 1
         return passage
 
-    def due_at(self, need: Need) -> float:
+    def due_at(self, need: BufferLevel) -> float:
         """When `take` may give something although nothing more was pushed."""
         return math.inf
 

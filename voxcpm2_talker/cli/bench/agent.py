@@ -9,8 +9,8 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from voxcpm2_talker.cli.bench.jobs import Kind, make_job
-from voxcpm2_talker.cli.bench.remote import NO_ANSWER, TIMEOUT, Remote
-from voxcpm2_talker.cli.bench.results import AgentLine
+from voxcpm2_talker.cli.bench.report.results import AgentLine
+from voxcpm2_talker.cli.bench.targets.remote import NO_ANSWER, TIMEOUT, Remote
 from voxcpm2_talker.errors import TalkerError
 
 if TYPE_CHECKING:

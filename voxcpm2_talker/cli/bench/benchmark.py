@@ -11,7 +11,7 @@ from voxcpm2_talker.cli.bench.figures import Figures, summarise
 from voxcpm2_talker.cli.bench.jobs import KINDS, Kind, make_job
 from voxcpm2_talker.cli.bench.limit import Limit
 from voxcpm2_talker.cli.bench.machine import describe
-from voxcpm2_talker.cli.bench.results import Line, Results
+from voxcpm2_talker.cli.bench.report.results import Line, Results
 from voxcpm2_talker.cli.bench.scenarios import ARRIVALS, Client, Scenario
 from voxcpm2_talker.cli.bench.traffic import Target, play
 from voxcpm2_talker.errors import TalkerError

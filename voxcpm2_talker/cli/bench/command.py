@@ -10,18 +10,18 @@ from functools import partial
 
 import torch
 
+from voxcpm2_talker.backends.embedded.startup import start_talker
 from voxcpm2_talker.cli.bench import agent, listeners
-from voxcpm2_talker.cli.bench.authors import Authors, require_authors
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
-from voxcpm2_talker.cli.bench.local import Local
-from voxcpm2_talker.cli.bench.plot import check_plot, plot
-from voxcpm2_talker.cli.bench.remote import Remote
-from voxcpm2_talker.cli.bench.results import Results
+from voxcpm2_talker.cli.bench.report.plot import check_plot, plot
+from voxcpm2_talker.cli.bench.report.results import Results
+from voxcpm2_talker.cli.bench.report.table import render
 from voxcpm2_talker.cli.bench.scenarios import NAMES, plan
 from voxcpm2_talker.cli.bench.source import RANDOM_NOTE, Source
-from voxcpm2_talker.cli.bench.table import render
+from voxcpm2_talker.cli.bench.targets.authors import Authors, require_authors
+from voxcpm2_talker.cli.bench.targets.local import Local
+from voxcpm2_talker.cli.bench.targets.remote import Remote
 from voxcpm2_talker.cli.bench.traffic import Target
-from voxcpm2_talker.engine.startup import start_talker
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.presets import Preset, find_preset

@@ -10,11 +10,11 @@ from voxcpm2_talker.cli.bench.workload import Arithmetic, Workload
 from voxcpm2_talker.kernels.products import packer_for
 from voxcpm2_talker.model.config import DTYPES
 from voxcpm2_talker.model.linear import Linear
-from voxcpm2_talker.model.precision import Precision
+from voxcpm2_talker.model.packing.precision import Precision
 
 READ_BYTES = 512 << 20  # beyond the largest caches
 WIDTH = 2048
-LEAST_SECONDS = 1  # of each measure, or a busy moment passes for the machine's limit
+MIN_SECONDS = 1  # of each measure, or a busy moment passes for the machine's limit
 
 
 @dataclass
@@ -71,7 +71,7 @@ def _linear(device: torch.device, arithmetic: Arithmetic, outputs: int) -> Linea
 
 def _fastest(work: Callable[[], object], device: torch.device) -> float:
     times: list[float] = []
-    while len(times) < 10 or sum(times) < LEAST_SECONDS:
+    while len(times) < 10 or sum(times) < MIN_SECONDS:
         began = time.perf_counter()
         work()
         if device.type == "cuda":

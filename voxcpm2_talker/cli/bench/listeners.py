@@ -13,8 +13,8 @@ from statistics import median
 from voxcpm2_talker.cli.bench import loads
 from voxcpm2_talker.cli.bench.figures import stalls
 from voxcpm2_talker.cli.bench.jobs import KINDS, Job, Kind, make_job
-from voxcpm2_talker.cli.bench.remote import NO_ANSWER, Refused, Remote
-from voxcpm2_talker.cli.bench.results import ListenerLine, ListenerTable
+from voxcpm2_talker.cli.bench.report.results import ListenerLine, ListenerTable
+from voxcpm2_talker.cli.bench.targets.remote import NO_ANSWER, Refused, Remote
 from voxcpm2_talker.cli.bench.traffic import Timing
 from voxcpm2_talker.errors import TalkerError
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from voxcpm2_talker.cli.bench.jobs import KINDS, Kind, make_job
-from voxcpm2_talker.cli.bench.remote import NO_ANSWER, SPEECH, Refused, Remote
+from voxcpm2_talker.cli.bench.targets.remote import NO_ANSWER, SPEECH, Refused, Remote
 from voxcpm2_talker.errors import TalkerError
 
 Post = tuple[str, dict[str, Any]]  # a route and a body

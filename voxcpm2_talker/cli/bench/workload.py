@@ -8,7 +8,7 @@ import torch
 
 from voxcpm2_talker.model.config import ModelConfig, TransformerConfig
 from voxcpm2_talker.model.flow import CONDITION_TOKENS
-from voxcpm2_talker.model.rounding import GROUP
+from voxcpm2_talker.model.packing.rounding import GROUP
 from voxcpm2_talker.presets import Quantization
 from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
 

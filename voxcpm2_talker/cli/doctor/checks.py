@@ -16,7 +16,7 @@ Status = Literal["ok", "slow", "stopped", "FAILED"]
 
 # The least median agreement of one step, in dB. Wrong attention leaves under 10, so in int4 it
 # shows only that nothing is grossly wrong.
-LEAST_AGREEMENT = {"float32": 60, "bfloat16": 20, "int8": 12, "int4": 8}
+MIN_AGREEMENT = {"float32": 60, "bfloat16": 20, "int8": 12, "int4": 8}
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def staggered(
     mixed = run_mix(talker, prompts, solos)
     for part in ("patches", "audio"):
         got, want = ([x for take in takes for x in getattr(take, part)] for takes in (mixed, solos))
-        steps, least = list(map(decibels, got, want)), LEAST_AGREEMENT[precision]
+        steps, least = list(map(decibels, got, want)), MIN_AGREEMENT[precision]
         detail = f"median {median(steps):.0f} dB, worst {min(steps):.0f} dB; {least} needed"
         status: Status = "ok" if median(steps) >= least else "FAILED"
         yield Finding(f"Staggered against solo: {part}, step by step", status, detail)

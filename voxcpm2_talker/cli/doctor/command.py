@@ -9,11 +9,12 @@ from pathlib import Path
 
 import torch
 
+from voxcpm2_talker.backends.embedded.startup import BLOCK_SIZE, start_talker
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
-from voxcpm2_talker.cli.bench.local import Local
+from voxcpm2_talker.cli.bench.report.table import grid, render
 from voxcpm2_talker.cli.bench.scenarios import plan
 from voxcpm2_talker.cli.bench.source import RANDOM_NOTE, Source
-from voxcpm2_talker.cli.bench.table import grid, render
+from voxcpm2_talker.cli.bench.targets.local import Local
 from voxcpm2_talker.cli.doctor.checks import Finding, staggered, start_up
 from voxcpm2_talker.cli.doctor.mix import CAST, Generation, make_prompts, run_mix
 from voxcpm2_talker.cli.doctor.presets import (
@@ -26,7 +27,6 @@ from voxcpm2_talker.cli.doctor.presets import (
 from voxcpm2_talker.cli.doctor.toolchain import toolchain
 from voxcpm2_talker.cli.doctor.transcription import Transcriber
 from voxcpm2_talker.core.talker import Talker
-from voxcpm2_talker.engine.startup import BLOCK_SIZE, start_talker
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.kernels.install import without_tf32
 from voxcpm2_talker.machine.device import (

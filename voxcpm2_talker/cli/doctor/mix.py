@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from voxcpm2_talker.backends.embedded.scheduler import Scheduler
 from voxcpm2_talker.cli.bench.jobs import Kind, make_job
 from voxcpm2_talker.core.talker import Talker
-from voxcpm2_talker.engine.scheduler import Scheduler
 from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Options

@@ -8,14 +8,14 @@ import torch
 
 from voxcpm2_talker.cli.bench.figures import summarise
 from voxcpm2_talker.cli.bench.jobs import Kind, make_job
-from voxcpm2_talker.cli.bench.local import Local
+from voxcpm2_talker.cli.bench.report.table import grid
 from voxcpm2_talker.cli.bench.scenarios import Client
 from voxcpm2_talker.cli.bench.source import Source
-from voxcpm2_talker.cli.bench.table import grid
+from voxcpm2_talker.cli.bench.targets.local import Local
 from voxcpm2_talker.cli.bench.traffic import play
 from voxcpm2_talker.cli.doctor.mix import Generation, decibels, run_mix
 from voxcpm2_talker.cli.doctor.transcription import (
-    MOST_PATCHES,
+    MAX_PATCHES,
     SENTENCES,
     Transcriber,
     word_errors,
@@ -84,7 +84,7 @@ class PresetMeter:
     def _misheard(self, preset: Preset, talker: Talker) -> int | None:
         if self._transcriber is None:
             return None
-        takes = run_mix(talker, self._prompts(SENTENCES, MOST_PATCHES, preset.solver))
+        takes = run_mix(talker, self._prompts(SENTENCES, MAX_PATCHES, preset.solver))
         rate = talker.model.config.vae.out_sample_rate
         heard = [self._transcriber(torch.cat(take.audio).numpy(), rate) for take in takes]
         return sum(map(word_errors, SENTENCES, heard))

@@ -20,7 +20,7 @@ SENTENCES = (
     "Welcome! The next bus leaves from the north exit.",
     "The train from the south arrives today.",
 )
-MOST_PATCHES = 50  # 8 s, for any of them
+MAX_PATCHES = 50  # 8 s, for any of them
 RATE = 16_000
 
 

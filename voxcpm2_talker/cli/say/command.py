@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from voxcpm2_talker.api.engine import Engine, aligner_of
 from voxcpm2_talker.books import outputs
 from voxcpm2_talker.books.lexicon_file import read_lexicon
 from voxcpm2_talker.books.narrators import LocalNarrator, Narrator
@@ -18,7 +19,6 @@ from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.cli.flags import REQUEST_FLAGS
 from voxcpm2_talker.cli.say.progress import progress_bar
 from voxcpm2_talker.cli.say.straight import say_straight
-from voxcpm2_talker.engine.api import Engine, aligner_of
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
 from voxcpm2_talker.inputs.request import Request

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
+from voxcpm2_talker.api.engine import Engine, narrate
 from voxcpm2_talker.books import outputs, subtitles
 from voxcpm2_talker.books.production import Settings
 from voxcpm2_talker.cli.say.progress import progress_bar
-from voxcpm2_talker.engine.api import Engine, narrate
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.synthesis.segment_queue import Audio
 from voxcpm2_talker.text.documents.document import Document

@@ -7,7 +7,7 @@ from pathlib import Path
 from voxcpm2_talker.audio.files import check_destination
 from voxcpm2_talker.cli.voices.stores import FolderStore, ServerStore, Store
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.server.bodies import UPLOAD
+from voxcpm2_talker.server.middleware.bodies import UPLOAD
 from voxcpm2_talker.voices.mapped import transcript_beside
 from voxcpm2_talker.voices.saved import store_folder
 from voxcpm2_talker.voices.voice import key_of

@@ -11,7 +11,7 @@ import aiohttp
 from starlette.datastructures import FormData, Headers, UploadFile
 
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.server.uploads import read_upload
+from voxcpm2_talker.server.protocols.openai.uploads import read_upload
 from voxcpm2_talker.voices.saved import saved_voices
 from voxcpm2_talker.voices.store import VoiceStore
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of

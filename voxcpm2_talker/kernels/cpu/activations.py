@@ -16,7 +16,7 @@ from voxcpm2_talker.kernels.cpu.vectors import (
 # Taylor series, highest power first: of 2^x, and of sin(pi x) / x in x^2, both for |x| <= 1/2.
 POWER = tuple(math.log(2) ** n / math.factorial(n) for n in range(6, -1, -1))
 SINE = tuple(math.pi**n / math.factorial(n) * (-1) ** (n // 2) for n in range(11, 0, -2))
-MOST_TWOS = 100  # keeps what is made from a power clear of denormals, which are slow
+MAX_TWOS = 100  # keeps what is made from a power clear of denormals, which are slow
 TWOS_IN_E = math.log2(math.e)
 
 
@@ -30,7 +30,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 @inline
 def exp(x: Vector) -> Vector:
-    twos = at_most(at_least(x * TWOS_IN_E, -MOST_TWOS), MOST_TWOS)
+    twos = at_most(at_least(x * TWOS_IN_E, -MAX_TWOS), MAX_TWOS)
     whole = nearest(twos)
     return power_of_two(whole) * _polynomial(POWER, twos - whole)
 

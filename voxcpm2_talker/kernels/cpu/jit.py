@@ -17,7 +17,7 @@ NOTHING = np.empty(0, np.float32)  # in place of None, which would be compiled a
 # Kernels allocate nothing, so they need no reference counts, over which threads would fight.
 OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False}
 INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # spares compile time
-SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 EDITION = hashlib.sha256(SOURCES).hexdigest()[:8]
 
 

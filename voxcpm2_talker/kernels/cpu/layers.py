@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from voxcpm2_talker.kernels.cpu.jit import Array, array, inline, routine
-from voxcpm2_talker.kernels.cpu.multiply import (
+from voxcpm2_talker.kernels.cpu.matmul.multiply import (
     GATED,
     NORMED,
     PLAIN,
@@ -20,7 +20,7 @@ from voxcpm2_talker.kernels.cpu.multiply import (
     Weights,
     share,
 )
-from voxcpm2_talker.kernels.cpu.product import PanelProduct, scratches
+from voxcpm2_talker.kernels.cpu.matmul.product import PanelProduct, scratches
 from voxcpm2_talker.kernels.cpu.records import records_of
 from voxcpm2_talker.kernels.cpu.team import barrier
 from voxcpm2_talker.kernels.cpu.vectors import LANES

@@ -18,7 +18,7 @@ from voxcpm2_talker.kernels.cpu.layers import (
     before_attention,
     fusable,
 )
-from voxcpm2_talker.kernels.cpu.multiply import Scratch
+from voxcpm2_talker.kernels.cpu.matmul.multiply import Scratch
 from voxcpm2_talker.kernels.cpu.records import read
 from voxcpm2_talker.kernels.cpu.team import barrier, together
 from voxcpm2_talker.model.kv_cache import PagedAttention

@@ -18,12 +18,12 @@ from voxcpm2_talker.kernels.cpu.layers import (
     before_attention,
     fusable,
 )
-from voxcpm2_talker.kernels.cpu.multiply import Scratch
-from voxcpm2_talker.kernels.cpu.product import PanelProduct, forms_for
+from voxcpm2_talker.kernels.cpu.matmul.multiply import Scratch
+from voxcpm2_talker.kernels.cpu.matmul.product import PanelProduct, forms_for
 from voxcpm2_talker.kernels.cpu.records import read
 from voxcpm2_talker.kernels.cpu.team import barrier, together
-from voxcpm2_talker.model.libraries import is_small
 from voxcpm2_talker.model.linear import Linear, Product
+from voxcpm2_talker.model.packing.libraries import is_small
 from voxcpm2_talker.model.transformer import LocalTransformer
 
 

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from voxcpm2_talker.kernels.cpu.jit import inline
 from voxcpm2_talker.kernels.cpu.vectors import WORD, call
 
-LEAST_SHARED = 1 << 13  # elements, below which it takes longer to wake a thread than to do the work
+MIN_SHARED = 1 << 13  # elements, below which it takes longer to wake a thread than to do the work
 PREFIX = "voxcpm2_"  # another library may have loaded another OpenMP under the plain names
 
 
@@ -34,7 +34,7 @@ _link_openmp()
 
 def threads_for(elements: int) -> int:
     """All or one: OpenMP would end the threads that a smaller team leaves out."""
-    return torch.get_num_threads() if elements >= LEAST_SHARED else 1
+    return torch.get_num_threads() if elements >= MIN_SHARED else 1
 
 
 @intrinsic

@@ -17,7 +17,7 @@ from voxcpm2_talker.model.convolutions import TAPS
 
 FRAMES = 16  # that one vector of channels walks, with its weights in registers
 RUN_VALUES = 1 << 15  # of a thread's task, so that what the first snake made is still in the cache
-LEAST_RUN = 128  # frames, since a task repeats that snake for the 54 that it may look back on
+MIN_RUN = 128  # frames, since a task repeats that snake for the 54 that it may look back on
 
 
 def fold_of(x: Tensor) -> int:
@@ -76,7 +76,7 @@ def spread(
 def _room(threads: int, past: Array, x: Array) -> Array:
     """For each thread, what one run sees."""
     rows, frames, channels = x.shape
-    run = min(max(LEAST_RUN, RUN_VALUES // channels), frames, -(-rows * frames // threads))
+    run = min(max(MIN_RUN, RUN_VALUES // channels), frames, -(-rows * frames // threads))
     return np.empty((threads, past.shape[1] + run, channels), np.float32)
 
 

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 VECTOR_BYTES = 16
-LEAST_TILE = 16  # of `tl.dot`
+MIN_TILE = 16  # of `tl.dot`
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> None:
@@ -21,7 +21,7 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, **constants: Any) -> 
 
 
 def tile_for(count: int) -> int:
-    return int(max(LEAST_TILE, triton.next_power_of_2(count)))
+    return int(max(MIN_TILE, triton.next_power_of_2(count)))
 
 
 def capability(device: torch.device) -> tuple[int, int]:
@@ -36,7 +36,7 @@ def has_narrow_dots(x: Tensor) -> bool:
 
 def columns_for(dim: int, narrow: bool) -> int:
     """How much of a head one `dot` sums. Without tensor cores a thread holds whole rows of it."""
-    return dim if narrow else min(dim, 2 * LEAST_TILE)
+    return dim if narrow else min(dim, 2 * MIN_TILE)
 
 
 def vector_for(*signals: Tensor) -> int:

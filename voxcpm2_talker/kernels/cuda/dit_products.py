@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from voxcpm2_talker.kernels.cuda.common import (
-    LEAST_TILE,
+    MIN_TILE,
     columns_for,
     dot,
     has_narrow_dots,
@@ -85,8 +85,8 @@ def _add_product(
 def _tiling(out: Tensor, rows: int, depth: int, stages: int) -> tuple[Grid, dict[str, int]]:
     """The grid, and the constants that go with it."""
     outputs, narrow = out.shape[-1], has_narrow_dots(out)
-    grid = triton.cdiv(out.numel() // outputs, rows), triton.cdiv(outputs, LEAST_TILE)
-    tile = {"ROWS": rows, "OUTPUTS": LEAST_TILE, "DEPTH": columns_for(depth, narrow)}
+    grid = triton.cdiv(out.numel() // outputs, rows), triton.cdiv(outputs, MIN_TILE)
+    tile = {"ROWS": rows, "OUTPUTS": MIN_TILE, "DEPTH": columns_for(depth, narrow)}
     return grid, tile | {"NARROW": narrow, "num_stages": stages if narrow else 1}
 
 

@@ -21,14 +21,14 @@ from voxcpm2_talker.kernels.cuda.common import (
 )
 
 KEYS = 32  # in a tile
-LEAST_TILES = 2  # of a part: a shorter one would cost more to merge than to make
-MOST_PARTS = 64
+MIN_TILES = 2  # of a part: a shorter one would cost more to merge than to make
+MAX_PARTS = 64
 PROGRAMS = 512  # about what the largest cards run at once. More parts than that gain nothing
 
 
 @triton.jit
-def _part_length(length, parts, KEYS: tl.constexpr, LEAST_TILES: tl.constexpr):
-    return tl.maximum(tl.cdiv(length, parts * KEYS), LEAST_TILES) * KEYS
+def _part_length(length, parts, KEYS: tl.constexpr, MIN_TILES: tl.constexpr):
+    return tl.maximum(tl.cdiv(length, parts * KEYS), MIN_TILES) * KEYS
 
 
 @triton.jit
@@ -49,7 +49,7 @@ def _scores(
 def _attend_part(
     keys, values, queries, positions, table, means, masses, table_stride, parts,
     BLOCK: tl.constexpr, GROUP: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr,
-    QUERIES: tl.constexpr, KEYS: tl.constexpr, LEAST_TILES: tl.constexpr,
+    QUERIES: tl.constexpr, KEYS: tl.constexpr, MIN_TILES: tl.constexpr,
     COLUMNS: tl.constexpr, NARROW: tl.constexpr,
 ):  # fmt: skip
     """Reads a part of a KV head's past once, for all the heads that share it.
@@ -58,7 +58,7 @@ def _attend_part(
     """
     row, kv_head, part = tl.program_id(0).to(tl.int64), tl.program_id(1), tl.program_id(2)
     length = tl.load(positions + row).to(tl.int32) + 1
-    span = _part_length(length, parts, KEYS, LEAST_TILES)
+    span = _part_length(length, parts, KEYS, MIN_TILES)
     if part * span >= length:
         return
     member, column = tl.arange(0, QUERIES)[:, None], tl.arange(0, DIM)[None, :]
@@ -88,13 +88,13 @@ def _attend_part(
 @triton.jit(do_not_specialize=["parts"])
 def _merge_parts(
     means, masses, positions, out, parts,
-    HEADS: tl.constexpr, DIM: tl.constexpr, KEYS: tl.constexpr, LEAST_TILES: tl.constexpr,
-    MOST_PARTS: tl.constexpr,
+    HEADS: tl.constexpr, DIM: tl.constexpr, KEYS: tl.constexpr, MIN_TILES: tl.constexpr,
+    MAX_PARTS: tl.constexpr,
 ):  # fmt: skip
     head = tl.program_id(0).to(tl.int64)
-    part, column = tl.arange(0, MOST_PARTS), tl.arange(0, DIM)
+    part, column = tl.arange(0, MAX_PARTS), tl.arange(0, DIM)
     length = tl.load(positions + head // HEADS).to(tl.int32) + 1
-    is_made = part * _part_length(length, parts, KEYS, LEAST_TILES) < length  # the rest is garbage
+    is_made = part * _part_length(length, parts, KEYS, MIN_TILES) < length  # the rest is garbage
     mass = tl.load(masses + head * parts + part, mask=is_made, other=-float("inf"))
     mean = load(means + (head * parts + part[:, None]) * DIM + column[None, :], is_made[:, None])
     weights = tl.exp(mass - tl.max(mass, 0))
@@ -105,17 +105,17 @@ def attend_paged(
     cache: Tensor, q: Tensor, positions: Tensor, blocks: Tensor, block_size: int
 ) -> Tensor:
     (rows, heads, dim), kv_heads, narrow = q.shape, cache.shape[2], has_narrow_dots(q)
-    longest = triton.cdiv(blocks.shape[1] * block_size, LEAST_TILES * KEYS)
-    parts = min(triton.cdiv(PROGRAMS, rows * kv_heads), longest, MOST_PARTS)
+    longest = triton.cdiv(blocks.shape[1] * block_size, MIN_TILES * KEYS)
+    parts = min(triton.cdiv(PROGRAMS, rows * kv_heads), longest, MAX_PARTS)
     means = q.new_empty(rows, heads, parts, dim, dtype=torch.float32)
     masses, out = means.new_empty(rows, heads, parts), q.new_empty(q.shape)
 
-    cuts = {"DIM": dim, "KEYS": KEYS, "LEAST_TILES": LEAST_TILES}
+    cuts = {"DIM": dim, "KEYS": KEYS, "MIN_TILES": MIN_TILES}
     sizes = {"BLOCK": block_size, "GROUP": heads // kv_heads, "KV_HEADS": kv_heads}
     tile = {"QUERIES": tile_for(heads // kv_heads), "COLUMNS": columns_for(dim, narrow)}
     args = *cache.unbind(), q.contiguous(), positions, blocks, means, masses, blocks.stride(0)
     grid, tuning = (rows, kv_heads, parts), {"NARROW": narrow, "num_stages": 3 if narrow else 1}
     launch(_attend_part, grid, *args, parts, **sizes, **cuts, **tile, **tuning)
     merged = means, masses, positions, out, parts
-    launch(_merge_parts, (rows * heads,), *merged, **cuts, HEADS=heads, MOST_PARTS=MOST_PARTS)
+    launch(_merge_parts, (rows * heads,), *merged, **cuts, HEADS=heads, MAX_PARTS=MAX_PARTS)
     return out

@@ -36,7 +36,7 @@ LETTER = regex.compile(r"\p{L}")
 # HTML's parser takes it for a comment. One that never ends loses only its opening.
 CDATA = regex.compile(r"<!\[CDATA\[(?:(?P<text>(?:[^<\]]++|<(?!!\[CDATA\[)|\](?!\]>))*+)\]\]>)?")
 INVISIBLE = dict.fromkeys(map(ord, "\u00ad\u2060\ufeff"))
-MOST_INITIALS = 2  # a picture's text is read only if it stands for a paragraph's first letters
+MAX_INITIALS = 2  # a picture's text is read only if it stands for a paragraph's first letters
 
 
 def read_html(source: str) -> Document:
@@ -113,7 +113,7 @@ class _Reader:
             self._text.append(", " if tag != "br" and "".join(self._text).strip() else "\n")
         elif tag in ("break", "voice"):
             self._text.append(_written(element))
-        elif tag == "img" and len(alt := element.get("alt", "")) <= MOST_INITIALS:
+        elif tag == "img" and len(alt := element.get("alt", "")) <= MAX_INITIALS:
             self._text.append(alt)
         self._text.append(element.text or "")
 

@@ -16,7 +16,7 @@ DOTTED_ORDINALS = {"da", "de", "no", "tr"}
 CURRENCIES = {"€": "EUR"}  # "$", "£" and "kr" are several each
 CURRENCY = regex.compile(r"(?<=[0-9])\s(?=€)")
 BARE_UNIT = regex.compile(r"\s(?:[b-df-hj-np-tv-xz]|min|Mio|Mrd|°\w?|[$£¥])(?![\w'\u2019])")
-MOST_BARE_DIGITS = 4  # more may be a postcode or a telephone's number
+MAX_BARE_DIGITS = 4  # more may be a postcode or a telephone's number
 
 
 def spell_out(text: str, language: str) -> str:
@@ -64,4 +64,4 @@ def _is_ambiguous(found: regex.Match[str], after: str, language: str) -> bool:
     words = cldr.cardinal(whole, language)
     may_be_a_year = 1000 < whole < 2100 and cldr.year(whole, language) != words
     may_be_an_ordinal = language in DOTTED_ORDINALS and after.startswith(".")
-    return may_be_a_year or may_be_an_ordinal or len(found[0]) > MOST_BARE_DIGITS
+    return may_be_a_year or may_be_an_ordinal or len(found[0]) > MAX_BARE_DIGITS

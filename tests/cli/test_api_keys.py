@@ -1,0 +1,51 @@
+"""`serve --api-key` reaches the server, and stays out of every command line."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from voxcpm2_talker.cli import main
+from voxcpm2_talker.server.config import api_keys_of
+
+PROGRAM = """
+import json, psutil
+from voxcpm2_talker.cli import command
+from voxcpm2_talker.server import config
+
+def report(args, flags):
+    process = psutil.Process()
+    print(json.dumps([process.pid, process.cmdline()[3:], config.api_keys_of(None)]))
+
+command._serve = report
+command.main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys"),
+    [
+        (["--api-key", "first", "sec,ond"], ["first", "sec,ond"]),
+        (["--api_key=first"], ["first"]),
+        ([], ["from the variable"]),
+    ],
+)
+def test_the_process_list_shows_no_key(flags, keys):
+    command = [sys.executable, "-c", PROGRAM, "serve", "demo", *flags, "--port", "1"]
+    env = os.environ | {"VLLM_API_KEY": "from the variable"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as server:
+        assert json.load(server.stdout) == [server.pid, ["serve", "demo", "--port", "1"], keys]
+
+
+def test_vllm_gets_no_key_and_asks_for_none_of_its_own(vllm_omni, monkeypatch, tmp_path):
+    monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", lambda: None)
+    monkeypatch.setattr(sys, "argv", ["voxcpm2-talker"])
+    monkeypatch.setattr(os, "environ", os.environ | {"VLLM_API_KEY": "outranked"})
+    (config := tmp_path / "flags.yaml").write_text("api-key: outranked")
+    flags = ["--api-key", "first", "second", "--uds", "no-greeting", "--config", str(config)]
+    assert main(["serve", "demo", *flags]) == 0
+    assert not {"first", "second"} & set(sys.argv)
+    assert sys.argv[sys.argv.index("--api-key") + 1] == "" and "VLLM_API_KEY" not in os.environ
+    assert api_keys_of([""]) == ["first", "second"]

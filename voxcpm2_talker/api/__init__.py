@@ -1,0 +1,1 @@
+"""The Python API: `Engine`, and what it returns."""

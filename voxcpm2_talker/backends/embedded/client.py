@@ -1,0 +1,49 @@
+"""The `EngineClient` of the embedded engine."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+from voxcpm2_talker.backends.embedded.loop import Loop, RequestHandle
+from voxcpm2_talker.errors import GenerationError
+from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.step.plan import Prompt, StepResult
+from voxcpm2_talker.synthesis.client import Chunk
+
+
+class EmbeddedClient:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._arrivals: list[RequestHandle] = []
+
+    async def generate(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        results: asyncio.Queue[StepResult] = asyncio.Queue()
+        event_loop = asyncio.get_running_loop()
+
+        def deliver(result: StepResult) -> None:
+            with suppress(RuntimeError):  # the event loop has closed, and nobody listens
+                event_loop.call_soon_threadsafe(results.put_nowait, result)
+
+        handle, reason = RequestHandle(prompt, deliver, request_id, deadline), None
+        try:
+            await self._submit(handle)
+            while not reason:
+                result = await results.get()
+                if result.audio is None:
+                    raise GenerationError(result.error)
+                yield Chunk(result.audio.numpy(), reason := result.finish_reason)
+        finally:
+            handle.abandoned = True
+
+    async def _submit(self, handle: RequestHandle) -> None:
+        """Those that arrive in one turn of the event loop start in one step."""
+        self._arrivals.append(handle)
+        await asyncio.sleep(0)
+        arrivals, self._arrivals = self._arrivals, []
+        if arrivals:
+            self._loop.submit(arrivals)
+
+    async def is_healthy(self) -> bool:
+        return self._loop.fault is None

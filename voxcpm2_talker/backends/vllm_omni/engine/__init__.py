@@ -1,0 +1,1 @@
+"""What runs in vllm-omni's engine process: the scheduler and the worker."""

@@ -1,0 +1,111 @@
+"""The `EngineClient` of vllm-omni, by its public `AsyncOmni.generate`."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from vllm.sampling_params import RequestOutputKind
+from vllm.v1.engine.exceptions import EngineDeadError
+from vllm_omni.metrics.modality import observe_audio_first_packet, observe_audio_streaming_finalize
+
+from voxcpm2_talker.backends.vllm_omni.engine.wire import engine_prompt
+from voxcpm2_talker.errors import GenerationError, ReplicaLostError
+from voxcpm2_talker.scheduling.deadline import Deadline
+from voxcpm2_talker.step.plan import Prompt
+from voxcpm2_talker.synthesis.client import Chunk
+
+WORKER_GONE = "stage replica disappeared"  # vllm-omni has no class for this error
+
+
+class OmniClient:
+    def __init__(self, engine: Any, sample_rate: int) -> None:
+        self._engine, self._sample_rate = engine, sample_rate
+
+    async def generate(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        meter, reason = StreamMeter(self._engine.mod_metrics, self._sample_rate), None
+        try:
+            async with aclosing(self._outputs(prompt, request_id, deadline)) as outputs:
+                async for output in outputs:
+                    chunk = _chunk(output)
+                    meter.note(output, len(chunk.audio))
+                    if (reason := chunk.finish_reason) or len(chunk.audio):
+                        yield chunk
+        except Exception as error:  # vllm-omni's have no base class
+            is_lost = isinstance(error, EngineDeadError) or WORKER_GONE in str(error)
+            meter.abort("engine_dead" if is_lost else "error")
+            raise (ReplicaLostError if is_lost else GenerationError)(str(error)) from error
+        except BaseException:
+            meter.abort("cancelled")
+            raise
+        if not reason:
+            raise GenerationError("the generation was cut off")
+        meter.complete()
+
+    def _outputs(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None
+    ) -> AsyncGenerator[Any, None]:
+        (params,) = deepcopy(self._engine.default_sampling_params_list)
+        params.max_tokens, params.output_kind = prompt.max_patches, RequestOutputKind.DELTA
+        outputs: AsyncGenerator[Any, None] = self._engine.generate(
+            engine_prompt(prompt, deadline),
+            request_id=request_id,
+            sampling_params_list=[params],
+            output_modalities=["audio"],
+        )
+        return outputs
+
+    async def is_healthy(self) -> bool:
+        try:
+            await self._engine.check_health()
+        except EngineDeadError:
+            return False
+        return True
+
+
+def _chunk(output: Any) -> Chunk:
+    """One that the engine aborted, as it does when it shuts down, must not look whole."""
+    reason = output.outputs[0].finish_reason if output.outputs else None
+    if reason not in (None, "stop", "length"):
+        raise GenerationError(f"the generation was cut off: {reason}")
+    audio = (output.multimodal_output or {}).get("audio")
+    return Chunk(np.empty(0, np.float32) if audio is None else audio.flatten().numpy(), reason)
+
+
+class StreamMeter:
+    """Keeps the metrics that vllm-omni's own speech route keeps for a stream."""
+
+    def __init__(self, metrics: Any, sample_rate: int) -> None:
+        self._metrics, self._sample_rate, self._began = metrics, sample_rate, time.time()
+        self._source: dict[str, int] = {}
+        self._arrivals: list[float] = []
+        self._sizes: list[int] = []
+
+    def note(self, output: Any, samples: int) -> None:
+        if not samples:
+            return
+        now = time.time()
+        if not self._source:
+            self._source = {"stage_id": output.stage_id, "replica_id": output.replica_id}
+            times = {"arrival_ts": self._began, "now_ts": now}
+            observe_audio_first_packet(self._metrics, **self._source, **times)
+        self._arrivals.append(now - self._began)
+        self._sizes.append(2 * samples)  # as 16-bit PCM
+
+    def abort(self, reason: str) -> None:
+        self._metrics.inc_speech_stream_aborted(reason)
+
+    def complete(self) -> None:
+        self._metrics.inc_speech_stream_completed()
+        observe_audio_streaming_finalize(
+            self._metrics,
+            **self._source,
+            chunk_arrival_times_s=self._arrivals,
+            chunk_bytes=self._sizes,
+            sample_rate=self._sample_rate,
+            channels=1,
+        )

@@ -1,0 +1,34 @@
+"""How fast vllm-omni's replicas are, for the door."""
+
+from statistics import fmean
+from typing import Any
+
+from voxcpm2_talker.backends.vllm_omni.engine.reports import Reports
+from voxcpm2_talker.machine.heartbeat import HeartbeatTimer
+from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.scheduling.capacity import Capacity
+from voxcpm2_talker.scheduling.costs import SolverWork, StepCosts
+
+
+class Replicas:
+    """Those on other hosts send no report here, and are taken to be as fast as these."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine, self._reports, self._beats = engine, Reports(), HeartbeatTimer()
+        self._capacity: Capacity | None = None
+
+    def capacity(self) -> Capacity | None:
+        """At most a second old. None without a report, as behind `--api-server-count`."""
+        if self._beats.is_due():
+            self._capacity = self._read()
+        return self._capacity
+
+    def _read(self) -> Capacity | None:
+        if not (living := [report for report in self._reports.read() if report["alive"]]):
+            return None
+        costs = StepCosts(*map(fmean, zip(*(report["costs"] for report in living), strict=True)))
+        prefill = fmean(report["prefill_seconds"] for report in living)
+        (pool,) = self._engine.engine.stage_pools
+        rows = self._engine.vllm_config.scheduler_config.max_num_seqs
+        replicas = max(1, len(pool.available_replica_ids()))
+        return Capacity(costs, rows, prefill, replicas, SolverWork.of(served_preset().solver))

@@ -1,0 +1,96 @@
+"""Ends the server when its engines are gone or it has drained, with a status that says which.
+
+After a crash, vllm-omni alone would answer every request with an error for ever, and it can replace
+no replica. At SIGTERM it would stop the engines under the calls.
+"""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+from typing import Any
+
+from vllm import envs
+
+from voxcpm2_talker.backends.vllm_omni.compat import is_shutting_down
+from voxcpm2_talker.backends.vllm_omni.engine.hangs import EngineWatch
+from voxcpm2_talker.server.config import Timeouts
+from voxcpm2_talker.server.metrics import ReplicaMetrics
+from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.synthesis.client import EngineClient
+
+logger = logging.getLogger(__name__)
+
+CHECK_SECONDS = 0.25
+GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their clients
+
+
+class Watchdog:
+    """One task decides, since a second exit would interrupt the clean-up after the first."""
+
+    def __init__(self, engine: Any, client: EngineClient) -> None:
+        self._engine, self._client = engine, client
+        self._engines = EngineWatch(Timeouts.announced().hang_seconds)
+        self._service: Service | None = None
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run())
+
+    def drain_at_sigterm(self, service: Service) -> None:
+        """For the gateway, at the app's start-up: by then vLLM has set its own handlers."""
+        self._service = service
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, service.drain.on_sigterm)
+
+    async def _run(self) -> None:
+        try:
+            failure = await self._watch()
+        except Exception:
+            logger.exception("the watchdog has failed")
+            failure = "nothing watches the engines"
+        if failure:
+            logger.critical("%s; exiting with status 1", failure)
+            with suppress(asyncio.CancelledError):  # if vLLM begins its own exit meanwhile
+                await asyncio.sleep(GRACE_SECONDS)
+            raise SystemExit(1)
+        signal.raise_signal(signal.SIGINT)  # its handler is still vLLM's
+        while await self._client.is_healthy():
+            await asyncio.sleep(CHECK_SECONDS)
+        await asyncio.sleep(GRACE_SECONDS)  # an idle server has exited by then
+        raise SystemExit(0)
+
+    async def _watch(self) -> str | None:
+        """Until the server should end. Gives the failure, if it is one."""
+        replicas = ReplicaMetrics()
+        while not (self._service and self._service.drain.is_over):
+            if not await self._count(replicas):
+                if self._was_told_to_stop():
+                    return None
+                if not envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH:
+                    return "the engine is dead"
+            await self._check_engines()
+            await asyncio.sleep(CHECK_SECONDS)
+        if self._service.end_sessions(str(self._service.drain.cause)):
+            await asyncio.sleep(GRACE_SECONDS)
+        return None if self._was_told_to_stop() else "an engine is dead, and needs a restart"
+
+    async def _count(self, replicas: ReplicaMetrics) -> bool:
+        """False if none is left."""
+        if not await self._client.is_healthy():
+            replicas.note(set())
+            return False
+        (pool,) = self._engine.engine.stage_pools
+        for replica in replicas.note(living := set(pool.available_replica_ids())):
+            logger.error("replica %d is gone; still serving: %d", replica, len(living))
+        return True
+
+    async def _check_engines(self) -> None:
+        """A worker on another host is restarted there, and joins again."""
+        await asyncio.to_thread(self._engines.check)
+        is_kept = envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH or self._was_told_to_stop()
+        if self._engines.has_lost_one and self._service and not is_kept:
+            self._service.drain.begin("a replica is lost")
+
+    def _was_told_to_stop(self) -> bool:
+        """A SIGTERM to the whole process group ends the engines too, which is no crash."""
+        is_signalled = self._service is not None and self._service.drain.was_signalled
+        return is_signalled or is_shutting_down(self._engine)

@@ -1,0 +1,1 @@
+"""Platforms that let vLLM and vllm-omni start on a CPU."""

@@ -1,0 +1,1 @@
+"""A benchmark's results, as JSON, as a table and as a picture."""

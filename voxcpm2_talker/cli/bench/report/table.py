@@ -1,0 +1,118 @@
+"""Results as text, which also reads as Markdown."""
+
+from collections.abc import Iterator
+
+from voxcpm2_talker.cli.bench.figures import Spread
+from voxcpm2_talker.cli.bench.report.results import AgentLine, Line, ListenerTable, Results
+
+HEADINGS = (
+    *("Target", "Scenario", "RTF", "First audio p50, p95 (ms)", "Requests/s", "Audio s/s"),
+    *("Gap p50, max (ms)", "Underruns", "Peak GB", "Of limit"),
+)
+AGENT_HEADINGS = (
+    *("Target", "Turns", "First audio over HTTP (ms)", "From the first clause"),
+    *("After a cancel", "Cancel to silence"),
+)
+LISTENER_HEADINGS = (
+    *("Target", "Beside a live caller", "Calls", "Refused", "Silences"),
+    *("First audio p50, max (ms)", "Over the p50 alone"),
+)
+
+
+def render(results: Results) -> str:
+    facts = [f"{name}: {value}" for name, value in results.machine.items()]
+    if limit := results.limit:
+        rates = sorted(limit.operations_per_second.items())
+        speeds = [f"{rate / 1e9:.0f} GOP/s in {arithmetic}" for arithmetic, rate in rates]
+        bandwidth = f"{limit.bytes_per_second / 1e9:.0f} GB/s"
+        facts.append(f"limit, as measured: {', '.join([bandwidth, *speeds])}")
+    failures = [
+        f"{_name(line)} on {line.target}: {len(line.errors)} failed, first with {line.errors[0]}"
+        for line in results.lines
+        if line.errors
+    ]
+    parts = [
+        _bullets([*facts, *results.notes]),
+        grid([HEADINGS, *map(_cells, results.lines)]) if results.lines else "",
+        grid([AGENT_HEADINGS, *map(_agent_cells, results.agents)]) if results.agents else "",
+        *map(_listeners, results.listeners),
+        _bullets([*_comparisons(results.lines), *failures]),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def grid(rows: list[tuple[str, ...]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    ruled = [rows[0], tuple("-" * width for width in widths), *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in ruled)
+
+
+def _name(line: Line) -> str:
+    return f"{line.scenario} x{line.streams}"
+
+
+def _agent_cells(line: AgentLine) -> tuple[str, ...]:
+    http, waits = line.http_first_audio, (line.first_audio, line.first_audio_after_cancel)
+    beside_http = (f"{wait * 1e3:.0f} ({wait / http:.2f}x)" for wait in waits)
+    silence = f"{line.cancel_to_silence * 1e3:.1f}"
+    return (line.target, str(line.turns), f"{http * 1e3:.0f}", *beside_http, silence)
+
+
+def _listeners(table: ListenerTable) -> str:
+    rows: list[tuple[str, ...]] = [LISTENER_HEADINGS]
+    for line in table.lines:
+        waits, alone = (line.first_audio_p50, line.first_audio_max), table.lines[0].first_audio_p50
+        silences = f"{line.silences} ({line.silent:.1f} s)" if line.silences else "0"
+        times = ", ".join(f"{wait * 1e3:.0f}" for wait in waits)
+        ratios = ", ".join(f"{wait / alone:.1f}" for wait in waits) if alone else "-"
+        counts = str(line.calls), str(line.refused), silences
+        rows.append((table.target, line.beside, *counts, times, ratios))
+    totals = [
+        f"Live streams without a gap: {table.streams_without_a_gap}",
+        f"Audio s/s with no listener: {table.audio_per_second:.3g}",
+    ]
+    return f"{grid(rows)}\n\n{_bullets(totals)}"
+
+
+def _cells(line: Line) -> tuple[str, ...]:
+    if not (figures := line.figures):
+        return (line.target, _name(line), "failed", *[""] * (len(HEADINGS) - 3))
+    return (
+        line.target,
+        _name(line),
+        _spread(figures.rtf),
+        f"{figures.first_audio_p50 * 1e3:.0f}, {figures.first_audio_p95 * 1e3:.0f}",
+        f"{figures.requests_per_second.median:.3g}",
+        _spread(figures.audio_per_second),
+        f"{figures.gap_p50 * 1e3:.0f}, {figures.gap_max * 1e3:.0f}",
+        f"{figures.underruns} ({figures.stalled:.1f} s)" if figures.underruns else "0",
+        f"{figures.peak_memory_bytes / 1e9:.2f}" if figures.peak_memory_bytes else "-",
+        f"{line.share_of_limit:.0%}" if line.share_of_limit else "-",
+    )
+
+
+def _spread(spread: Spread) -> str:
+    return f"{spread.median:.3g} ({spread.low:.3g}-{spread.high:.3g})"
+
+
+def _comparisons(lines: list[Line]) -> Iterator[str]:
+    """The first target's throughput over each other's. One that cannot batch has only its own."""
+    rates = {
+        (line.target, line.scenario, line.streams): line.figures.audio_per_second.median
+        for line in lines
+        if line.figures
+    }
+    first, *others = dict.fromkeys(line.target for line in lines) or [""]
+    for other in others:
+        is_serial = all(line.streams == 1 for line in lines if line.target == other)
+        ratios = [
+            f"{ours / theirs:.2f} ({scenario} x{streams})"
+            for (target, scenario, streams), ours in rates.items()
+            if target == first
+            and (theirs := rates.get((other, scenario, 1 if is_serial else streams)))
+        ]
+        yield f"Audio s/s of {first} over {other}: {', '.join(ratios) or 'nothing in common'}"

@@ -1,1 +1,0 @@
-"""The server on the embedded engine, which needs no vLLM."""

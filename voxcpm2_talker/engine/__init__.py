@@ -1,1 +1,0 @@
-"""The embedded host: the talker inside your own process, with no vLLM."""

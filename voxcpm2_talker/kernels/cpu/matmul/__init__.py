@@ -1,0 +1,1 @@
+"""The CPU's matrix products. Read `forms`, `tiles`, `multiply` and `product`, in that order."""

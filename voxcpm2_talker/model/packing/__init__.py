@@ -1,0 +1,1 @@
+"""Chooses each weight's precision and matrix product on a CPU."""

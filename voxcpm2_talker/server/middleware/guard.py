@@ -1,0 +1,91 @@
+"""What every connection passes first: its log line, host, origin, key, the drain and a limit."""
+
+import logging
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from voxcpm2_talker.server.auth import Keys, take_keys
+from voxcpm2_talker.server.errors import ApiError
+from voxcpm2_talker.server.middleware import bodies
+from voxcpm2_talker.server.middleware.access import refusal_reason
+from voxcpm2_talker.server.middleware.request_log import logged
+from voxcpm2_talker.server.page import PAGE_PATHS, page
+from voxcpm2_talker.server.routes import BATCH, BYTES, CARTESIA, SOCKETS, SPEECH, SSE, VOICES
+from voxcpm2_talker.server.service import Service
+
+logger = logging.getLogger(__name__)
+
+# They only report. vLLM itself asks for the key under /v1 and little else.
+KEYLESS = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
+KEYLESS |= {"/docs", "/redoc", "/openapi.json"}
+BODY_LIMITS = dict.fromkeys((SPEECH, BATCH, BYTES, SSE), bodies.SPEECH) | {VOICES: bodies.UPLOAD}
+# Open WebUI wants `voices` as objects where vllm-omni's clients want strings, and nothing in its
+# request tells it from them. So it has a base URL of its own, which differs from /v1 in that alone.
+OPEN_WEBUI = "/open-webui"
+
+
+class GuardMiddleware:
+    """ASGI middleware, around an app that has our routes."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+        self._keys = Keys(service.settings.api_keys)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        is_cartesia = scope["path"].endswith(CARTESIA)
+        has_key = self._keys.admit(take_keys(scope, is_cartesia))
+        scope, path = _without_prefix(scope)
+        scope["state"]["service"] = self._service
+        if scope["type"] == "http":
+            receive = bodies.limited(scope, receive, BODY_LIMITS.get(path, bodies.OTHER))
+        with logged(scope, send, is_routine=path in KEYLESS or path in PAGE_PATHS) as send:
+            app = self._app_for(path, scope, has_key)
+            is_call = app is self._app and path not in KEYLESS
+            await (self._serve_call if is_call else app)(scope, receive, send)
+
+    async def _serve_call(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (drain := self._service.drain).cause is None:
+            with drain.call():
+                await self._app(scope, receive, send)
+        else:
+            refusal = ApiError(503, f"{drain.cause}; try another server, or later").response()
+            await self._with_cors(refusal)(scope, receive, send)
+
+    def _app_for(self, path: str, scope: Scope, has_key: bool) -> ASGIApp:
+        if reason := refusal_reason(scope, self._service.settings):
+            logger.warning("Refused a request: %s", reason)  # a browser hides the answer's body
+            is_socket = scope["type"] == "websocket"
+            return WebSocketClose() if is_socket else ApiError(403, reason).response()
+        method = scope.get("method")
+        if scope["type"] == "websocket":
+            return self._app if path in SOCKETS and has_key else WebSocketClose()
+        if path in PAGE_PATHS and method in ("GET", "HEAD"):
+            return self._with_cors(page)  # it holds no data, and a browser sends no key for it
+        if path.rstrip("/") in KEYLESS or method == "OPTIONS" or has_key:
+            return self._app
+        return self._with_cors(JSONResponse({"error": "Unauthorized"}, 401))
+
+    def _with_cors(self, app: ASGIApp) -> ASGIApp:
+        return CORSMiddleware(app, **vars(self._service.settings.cors))
+
+
+def _without_prefix(scope: Scope) -> tuple[Scope, str]:
+    """Takes Open WebUI's prefix off, so that the key and every limit apply as they do without it.
+
+    Gives a copy of the scope, and its path below the root.
+    """
+    root = scope.get("root_path", "").rstrip("/")
+    path = scope["path"].removeprefix(root)
+    has_prefix = scope["type"] == "http" and path.startswith(f"{OPEN_WEBUI}/v1/")
+    scope = {**scope, "state": {**scope.get("state", {}), "is_open_webui": has_prefix}}
+    if has_prefix:
+        path = path.removeprefix(OPEN_WEBUI)
+        scope["path"] = root + path
+        scope["raw_path"] = scope.get("raw_path", b"").replace(OPEN_WEBUI.encode(), b"", 1)
+    return scope, path

@@ -1,0 +1,129 @@
+"""`/tts/websocket`: reads each message, and hands it to its turn."""
+
+import time
+import uuid
+from collections import deque
+from typing import Any
+
+from anyio.abc import TaskGroup
+
+from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.inputs.request import is_blank
+from voxcpm2_talker.server.errors import ApiError, as_api_errors
+from voxcpm2_talker.server.parsing import validated
+from voxcpm2_talker.server.protocols.cartesia.events import Events
+from voxcpm2_talker.server.protocols.cartesia.http import check_is_raw
+from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, Generation, Text
+from voxcpm2_talker.server.protocols.cartesia.turn import Turn
+from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
+from voxcpm2_talker.server.protocols.openai import ignored
+
+MAX_TURNS = 32
+STALE_SECONDS = 60  # without text, after which an open turn gives way to a new one
+MAX_MESSAGE = 4 << 20  # a longer one is not parsed, so its error cannot name its turn
+
+
+class CartesiaSocket:
+    _group: TaskGroup
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._turns: dict[str, Turn] = {}
+        # Turns that failed while their text was arriving. The rest of it must not start another.
+        self._failed: deque[str] = deque(maxlen=MAX_TURNS)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._turns
+
+    async def converse(self, group: TaskGroup) -> None:
+        self._group = group
+        while True:
+            fields: dict[str, Any] = {}
+            try:
+                with as_api_errors():
+                    fields, length = await self._connection.receive(MAX_MESSAGE)
+                    await self._answer(fields, length)
+            except ApiError as error:
+                await self._refuse(fields, error)
+
+    async def _answer(self, fields: dict[str, Any], length: int) -> None:
+        if length > MAX_TEXT_MESSAGE:
+            raise RequestError(f"a message may have {MAX_TEXT_MESSAGE} characters; send several")
+        text = validated(Text, fields)
+        if text.context_id is None and (text.cancel or text.goes_on):
+            raise RequestError("cancel and continue need a context_id")
+        name = text.context_id or uuid.uuid4().hex
+        if name in self._failed:
+            self._pass_over(name, text)
+        elif text.cancel:
+            await self._end(name, "cancelled")
+        else:
+            self._add(self._turns.get(name) or await self._open(name, fields), text)
+
+    def _pass_over(self, name: str, text: Text) -> None:
+        """The client may have meant the last of these for a new try, and must not wait for it."""
+        if not text.goes_on:
+            self._failed.remove(name)
+            if not is_blank(text.transcript):
+                raise RequestError(
+                    "this context has failed, and the rest of its text is not spoken"
+                )
+
+    def _add(self, turn: Turn, text: Text) -> None:
+        if not turn.is_open and is_blank(text.transcript):
+            return
+        if not turn.is_open:
+            raise RequestError("this context has had its last text; send continue: true with more")
+        held = sum(each.session.text.unspoken for each in self._turns.values())
+        check_unspoken(held + len(text.transcript or ""))
+        turn.add(text)
+
+    async def _open(self, name: str, fields: dict[str, Any]) -> Turn:
+        check_is_raw(asked := validated(Generation, fields | {"context_id": name}))
+        await self._make_room()
+        unused = (field for field in ignored.among(fields, FIELDS) if fields[field] is not False)
+        await (turn := Turn(self._connection, asked, ignored.few_of(unused))).open()
+        self._turns[name] = turn
+        self._group.start_soon(self._speak, name, turn)
+        return turn
+
+    async def _make_room(self) -> None:
+        """Some clients leave a context open for good."""
+        if len(self._turns) < MAX_TURNS:
+            return
+        for name, turn in self._turns.items():
+            if turn.session.is_idle and time.monotonic() - turn.written_at > STALE_SECONDS:
+                await self._end(name, "stop")
+                return
+        raise ApiError(429, f"a WebSocket may have {MAX_TURNS} contexts at once")
+
+    async def _speak(self, name: str, turn: Turn) -> None:
+        try:
+            if await turn.speak() and self._forget(name, turn):
+                await turn.end(turn.session.finish_reason)
+        except ApiError as error:
+            if self._forget(name, turn):
+                self._failed += [name] * turn.is_open
+                await turn.end(error)
+
+    def _forget(self, name: str, turn: Turn) -> bool:
+        """True for the one caller who is to send the turn's ending."""
+        return self._turns.get(name) is turn and bool(self._turns.pop(name))
+
+    async def _end(self, name: str, outcome: str | ApiError) -> None:
+        """A turn that is over already has had its ending."""
+        if turn := self._turns.pop(name, None):
+            await turn.stop()
+            await turn.end(outcome)
+
+    async def _refuse(self, fields: dict[str, Any], error: ApiError) -> None:
+        """Ends the message's turn, since its words would otherwise be missing from it."""
+        name = given if isinstance(given := fields.get("context_id"), str) else None
+        name = name and name[:256]
+        if name and fields.get("continue") and name not in self._failed:
+            self._failed.append(name)
+        if name and name in self._turns:
+            await self._end(name, error)
+        else:
+            await Events(self._connection.send, name, self._connection.call.id).error(error)

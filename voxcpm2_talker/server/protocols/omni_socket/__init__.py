@@ -1,0 +1,1 @@
+"""vllm-omni's WebSocket protocol, for text that is still being written."""

@@ -1,0 +1,1 @@
+"""OpenAI's speech and voice routes, with vllm-omni's extensions."""

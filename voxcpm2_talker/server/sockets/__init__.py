@@ -1,1 +1,0 @@
-"""What both WebSockets share, and vllm-omni's protocol."""
