@@ -14,7 +14,8 @@ from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.config import Settings
-from voxcpm2_talker.server.service import Service, served_synthesizer
+from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.startup import served_synthesizer
 from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.voices import Voices

@@ -1,35 +1,22 @@
 """What the routes work with."""
 
 import asyncio
-import logging
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 from voxcpm2_talker.errors import GenerationError
-from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.scheduling.admission import Admission
-from voxcpm2_talker.scheduling.capacity import Capacity
-from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.server.calls import Call, MeteredSession, Player
-from voxcpm2_talker.server.config import Settings, announced_live_streams
+from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
-from voxcpm2_talker.synthesis.client import EngineClient
-from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
-from voxcpm2_talker.synthesis.segment_queue import AHEAD
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
 from voxcpm2_talker.synthesis.words import estimate
-from voxcpm2_talker.voices import Voices
-from voxcpm2_talker.voices.backups import recover
 from voxcpm2_talker.voices.store import VoiceStore
-
-logger = logging.getLogger(__name__)
 
 
 class Service:
@@ -91,36 +78,3 @@ class Service:
         )
         self._sessions.add(session)
         return session
-
-
-def served_synthesizer(
-    client: EngineClient,
-    prompts: PromptBuilder,
-    voices: Voices,
-    model: ModelFingerprint,
-    seats: int,
-    limit: int | None,
-    capacity: Callable[[], Capacity | None],
-) -> Synthesizer:
-    """For an engine with `seats` in a batch, of which one text takes a quarter at most."""
-    try:
-        recover(voices.folder)
-    except OSError as error:  # its file's name may hold the voice's consent
-        logger.warning("An interrupted upload cannot be undone: %s", error.strerror)
-    for name in voices.configured.keys() & voices.saved().keys():
-        logger.warning("The uploaded voice %r hides the one configured under that name", name)
-    ahead = max(1, min(AHEAD, seats // 4))
-    admission = Admission(limit, partial(_has_room, announced_live_streams(), capacity))
-    return Synthesizer(client, prompts, voices, model, ahead=ahead, admission=admission)
-
-
-def _has_room(
-    most: int | None,
-    capacity: Callable[[], Capacity | None],
-    present: Sequence[LiveStream],
-    newcomer: LiveStream,
-) -> bool:
-    """The operator's number stands for the measured one."""
-    if most is not None:
-        return len(present) < most
-    return not present or not (measured := capacity()) or measured.has_room(present, newcomer)

@@ -28,7 +28,8 @@ from voxcpm2_talker.model.config import DTYPES, read_config
 from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.greeting import greeting
-from voxcpm2_talker.server.service import Service, served_synthesizer
+from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.startup import served_synthesizer
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.text import language
 from voxcpm2_talker.voices import Voices

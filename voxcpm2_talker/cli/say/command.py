@@ -16,7 +16,7 @@ from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, pauses_of, reques
 from voxcpm2_talker.books.preview import previewed, segment_size_of
 from voxcpm2_talker.books.production import Production, Recording, Settings
 from voxcpm2_talker.books.proof import WHISPER
-from voxcpm2_talker.cli.flags import REQUEST_FLAGS
+from voxcpm2_talker.cli.say.flags import REQUEST_FLAGS
 from voxcpm2_talker.cli.say.progress import progress_bar
 from voxcpm2_talker.cli.say.straight import say_straight
 from voxcpm2_talker.errors import TalkerError

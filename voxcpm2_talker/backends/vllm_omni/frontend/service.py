@@ -17,7 +17,8 @@ from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.server.config import Cors, MediaPolicy, Settings, api_keys_of
-from voxcpm2_talker.server.service import Service, served_synthesizer
+from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.startup import served_synthesizer
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices

@@ -1,0 +1,52 @@
+"""Builds a server's `Synthesizer` around either engine."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.capacity import Capacity
+from voxcpm2_talker.scheduling.live_stream import LiveStream
+from voxcpm2_talker.server.config import announced_live_streams
+from voxcpm2_talker.synthesis.client import EngineClient
+from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
+from voxcpm2_talker.synthesis.segment_queue import AHEAD
+from voxcpm2_talker.synthesis.synthesizer import Synthesizer
+from voxcpm2_talker.voices import Voices
+from voxcpm2_talker.voices.backups import recover
+
+logger = logging.getLogger(__name__)
+
+
+def served_synthesizer(
+    client: EngineClient,
+    prompts: PromptBuilder,
+    voices: Voices,
+    model: ModelFingerprint,
+    seats: int,
+    limit: int | None,
+    capacity: Callable[[], Capacity | None],
+) -> Synthesizer:
+    """For an engine with `seats` in a batch, of which one text takes a quarter at most."""
+    try:
+        recover(voices.folder)
+    except OSError as error:  # its file's name may hold the voice's consent
+        logger.warning("An interrupted upload cannot be undone: %s", error.strerror)
+    for name in voices.configured.keys() & voices.saved().keys():
+        logger.warning("The uploaded voice %r hides the one configured under that name", name)
+    ahead = max(1, min(AHEAD, seats // 4))
+    admission = Admission(limit, partial(_has_room, announced_live_streams(), capacity))
+    return Synthesizer(client, prompts, voices, model, ahead=ahead, admission=admission)
+
+
+def _has_room(
+    most: int | None,
+    capacity: Callable[[], Capacity | None],
+    present: Sequence[LiveStream],
+    newcomer: LiveStream,
+) -> bool:
+    """The operator's number stands for the measured one."""
+    if most is not None:
+        return len(present) < most
+    return not present or not (measured := capacity()) or measured.has_room(present, newcomer)
