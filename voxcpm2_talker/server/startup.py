@@ -14,7 +14,6 @@ from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices
-from voxcpm2_talker.voices.backups import recover
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +28,6 @@ def served_synthesizer(
     capacity: Callable[[], Capacity | None],
 ) -> Synthesizer:
     """For an engine with `seats` in a batch, of which one text takes a quarter at most."""
-    try:
-        recover(voices.folder)
-    except OSError as error:  # its file's name may hold the voice's consent
-        logger.warning("An interrupted upload cannot be undone: %s", error.strerror)
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, seats // 4))
