@@ -1,4 +1,4 @@
-"""Chromium, with an ear on its speakers and a file for a microphone."""
+"""Starts Chromium with its audio output recorded, and with a file for a microphone."""
 
 import os
 import shutil
@@ -65,6 +65,6 @@ def chromium(microphone):
 
 
 def heard(page):
-    """What the speakers have been given since the last take was asked for, as 16-bit samples."""
+    """Returns the audio played since the last speech request, as 16-bit samples."""
     samples = page.evaluate("heard.map((sample) => Math.round(32768 * sample)).join()")
     return np.array(samples.split(",") if samples else [], np.int16)

@@ -1,4 +1,4 @@
-"""What a user does on the page."""
+"""Performs a user's actions on the page."""
 
 from pathlib import Path
 

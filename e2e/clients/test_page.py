@@ -56,7 +56,7 @@ def figure(page, name):
     return float(page.locator(f"dt:text('{name}') + dd").inner_text().split()[0])
 
 
-def test_the_take_plays_as_it_streams_to_the_sample_and_without_gaps(page, relay):
+def test_speech_plays_as_it_streams_to_the_sample_and_without_gaps(page, relay):
     began = time.monotonic()
     rest = play_the_start(page, relay, repeats=2)  # more chunks than are scheduled at once
     until_sound = time.monotonic() - began
@@ -69,16 +69,16 @@ def test_the_take_plays_as_it_streams_to_the_sample_and_without_gaps(page, relay
     elapsed = time.monotonic() - began
 
     assert len(relay.events) > 64
-    take, played = audio_of(relay.events), heard(page) / 32768
+    speech, played = audio_of(relay.events), heard(page) / 32768
     name, saved = download(page)
     assert name == "speech.wav"
-    assert np.array_equal(saved, take)
-    assert np.array_equal(played[played != 0], take[take != 0])
-    gaps = np.count_nonzero(np.diff(np.flatnonzero(played) - np.flatnonzero(take)))
+    assert np.array_equal(saved, speech)
+    assert np.array_equal(played[played != 0], speech[speech != 0])
+    gaps = np.count_nonzero(np.diff(np.flatnonzero(played) - np.flatnonzero(speech)))
     stalls = re.search(r"once|(\d+) times", page.locator("#status").inner_text())[1] or 1
     assert 1 <= gaps <= int(stalls) < len(relay.events) / 10  # the hold, or a starved browser
 
-    seconds = len(take) / 48_000
+    seconds = len(speech) / 48_000
     assert figure(page, "Length") == pytest.approx(seconds, abs=0.051)
     first_audio = figure(page, "Time to first audio") / 1000
     assert 0 < first_audio < until_sound
@@ -98,13 +98,13 @@ def test_stop_silences_it_hangs_up_and_keeps_what_came(page, relay):
     assert len(saved) and np.array_equal(saved, audio_of(relay.events[:2])[: len(saved)])
 
 
-def test_speaking_again_replaces_the_take_in_progress(page, relay):
+def test_speaking_again_replaces_the_speech_in_progress(page, relay):
     rest = play_the_start(page, relay)
     relay.parts = lambda events: events
     page.get_by_label("Text", exact=True).fill(SHORT)
-    take = speak(page)
+    speech = speak(page)
     rest.set()
-    assert np.array_equal(take, audio_of(relay.events))
+    assert np.array_equal(speech, audio_of(relay.events))
     expect(alert(page)).to_have_count(0)
 
 
@@ -114,8 +114,8 @@ def test_the_keyboard_alone_speaks_the_default_text_straight_from_the_server(pag
     assert set(words) <= set(DEMO_WORDS.read_text().split())
     page.keyboard.press("Tab")
     page.keyboard.press("Control+Enter")
-    take = download(page)[1]
-    assert len(take) > 48_000 and take.std() > 0.01
+    speech = download(page)[1]
+    assert len(speech) > 48_000 and speech.std() > 0.01
     expect(page.get_by_text("The demo model knows only")).to_be_visible()
 
 
@@ -196,7 +196,7 @@ def test_the_listing_may_hold_strings_or_objects(page, relay):
     expect(page.get_by_role("combobox")).to_have_value("default")
 
 
-def test_the_servers_refusal_is_shown_as_text_and_the_next_take_clears_it(page, relay):
+def test_the_servers_refusal_is_shown_as_text_and_the_next_request_clears_it(page, relay):
     relay.answers[VOICES] = 200, {"voices": ["default", MARKUP]}
     visit(page, relay.url)
     page.get_by_role("combobox").select_option(MARKUP)
@@ -232,7 +232,7 @@ def test_a_missing_or_unreadable_clip_is_named(page, relay):
     ],
     ids=["cut", "error", "length"],
 )
-def test_a_take_that_is_not_whole_says_so(page, relay, ending, where, message):
+def test_speech_that_is_not_whole_says_so(page, relay, ending, where, message):
     relay.parts = lambda events: [events[0], ending]
     visit(page, relay.url)
     press(page, "Speak")

@@ -108,12 +108,12 @@ def test_after_back_the_form_shows_what_it_holds(page, relay):
 
 def test_a_refused_text_leaves_the_last_result(page, relay):
     visit(page, relay.url)
-    take, length = speak(page), page.locator("#length").inner_text()
+    speech, length = speak(page), page.locator("#length").inner_text()
     page.get_by_label("Text", exact=True).fill(" ")
     press(page, "Speak")
     expect(alert(page)).to_have_text("Type some words to speak.")
     name, kept = download(page)
-    assert (name, len(kept)) == ("speech.wav", len(take))
+    assert (name, len(kept)) == ("speech.wav", len(speech))
     expect(page.locator("#length")).to_have_text(length)
 
 

@@ -1,6 +1,6 @@
 // The server's routes. Every URL is relative, so that the page works under a root path.
 
-import { FieldError, plainly } from "./complaints.js";
+import { FieldError, toUserError } from "./errors.js";
 
 const VOICES = "v1/audio/voices";
 const MAX_CLIP_MEGABYTES = 100; // in base64, that nearly fills the largest body that is taken
@@ -49,8 +49,8 @@ export async function saveVoice(name, clip, transcript) {
   await call(VOICES, { method: "POST", body });
 }
 
-/** Passes on samples and word times as they arrive, and gives the reason that the take ended. */
-export async function speak(fields, hear, time, signal) {
+/** Passes on samples and word times as they arrive, and returns the finish reason. */
+export async function speak(fields, onAudio, onTimestamps, signal) {
   const response = await call("v1/audio/speech", {
     method: "POST",
     headers: { "Content-Type": "application/json" },
@@ -59,12 +59,12 @@ export async function speak(fields, hear, time, signal) {
   });
   for await (const event of events(response.body)) {
     signal.throwIfAborted();
-    if (event.type === "speech.audio.delta") hear(samplesOf(event.audio));
-    if (event.type === "speech.audio.timestamps") time(event.timestamps);
+    if (event.type === "speech.audio.delta") onAudio(samplesOf(event.audio));
+    if (event.type === "speech.audio.timestamps") onTimestamps(event.timestamps);
     if (event.type === "speech.audio.done") return event.finish_reason;
     if (event.error) throw new Error(event.error.message);
   }
-  throw new Error("The connection was lost before the take ended.");
+  throw new Error("The connection was lost before the speech ended.");
 }
 
 export async function dataUrl(clip) {
@@ -88,11 +88,11 @@ async function call(path, options = {}) {
     const wasSent = "authorization" in headers;
     throw new KeyError(wasSent ? "The server refused that key." : "This server needs a key.", wasSent);
   }
-  if (!response.ok) throw plainly(await complaint(response));
+  if (!response.ok) throw toUserError(await errorMessage(response));
   return response;
 }
 
-async function complaint(response) {
+async function errorMessage(response) {
   const body = await response.json().catch(() => null); // a proxy may answer in HTML
   const said = [body?.error?.message, body?.error, body?.detail];
   return said.find((text) => typeof text === "string") ?? `The server answered ${response.status}.`;

@@ -46,7 +46,7 @@ addEventListener("focus", catchUp);
 $("key-form").addEventListener("submit", handler(useKey));
 $("speech-form").addEventListener("submit", handler(speak));
 $("stop").addEventListener("click", stop);
-// The take would be heard over these, or be recorded.
+// The speech would be heard over these, or be recorded.
 $("record").addEventListener("click", stop);
 for (const audio of document.querySelectorAll("audio")) audio.addEventListener("play", stop);
 document.addEventListener("keydown", onKeyDown);

@@ -1,6 +1,6 @@
 // Plays chunks as they arrive, each from the very sample at which the one before it ends.
 
-import { RATE } from "./take.js";
+import { RATE } from "./speech-audio.js";
 
 const FIRST_DELAY = RATE / 10; // room for a chunk that is a little late
 const MAX_DELAY = 2 * RATE;

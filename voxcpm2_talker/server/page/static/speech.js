@@ -1,32 +1,32 @@
-// One take at a time: asks for it, plays it, and shows its figures.
+// Sends one speech request at a time, plays its audio, and shows its figures.
 
 import * as api from "./api.js";
 import { $, pauseAudio, setAudio, setStatus } from "./dom.js";
 import { Player } from "./player.js";
-import { Take } from "./take.js";
+import { SpeechAudio } from "./speech-audio.js";
 import { refreshVoices, voiceFields } from "./voice.js";
 import { drawWaveform } from "./waveform.js";
 import { Words } from "./words.js";
 
 const FRAME_MILLISECONDS = 80; // drawing takes time from a server on the same machine
 
-let take = new Take();
+let audio = new SpeechAudio();
 let words = new Words();
-let live = null; // the player and the request's controller, while a take is made or played
+let active = null; // the player and the request's controller, while speech is made or played
 
 export async function speak() {
   stop();
   pauseAudio();
   // Before any await: a browser lets sound begin only from a click or a key.
-  const own = (live = { player: new Player(), request: new AbortController() });
+  const own = (active = { player: new Player(), request: new AbortController() });
   $("stop").disabled = false;
   setStatus("Waiting for the server…");
   try {
     const reason = await stream(own);
     await own.player.drain();
-    if (live === own) end(summary(reason, own.player.stalls));
+    if (active === own) end(summary(reason, own.player.stalls));
   } catch (error) {
-    if (live !== own) return; // it was stopped
+    if (active !== own) return; // it was stopped
     end("");
     if (error.field === "voice") await refreshVoices();
     throw error;
@@ -34,79 +34,79 @@ export async function speak() {
 }
 
 export function stop() {
-  if (live) end("Stopped.");
+  if (active) end("Stopped.");
 }
 
 async function stream({ player, request: { signal } }) {
   const instructions = $("style").value.trim() || undefined;
   const fields = { input: $("text").value, instructions, ...(await voiceFields()) };
   signal.throwIfAborted();
-  const coming = { take: new Take(), words: new Words(fields.input), player };
-  const time = (timestamps) => coming.words.add(timestamps);
-  const reason = await api.speak(fields, (chunk) => hear(chunk, coming), time, signal);
-  offer("speech.wav");
+  const incoming = { audio: new SpeechAudio(), words: new Words(fields.input), player };
+  const addTimes = (timestamps) => incoming.words.add(timestamps);
+  const reason = await api.speak(fields, (chunk) => addChunk(chunk, incoming), addTimes, signal);
+  offerDownload("speech.wav");
   return reason;
 }
 
-/** Only at its first sound, so that a request that is refused leaves the last result. */
-function begin(coming) {
-  ({ take, words } = coming);
+/** Shows the new speech. Runs at its first audio, so that a refused request leaves the last result. */
+function begin(incoming) {
+  ({ audio, words } = incoming);
   setStatus("Speaking…");
   $("result").hidden = true;
   setAudio($("replay"), null);
-  animate(live);
+  animate(active);
 }
 
-function hear(chunk, coming) {
+function addChunk(chunk, incoming) {
   if (!chunk.length) return;
-  if (take !== coming.take) begin(coming);
-  take.add(chunk);
-  coming.player.add(chunk);
+  if (audio !== incoming.audio) begin(incoming);
+  audio.add(chunk);
+  incoming.player.add(chunk);
   showFigures();
 }
 
 function end(status) {
-  live.request.abort();
-  live.player.close();
-  live = null;
-  if ($("result").hidden) offer("speech-unfinished.wav");
+  active.request.abort();
+  active.player.close();
+  active = null;
+  if ($("result").hidden) offerDownload("speech-unfinished.wav");
   if (document.activeElement === $("stop")) $("speak").focus();
   $("stop").disabled = true;
   setStatus(status);
   draw();
 }
 
-function offer(name) {
-  if (!take.seconds) return;
-  setAudio($("replay"), take.wav());
+function offerDownload(name) {
+  if (!audio.seconds) return;
+  setAudio($("replay"), audio.wav());
   Object.assign($("download"), { href: $("replay").src, download: name });
   $("result").hidden = false;
 }
 
 function summary(reason, stalls) {
-  const ending = reason === "length" ? "The take reached a limit, and may be cut short." : "Done.";
+  const ending = reason === "length" ? "The speech reached a limit, and may be cut short." : "Done.";
   if (!stalls) return ending;
   return `${ending} Playback waited for the server ${stalls === 1 ? "once" : `${stalls} times`}.`;
 }
 
 function showFigures() {
-  const show = (id, text) => ($(id).textContent = take.seconds ? text : "–");
-  show("first-audio", `${Math.round(1000 * take.firstAudioSeconds)} ms`);
-  show("rtf", take.realTimeFactor?.toFixed(2));
-  show("length", `${take.seconds.toFixed(1)} s`);
+  const show = (id, text) => ($(id).textContent = audio.seconds ? text : "–");
+  show("first-audio", `${Math.round(1000 * audio.firstAudioSeconds)} ms`);
+  show("rtf", audio.realTimeFactor?.toFixed(2));
+  show("length", `${audio.seconds.toFixed(1)} s`);
 }
 
 function animate(own) {
-  if (live !== own) return;
+  if (active !== own) return;
   draw();
   setTimeout(animate, FRAME_MILLISECONDS, own);
 }
 
 function draw() {
   const { paused, currentTime } = $("replay");
-  const replayed = paused ? take.seconds : currentTime;
-  drawWaveform($("waveform"), take, live ? live.player.playedSeconds : replayed);
-  words.show(live ? live.player.playedSeconds : paused ? null : currentTime);
+  const replayed = paused ? audio.seconds : currentTime;
+  drawWaveform($("waveform"), audio, active ? active.player.playedSeconds : replayed);
+  words.show(active ? active.player.playedSeconds : paused ? null : currentTime);
 }
 
 /** `timeupdate` comes only four times a second, which is slower than words. */

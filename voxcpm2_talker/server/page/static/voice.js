@@ -1,7 +1,7 @@
 // The choice of a voice: one of the server's, a recording or a file.
 
 import * as api from "./api.js";
-import { FieldError, checkName } from "./complaints.js";
+import { FieldError, checkName } from "./errors.js";
 import { $, handler, pauseAudio, setAudio, setStatus } from "./dom.js";
 import { MAX_SECONDS, record } from "./microphone.js";
 
@@ -117,7 +117,7 @@ function changeSource() {
   showSource();
 }
 
-function takeFile() {
+function loadFile() {
   clips.upload = $("file").files[0];
   showSource();
 }
@@ -142,10 +142,10 @@ async function save() {
 
 for (const radio of sources) radio.addEventListener("change", handler(changeSource));
 $("record").addEventListener("click", handler(toggleRecording));
-$("file").addEventListener("change", handler(takeFile));
+$("file").addEventListener("change", handler(loadFile));
 $("file").addEventListener("change", clearClipFields);
 $("save-form").addEventListener("submit", handler(saveOnce));
 $("delete").addEventListener("click", handler(deleteChosen));
 $("voice").addEventListener("change", offerDeleting);
 // After a reload or Back, a browser restores the form without an event, and later than this script.
-addEventListener("pageshow", () => setTimeout(takeFile));
+addEventListener("pageshow", () => setTimeout(loadFile));

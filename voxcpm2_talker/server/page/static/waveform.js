@@ -1,4 +1,4 @@
-// Draws a take as bars, with the part that has been played in full colour.
+// Draws the audio as bars, with the part that has been played in full colour.
 
 const PITCH = 4; // CSS pixels from one bar to the next
 const MIN_SECONDS = 4; // so that the first chunks do not fill the width

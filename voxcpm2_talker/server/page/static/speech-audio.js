@@ -3,7 +3,7 @@
 export const RATE = 48000;
 const PEAK_SAMPLES = RATE / 50;
 
-export class Take {
+export class SpeechAudio {
   #chunks = [];
   #began = performance.now();
   #samples = 0;

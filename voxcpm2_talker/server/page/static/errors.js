@@ -1,6 +1,6 @@
-// The server names its fields, and quotes its decoder. These are the words for someone at the page.
+// Rewrites the server's errors, which name API fields and quote its decoder, for the page's user.
 
-const PLAIN = [
+const USER_MESSAGES = [
   [/cannot be decoded|no audio/, "That file is not audio that can be read. Try wav, mp3, m4a or flac."],
   [/is silent/, "That clip is silent, so it has no voice to clone."],
   [/takes (\d+) to (\d+) seconds, not ([\d.]+)/, "A saved voice needs $1 to $2 seconds, and this clip has $3."],
@@ -21,17 +21,17 @@ export class FieldError extends Error {
   }
 }
 
-/** The server's complaint in plain words, and beside the field that it is about. */
-export function plainly(message) {
-  const [pattern, plain] = PLAIN.find(([known]) => known.test(message)) ?? [];
-  const said = pattern
+/** Returns the server's error in plain words, tied to the field that it is about. */
+export function toUserError(message) {
+  const [pattern, plain] = USER_MESSAGES.find(([known]) => known.test(message)) ?? [];
+  const text = pattern
     ? plain.replace(/\$(\d)/g, (_, group) => message.match(pattern)[group])
     : message.replace(/\b(ref_audio|audio_sample)\b/, "The clip");
-  if (/^unknown voice/.test(message)) return new FieldError("voice", said);
+  if (/^unknown voice/.test(message)) return new FieldError("voice", text);
   if (/ref_audio|audio_sample|a saved voice takes|body is larger/.test(message)) {
-    return new FieldError("clip", said);
+    return new FieldError("clip", text);
   }
-  return /^(the )?name\b/.test(message) ? new FieldError("name", said) : new Error(said);
+  return /^(the )?name\b/.test(message) ? new FieldError("name", text) : new Error(text);
 }
 
 export function checkName(name) {
