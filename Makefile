@@ -2,6 +2,7 @@ BIN := .venv/bin
 # `accept` installs nothing: it runs in the PYTHON that is given, or in .venv, or in python3.
 AT_HAND := $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
 PYTHON ?= python3
+EXTRAS := serve,normalize,plot
 INSTALL = $(BIN)/uv pip install --python $(BIN)/python $(BYTECODE)
 # Without bytecode, vLLM takes minutes to start. Tests write it for just what they import.
 install demo: BYTECODE := --compile-bytecode
@@ -41,12 +42,12 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv
 
 .venv/serve.done: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable '.[serve,normalize]'
+	$(INSTALL) --editable '.[$(EXTRAS)]'
 	touch $@
 
 # The authors' package is the tests' reference. Its declared dependencies are a web demo's.
 .venv/dev.done: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --editable '.[serve,normalize]' --group dev
+	$(INSTALL) --editable '.[$(EXTRAS)]' --group dev
 	$(INSTALL) --no-deps voxcpm==2.0.3
 	touch $@
 

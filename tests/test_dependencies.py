@@ -1,0 +1,54 @@
+"""pyproject.toml declares what the package imports, and nothing else."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+# The only paths that may import an extra's libraries.
+EXTRAS = {"normalize": "text/numbers", "plot": "cli/bench", "serve": "backends/vllm_omni"}
+# torch pins its own Triton. The authors' package is measured only where it happens to be.
+UNDECLARED = {"triton", "voxcpm"}
+NOT_IMPORTED = {"python-multipart"}  # Starlette needs it for uploads
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module.partition(".")[0]
+
+
+def importers():
+    """Returns the files that import each distribution."""
+    distributions = packages_distributions()
+    found = {}
+    for path in (ROOT / "voxcpm2_talker").rglob("*.py"):
+        for module in set(imported_modules(path)) - {"voxcpm2_talker", *sys.stdlib_module_names}:
+            name = canonicalize_name(distributions.get(module, [module])[0])
+            found.setdefault(name, []).append(path.relative_to(ROOT / "voxcpm2_talker"))
+    return found
+
+
+def names(requirements):
+    return {canonicalize_name(Requirement(line).name) for line in requirements}
+
+
+def test_what_is_declared_is_what_is_imported():
+    found = importers()
+    for extra, requirements in PROJECT["optional-dependencies"].items():
+        for name in names(requirements):
+            assert all(path.is_relative_to(EXTRAS[extra]) for path in found.pop(name)), name
+    assert found.keys() - UNDECLARED == names(PROJECT["dependencies"]) - NOT_IMPORTED
+
+
+def test_make_install_brings_every_extra():
+    (line,) = [x for x in (ROOT / "Makefile").read_text().splitlines() if x.startswith("EXTRAS")]
+    assert set(line.split()[-1].split(",")) == PROJECT["optional-dependencies"].keys()
