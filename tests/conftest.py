@@ -11,7 +11,7 @@ from voxcpm2_talker.inputs.request import Request
 
 @pytest.fixture
 def caplog(caplog, monkeypatch):
-    """Loading vLLM's plugins moves our log under vLLM's, and raises the root's level to ERROR."""
+    """Captures our log also after vLLM's plugins have moved it, and raised the root's level."""
     caplog.set_level(logging.WARNING)
     monkeypatch.setattr(logging.getLogger("voxcpm2_talker"), "parent", logging.getLogger())
     return caplog

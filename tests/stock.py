@@ -5,5 +5,5 @@ from pathlib import Path
 
 
 def stock_deploy_file():
-    """Found without an import of vllm-omni, which is slow."""
+    """Returns vllm-omni's deploy file for VoxCPM2, without the slow import of vllm-omni."""
     return Path(find_spec("vllm_omni").origin).with_name("deploy") / "voxcpm2.yaml"

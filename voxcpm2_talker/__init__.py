@@ -1,5 +1,6 @@
 """VoxCPM2 text-to-speech. The names in `__all__` are the whole public Python interface."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,9 @@ __all__ = [
     "Word",
 ]
 
-cores.spin_briefly()
+# vLLM imports this package for any model. Ours sets the spin when its config is read.
+if "vllm" not in sys.modules:
+    cores.spin_briefly()
 
 # Every vLLM process imports this package for its plugins, and `--help` should not wait for torch.
 _LAZY = {

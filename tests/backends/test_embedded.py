@@ -11,6 +11,7 @@ from starlette.websockets import WebSocketDisconnect
 from tests.oracle import LOW
 from voxcpm2_talker.backends.embedded import launch
 from voxcpm2_talker.backends.embedded.flags import read_flags
+from voxcpm2_talker.backends.embedded.scheduler import Scheduler
 from voxcpm2_talker.cli import command, main
 from voxcpm2_talker.version import version
 
@@ -97,7 +98,7 @@ def test_a_request_gets_one_line_with_its_id_which_can_forge_no_other(http, capl
     assert other.startswith("GET /a%0AERROR 404 ")
 
 
-def test_a_lost_device_is_unhealthy():
+def test_a_lost_device_is_logged_and_unhealthy(caplog):
     def lose_device(plan):
         raise RuntimeError("illegal memory access")
 
@@ -107,6 +108,14 @@ def test_a_lost_device_is_unhealthy():
     assert "illegal memory access" in http.post(ROUTE, json=SHORT).json()["error"]["message"]
     assert http.get("/health").status_code == http.get("/ready").status_code == 503
     assert "voxcpm2_replicas 0.0" in http.get("/metrics").text
+    assert "Traceback" in caplog.text and "in lose_device" in caplog.text
+
+
+def test_a_request_that_cannot_be_scheduled_is_logged_and_fails_alone(http, caplog, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Scheduler, "add", lambda *_: 1 / 0)
+        assert "division by zero" in http.post(ROUTE, json=SHORT).text
+    assert "Traceback" in caplog.text and http.post(ROUTE, json=SHORT).is_success
 
 
 def test_the_garbage_collector_never_walks_what_the_server_started_with(monkeypatch):

@@ -1,4 +1,4 @@
-"""While streams play, a long clip is taken in small pieces: its encoding as well as its prefill."""
+"""While streams play, a long clip is read in small chunks: its encoding as well as its prefill."""
 
 import pytest
 import torch
@@ -18,7 +18,7 @@ PACE = int(CPU.quantum / CPU.clip_position)
 
 @pytest.fixture
 def encoded(model, monkeypatch):
-    """The patches in each call of the encoder."""
+    """Records the patches in each call of the encoder."""
     counts, encode = [], model.encode_clip
 
     def counting(samples, state):
@@ -47,7 +47,7 @@ def test_a_stream_gets_a_patch_in_every_step_while_a_clip_arrives(model, prompt,
     assert_same_audio(chunks[0], Host.eager(model).add(a=cloned).run().jobs["a"].audio)
 
 
-def test_a_clips_patches_do_not_depend_on_the_pieces(model, prompt):
+def test_a_clips_patches_do_not_depend_on_the_chunks(model, prompt):
     def voice(limit):
         host = Host.eager(model).add(a=prompt(ref_audio=CLIP, patches=1)).run(limit)
         return next(iter(host.talker.clip_encoder.voices.entries.values()))

@@ -6,6 +6,7 @@ from types import SimpleNamespace as Bag
 
 import numpy as np
 import torch
+from prometheus_client import REGISTRY
 
 from voxcpm2_talker import GenerationError, RequestError
 from voxcpm2_talker.backends.embedded.app import make_app
@@ -13,6 +14,7 @@ from voxcpm2_talker.errors import ReplicaLostError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.server import metrics
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.server.startup import served_synthesizer
@@ -23,13 +25,19 @@ from voxcpm2_talker.voices import Voices
 PATCH = np.full(7680, 1000 / 32768, np.float32)
 PROMPTS = PromptBuilder(DEMO_FOLDER, 4096, ["mine"])
 MODEL = ModelFingerprint(DEMO_FOLDER, torch.float32, None, {"mine": DEMO_FOLDER})
+metrics.register(REGISTRY, list)  # where tests read them, as on vllm-omni
 
 
 class CuedClient:
-    """`cues` holds, for a segment's index, what happens at each try before the one that works."""
+    """An `EngineClient` that makes constant audio, and fails or stalls on cue.
+
+    `cues` holds, for a segment's index, what happens at each try before the one that works.
+    """
 
     def __init__(self, cues=(), patch=PATCH):
-        self.cues, self.patch, self.asked = dict(cues), patch, []
+        self.cues = dict(cues)
+        self.patch = patch
+        self.asked = []
         self.running = self.max_running = 0
 
     async def generate(self, prompt, request_id, deadline=None):

@@ -38,7 +38,7 @@ def finish(host, model):
         assert_same_audio(job.audio, Host.eager(model).add(a=job.prompt).run().jobs["a"].audio)
 
 
-def test_more_listeners_than_rows_take_turns_and_keep_their_blocks(host_of, model, prompt):
+def test_more_streams_than_rows_take_turns_and_keep_their_blocks(host_of, model, prompt):
     host, _ = host_of(2, a=0, b=0, c=0, d=0)
     host.add(**{name: prompt(name, 4) for name in "abcd"})
     for _ in range(4):
@@ -48,7 +48,7 @@ def test_more_listeners_than_rows_take_turns_and_keep_their_blocks(host_of, mode
     finish(host, model)
 
 
-def test_a_listener_goes_first_and_a_long_solve_is_spread(host_of, model, prompt):
+def test_a_stream_goes_first_and_a_long_solve_is_spread(host_of, model, prompt):
     host, plans = host_of(4, slow=None, live=0)
     host.add(slow=prompt("a", 1, inference_timesteps=100)).step()
     assert 0 < plans[-1].evaluations < 96 and not host.jobs["slow"].chunks

@@ -84,7 +84,7 @@ class VllmHost:
         return self.scheduler.finished_req_ids
 
     def add(self, **prompts):
-        """Every other one is a stream, unless `deadlines` names it."""
+        """Adds a request. Every other one is a stream, unless `deadlines` names it."""
         for req_id, prompt in prompts.items():
             usual = Deadline(req_id, 0, 0.0, 0.16) if len(self.jobs) % 2 else None
             deadline = self.deadlines.get(req_id, usual)
@@ -105,7 +105,7 @@ class VllmHost:
         return self
 
     def step(self, only=None, limit=None, evaluations=None, meanwhile=lambda: None):
-        """vLLM picks who runs, so `only` can do no more than shrink the budget."""
+        """Runs one step. vLLM picks who runs, so `only` can do no more than shrink the budget."""
         self.scheduler.max_num_scheduled_tokens = BUDGET if only is None or limit else len(only)
         self.scheduler.scheduler_config.long_prefill_token_threshold = limit or 0
         step = self.scheduler.schedule()
@@ -114,9 +114,9 @@ class VllmHost:
         meanwhile()
         for batch in self.scheduler.update_from_output(step, output).values():
             for sent in batch.outputs:
-                self._hear(self.jobs[sent.request_id], sent)
+                self._receive(self.jobs[sent.request_id], sent)
 
-    def _hear(self, job, sent):
+    def _receive(self, job, sent):
         if sent.multimodal_output:
             job.chunks.append(sent.multimodal_output["model_outputs"])
         if sent.finish_reason is not None:

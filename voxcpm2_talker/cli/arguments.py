@@ -25,7 +25,7 @@ def count(text: str) -> int:
 
 
 def valid_text(text: str) -> str:
-    """Bytes that are not UTF-8 raise a `ValueError` here, which argparse reports."""
+    """Returns the text if it is UTF-8, or raises a `ValueError` for argparse to report."""
     return text.encode().decode()
 
 

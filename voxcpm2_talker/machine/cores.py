@@ -22,14 +22,14 @@ def spin_briefly() -> None:
 
 
 def usable_cores() -> int:
-    """The cores of the affinity mask, or fewer if a cgroup's quota pays for fewer."""
+    """Returns the cores of the affinity mask, or fewer if a cgroup's quota pays for fewer."""
     if not hasattr(os, "sched_getaffinity"):  # only Linux has either
         return os.cpu_count() or 1
     return min([len(os.sched_getaffinity(0)), *map(math.ceil, _quotas())])
 
 
 def _quotas() -> Iterator[float]:
-    """In cores, of this process's groups and all above them, in both versions of cgroups."""
+    """Yields the CPU quotas, in cores, of this process's cgroups (v1 or v2) and their parents."""
     for line in _read(MEMBERSHIP).splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
@@ -43,5 +43,5 @@ def _quotas() -> Iterator[float]:
 
 
 def _read(path: Path) -> str:
-    """A container sees only some of these files."""
+    """Returns the file's text, or nothing: a container sees only some of these files."""
     return path.read_text() if os.access(path, os.R_OK) else ""

@@ -37,7 +37,10 @@ def pick_device(name: str | None = None) -> torch.device:
 
 
 def pick_dtype(wanted: torch.dtype, device: torch.device) -> torch.dtype:
-    """float16 is never used: the model was trained with bfloat16's range."""
+    """Returns `wanted` if the device suits it, and otherwise float32.
+
+    float16 is never used: the model was trained with bfloat16's range.
+    """
     native = device.type == "cpu" or torch.cuda.get_device_capability(device) >= (8, 0)
     if wanted == torch.float32 or (wanted == torch.bfloat16 and native):
         return wanted
@@ -46,18 +49,19 @@ def pick_dtype(wanted: torch.dtype, device: torch.device) -> torch.dtype:
 
 
 def thread_count() -> int:
-    """torch's choice, cut to the cores that this process may use unless the user made it."""
+    """Returns torch's thread count, cut to the usable cores unless the user has set it."""
     chosen = torch.get_num_threads()
     return chosen if "OMP_NUM_THREADS" in os.environ else min(chosen, usable_cores())
 
 
 def limit_threads() -> None:
-    if (count := thread_count()) < torch.get_num_threads():
+    count = thread_count()
+    if count < torch.get_num_threads():
         torch.set_num_threads(count)
 
 
 def release_helper_threads() -> None:
-    """For a thread that has computed, and now leaves the work to another.
+    """Ends the calling thread's OpenMP helpers, before it leaves the work to another thread.
 
     OpenMP keeps idle helpers for each. Once they outnumber the cores, the busy ones sleep between
     operators, and waking them costs up to a third of a step.
@@ -74,7 +78,7 @@ def batch_size_for(memory: float, usual: int) -> int:
 
 
 def pick_batch_size(device: torch.device, usual: int) -> int:
-    """For this process, before it loads the weights. What others hold of a card does not count."""
+    """Returns the batch size for the memory that is free. Call it before loading the weights."""
     if device.type == "cpu":
         return usual
     free, total = torch.cuda.mem_get_info(device)
@@ -82,18 +86,19 @@ def pick_batch_size(device: torch.device, usual: int) -> int:
 
 
 def workspace_bytes(max_rows: int) -> int:
-    """What a GPU needs beside weights and cache. Sized for the published model."""
+    """Returns what a GPU needs beside weights and KV cache, for the published model."""
     return FIXED_WORKSPACE_BYTES + max_rows * ROW_WORKSPACE_BYTES
 
 
 def cache_budget(device: torch.device, max_rows: int, utilization: float = UTILIZATION) -> int:
-    """The most bytes that a KV cache may take, once the weights are loaded."""
+    """Returns the bytes that the KV cache may take. Call it once the weights are loaded."""
     if device.type == "cpu":
         return CPU_CACHE_BYTES
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     allowed = int(total * utilization) - torch.cuda.memory_reserved(device)
-    room, workspace = min(free, allowed), workspace_bytes(max_rows)
+    room = min(free, allowed)
+    workspace = workspace_bytes(max_rows)
     if room <= workspace:
         logger.warning(
             "batches of %d need %d MiB of workspace, and %s has %d MiB left: lower "

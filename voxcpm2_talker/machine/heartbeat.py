@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-BEAT_SECONDS = 1.0  # how often a pulse is taken
+BEAT_SECONDS = 1.0  # how often the heartbeat is checked
 MIN_CPU_SECONDS = 0.005  # in a beat: a thread that polls for something uses less
 
 
 class Heartbeat:
-    """The engine's thread marks its steps, and another asks whether it `is_moving`.
+    """Tracks an engine's progress: its thread marks each step, and another asks `is_moving`.
 
     On a CPU a step may take minutes, so a thread that computes counts as moving. On a GPU a step
     takes milliseconds, and a thread that waits for a stuck device spins, so only steps count.
@@ -18,20 +18,23 @@ class Heartbeat:
 
     def __init__(self, device_type: str) -> None:
         self.is_in_a_step = False
-        self._is_cpu, self._thread = device_type == "cpu", 0
-        self._steps, self._seen = 0, (0, 0.0)
+        self._is_cpu = device_type == "cpu"
+        self._thread = 0
+        self._steps = 0
+        self._seen = 0, 0.0  # steps and CPU seconds, at the last check
 
     @contextmanager
     def step(self) -> Iterator[None]:
         self._thread = threading.get_ident()
-        self._steps, self.is_in_a_step = self._steps + 1, True
+        self._steps += 1
+        self.is_in_a_step = True
         try:
             yield
         finally:
             self.is_in_a_step = False
 
     def is_moving(self) -> bool:
-        """Since it was last asked. An engine without work is never stuck."""
+        """Returns whether the engine has made progress since the last call, or has no work."""
         if not self.is_in_a_step:
             return True
         steps, seconds = self._seen
@@ -46,25 +49,30 @@ def _cpu_seconds(thread: int) -> float:
 
 
 class HeartbeatTimer:
-    """For a loop that runs more often than a pulse is taken."""
+    """Is due once a beat, for a loop that runs more often than that."""
 
     def __init__(self) -> None:
         self._next = 0.0
 
     def is_due(self) -> bool:
-        if is_due := (now := time.monotonic()) >= self._next:
-            self._next = now + BEAT_SECONDS
-        return is_due
+        now = time.monotonic()
+        if now < self._next:
+            return False
+        self._next = now + BEAT_SECONDS
+        return True
 
 
 class HangDetector:
-    """Counts beats and not the clock's time, so that a machine may be suspended and resumed."""
+    """Reports a hang after `seconds` without progress, or never if that is 0.
+
+    It counts beats and not the clock's time, so that a machine may be suspended and resumed.
+    """
 
     def __init__(self, seconds: float) -> None:
-        """0 seconds is no limit."""
-        self._limit, self._beats = seconds, 0
+        self._limit = seconds
+        self._beats = 0
 
     def is_hung(self, has_moved: bool) -> bool:
-        """To be asked at every beat."""
+        """Records one beat, and returns whether the limit has passed."""
         self._beats = 0 if has_moved else self._beats + 1
         return 0 < self._limit < self._beats * BEAT_SECONDS

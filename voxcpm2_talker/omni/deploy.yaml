@@ -11,7 +11,7 @@ stages:
     async_scheduling: false
     config_format: voxcpm2_talker
     default_sampling_params:
-      max_tokens: null  # vLLM's 16 would cut short every take of `Omni.generate`
+      max_tokens: null  # vLLM's 16 would cut short every generation of `Omni.generate`
     engine_extras:
       worker_cls: voxcpm2_talker.backends.vllm_omni.engine.worker.TalkerWorker
       block_size: 16

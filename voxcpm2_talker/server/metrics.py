@@ -1,6 +1,7 @@
 """The talker's part of `/metrics`."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -27,42 +28,57 @@ COUNTERS = {
     "voice_cache_misses": "Clips that were encoded",
 }
 LABELLED = {
-    "takes": ("finish_reason", "Takes that were spoken to their end, or to a limit"),
+    "takes": ("finish_reason", "Generations that were spoken to their end, or to a limit"),
     "failures": ("cause", "Requests that failed in the engine"),
 }
-REFUSALS = Counter(f"{PREFIX}refusals", "Requests refused before the engine", ["cause"])
-SPEECHES = Counter(f"{PREFIX}speeches", "Texts and turns, by how they ended", ["outcome"])
-CALLS = Counter(f"{PREFIX}calls", "Requests and sockets that streamed audio", ["gaps"])
-UNDERRUN = Counter(f"{PREFIX}underrun_seconds", "Time for which listeners had run out of audio")
+# No registry has these until `register` is called: vLLM imports this module for other models too.
+_counter = partial(Counter, registry=None)
+REFUSALS = _counter(f"{PREFIX}refusals", "Requests refused before the engine", ["cause"])
+SPEECHES = _counter(f"{PREFIX}speeches", "Texts and turns, by how they ended", ["outcome"])
+CALLS = _counter(f"{PREFIX}calls", "Requests and sockets that streamed audio", ["gaps"])
+UNDERRUN = _counter(f"{PREFIX}underrun_seconds", "Time for which streams had run out of audio")
 FIRST_AUDIO = Histogram(
     f"{PREFIX}first_audio_seconds",
     "From a stream's text to its first audio",
     buckets=(0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 2, 3, 5, 10, 30),
+    registry=None,
 )
-OF_THE_SERVER = REFUSALS, SPEECHES, CALLS, UNDERRUN, FIRST_AUDIO
-# A series that first appears at 1 shows no increase.
-for outcome in ("done", "cancelled", "failed"):
-    SPEECHES.labels(outcome)
-for gaps in ("none", "some"):
-    CALLS.labels(gaps)
+
+
+def register(registry: CollectorRegistry, read_reports: Callable[[], list[Report]]) -> None:
+    """Adds the server's metrics to `registry`, and those in the engines' reports."""
+    for collector in (REFUSALS, SPEECHES, CALLS, UNDERRUN, FIRST_AUDIO):
+        registry.register(collector)
+    registry.register(EngineCollector(read_reports))
+    # A series that first appears at 1 shows no increase.
+    for outcome in ("done", "cancelled", "failed"):
+        SPEECHES.labels(outcome)
+    for gaps in ("none", "some"):
+        CALLS.labels(gaps)
 
 
 class ReplicaMetrics:
     def __init__(self, registry: CollectorRegistry = REGISTRY) -> None:
-        living, lost = "Replicas that take requests, on any host", "Replicas that died or left"
-        self._living = Gauge(f"{PREFIX}replicas", living, registry=registry)
-        self._lost = Counter(f"{PREFIX}replicas_lost", lost, registry=registry)
+        self._living = Gauge(
+            f"{PREFIX}replicas", "Replicas that take requests, on any host", registry=registry
+        )
+        self._lost = Counter(
+            f"{PREFIX}replicas_lost", "Replicas that died or left", registry=registry
+        )
         self._known: set[int] = set()
 
-    def note(self, living: set[int]) -> set[int]:
-        """Gives those that have gone since the last time."""
-        gone, self._known = self._known - living, living
+    def update(self, living: set[int]) -> set[int]:
+        """Records the living replicas, and returns those that have gone since the last call."""
+        gone = self._known - living
+        self._known = living
         self._living.set(len(living))
         self._lost.inc(len(gone))
         return gone
 
 
 class EngineCollector(Collector):
+    """Reads the engines' reports at each scrape."""
+
     def __init__(self, read_reports: Callable[[], list[Report]]) -> None:
         self._read_reports = read_reports
 
@@ -71,7 +87,10 @@ class EngineCollector(Collector):
 
 
 def families(replicas: list[Report]) -> Iterator[Metric]:
-    """Summed over the replicas. With no report there is no sample, since zero would be a claim."""
+    """Yields the reports' metrics, summed over the replicas.
+
+    With no report there is no sample, since zero would be a claim.
+    """
     if not replicas:
         return
     living = [report for report in replicas if report["alive"]]

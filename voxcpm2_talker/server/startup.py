@@ -23,25 +23,25 @@ def served_synthesizer(
     prompts: PromptBuilder,
     voices: Voices,
     model: ModelFingerprint,
-    seats: int,
+    batch_slots: int,
     limit: int | None,
     capacity: Callable[[], Capacity | None],
 ) -> Synthesizer:
-    """For an engine with `seats` in a batch, of which one text takes a quarter at most."""
+    """Returns a server's synthesizer. One text takes at most a quarter of the `batch_slots`."""
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
-    ahead = max(1, min(AHEAD, seats // 4))
+    ahead = max(1, min(AHEAD, batch_slots // 4))
     admission = Admission(limit, partial(_has_room, announced_live_streams(), capacity))
     return Synthesizer(client, prompts, voices, model, ahead=ahead, admission=admission)
 
 
 def _has_room(
-    most: int | None,
+    max_streams: int | None,
     capacity: Callable[[], Capacity | None],
     present: Sequence[LiveStream],
     newcomer: LiveStream,
 ) -> bool:
-    """The operator's number stands for the measured one."""
-    if most is not None:
-        return len(present) < most
+    """Returns whether a new stream fits, by the operator's limit or else the measured one."""
+    if max_streams is not None:
+        return len(present) < max_streams
     return not present or not (measured := capacity()) or measured.has_room(present, newcomer)

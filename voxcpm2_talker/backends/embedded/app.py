@@ -1,4 +1,4 @@
-"""The app: our routes, and those that vllm-omni would have brought."""
+"""The embedded server's app: our routes, and the status routes that vllm-omni would have added."""
 
 import time
 from typing import Any
@@ -13,7 +13,7 @@ from voxcpm2_talker.backends.embedded.loop import Loop
 from voxcpm2_talker.core.report import Report
 from voxcpm2_talker.server import routes
 from voxcpm2_talker.server.errors import ApiError
-from voxcpm2_talker.server.metrics import OF_THE_SERVER, EngineCollector, ReplicaMetrics
+from voxcpm2_talker.server.metrics import ReplicaMetrics, register
 from voxcpm2_talker.server.middleware.guard import GuardMiddleware
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.version import version
@@ -31,12 +31,12 @@ def make_app(service: Service, loop: Loop, root_path: str = "") -> FastAPI:
 
 
 def _status_routes(service: Service, loop: Loop) -> APIRouter:
-    router, started, registry = APIRouter(), int(time.time()), CollectorRegistry()
-    for metric in OF_THE_SERVER:
-        registry.register(metric)
-    registry.register(EngineCollector(lambda: [_report(loop)]))
+    router = APIRouter()
+    started = int(time.time())
+    registry = CollectorRegistry()
+    register(registry, lambda: [_report(loop)])
     replicas = ReplicaMetrics(registry)
-    replicas.note({0})
+    replicas.update({0})
 
     @router.get("/health")
     @router.get("/ping")
@@ -46,7 +46,7 @@ def _status_routes(service: Service, loop: Loop) -> APIRouter:
 
     @router.get("/metrics")
     async def metrics() -> Response:
-        replicas.note(set() if loop.fault else {0})
+        replicas.update(set() if loop.fault else {0})
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     @router.get("/load")

@@ -23,22 +23,24 @@ class EmbeddedClient:
         event_loop = asyncio.get_running_loop()
 
         def deliver(result: StepResult) -> None:
-            with suppress(RuntimeError):  # the event loop has closed, and nobody listens
+            with suppress(RuntimeError):  # the event loop has closed, and nobody waits
                 event_loop.call_soon_threadsafe(results.put_nowait, result)
 
-        handle, reason = RequestHandle(prompt, deliver, request_id, deadline), None
+        handle = RequestHandle(prompt, deliver, request_id, deadline)
+        reason = None
         try:
             await self._submit(handle)
             while not reason:
                 result = await results.get()
                 if result.audio is None:
                     raise GenerationError(result.error)
-                yield Chunk(result.audio.numpy(), reason := result.finish_reason)
+                reason = result.finish_reason
+                yield Chunk(result.audio.numpy(), reason)
         finally:
             handle.abandoned = True
 
     async def _submit(self, handle: RequestHandle) -> None:
-        """Those that arrive in one turn of the event loop start in one step."""
+        """Submits the requests of one turn of the event loop together, to share a step."""
         self._arrivals.append(handle)
         await asyncio.sleep(0)
         arrivals, self._arrivals = self._arrivals, []

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class RequestHandle:
-    """A caller's end of one request."""
+    """One request, with the callback that receives its results."""
 
     prompt: Prompt
     deliver: Callable[[StepResult], object]  # called on the loop's thread
@@ -31,7 +32,10 @@ class RequestHandle:
 
 
 class Loop:
-    """Each step is one task of the thread, so an idle engine costs nothing and needs no closing."""
+    """Runs the talker's steps on one thread, and delivers each request's results.
+
+    Each step is one task of the thread, so an idle engine costs nothing and needs no closing.
+    """
 
     def __init__(self, talker: Talker, max_running: int) -> None:
         self.fault: str | None = None  # why it has stopped for good
@@ -41,7 +45,7 @@ class Loop:
             talker.cache.shape, max_running, talker.costs, usual=talker.work
         )
         self._max_running = max_running
-        self._take_stock()
+        self._publish()
         self._thread = ThreadPoolExecutor(1, "voxcpm2-talker")
         self._handles: dict[str, RequestHandle] = {}
         self._numbers = itertools.count()
@@ -54,7 +58,7 @@ class Loop:
     def stream(
         self, prompt: Prompt, deadline: Deadline | None = None
     ) -> Generator[StepResult, None, None]:
-        """Closing it ends the request."""
+        """Yields one request's results. Closing the generator aborts the request."""
         results: SimpleQueue[StepResult] = SimpleQueue()
         handle = RequestHandle(prompt, results.put, deadline=deadline)
         try:
@@ -66,7 +70,7 @@ class Loop:
             handle.abandoned = True
 
     def stop(self, why: str) -> None:
-        """Every request fails after the step that is running, and so does every later one."""
+        """Fails every request after the step that is running, and every later request too."""
         self.fault = self.fault or why
 
     def _add(self, handles: list[RequestHandle]) -> None:
@@ -80,18 +84,20 @@ class Loop:
             else:
                 self._handles[req_id] = handle
         if not self._stepping:
-            self._turn()
+            self._run_step()
 
-    def _turn(self) -> None:
+    def _run_step(self) -> None:
         if self.fault is None:
             try:
                 with self.heartbeat.step():
                     self._step()
                 self._stepping = self._scheduler.has_work
                 if self._stepping:
-                    self._thread.submit(self._turn)
+                    self._thread.submit(self._run_step)
                 return
             except Exception as error:  # the device is lost, or Python is shutting down
+                if threading.main_thread().is_alive():
+                    logger.exception("The engine has crashed")
                 self.fault = f"the engine has stopped: {error}"
         self._stepping = False
         self._deliver(dict.fromkeys(self._handles, StepResult.failure(self.fault)))
@@ -101,11 +107,11 @@ class Loop:
             self._scheduler.finish(req_id)
             del self._handles[req_id]
         self._scheduler.update(results := self._talker.step(self._scheduler.plan()))
-        self._take_stock()
+        self._publish()
         self._deliver(results)
 
-    def _take_stock(self) -> None:
-        """Both are replaced whole, so any thread may read them."""
+    def _publish(self) -> None:
+        """Replaces `capacity` and `report` whole, so that any thread may read them."""
         self.capacity = self._scheduler.deadline_scheduler.capacity(self._max_running)
         counts = self._scheduler.blocks_in_use, self._scheduler.preemptions
         self.report = report_of(self._talker, *counts, self.capacity)

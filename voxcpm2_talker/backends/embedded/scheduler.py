@@ -27,18 +27,20 @@ class Scheduler:
         clock: Clock = time.monotonic,
         usual: SolverWork = DEFAULT_WORK,
     ) -> None:
-        self.deadline_scheduler, self.preemptions = DeadlineScheduler(costs, clock, usual), 0
-        self._cache, self._limits = cache, Limits(rows, rows + PREFILL_BUDGET)
+        self.deadline_scheduler = DeadlineScheduler(costs, clock, usual)
+        self.preemptions = 0
+        self._cache = cache
+        self._limits = Limits(rows, rows + PREFILL_BUDGET)
         self._free = list(range(cache.num_blocks))
         self._needed: dict[str, int] = {}
         self._blocks: dict[str, list[int]] = {}
-        self._unannounced: dict[str, Prompt] = {}
+        self._unsent_prompts: dict[str, Prompt] = {}
         self._finished: set[str] = set()
         self._spans: dict[str, Span] = {}
 
     @property
     def has_work(self) -> bool:
-        """Finished ids count: the talker keeps a state until a step tells it otherwise."""
+        """Whether another step is needed, if only to tell the talker of finished requests."""
         return bool(self._needed or self._finished)
 
     @property
@@ -50,21 +52,21 @@ class Scheduler:
         self.deadline_scheduler.add(req_id, prompt.is_audio.tolist(), work, deadline)
         longest = len(prompt) + prompt.max_patches
         self._needed[req_id] = math.ceil(longest / self._cache.block_size)
-        self._unannounced[req_id] = prompt
+        self._unsent_prompts[req_id] = prompt
 
     def finish(self, req_id: str) -> None:
         self.deadline_scheduler.remove(req_id)
         self._free[:0] = self._blocks.pop(req_id, ())
-        if self._needed.pop(req_id, None) and self._unannounced.pop(req_id, None) is None:
+        if self._needed.pop(req_id, None) and self._unsent_prompts.pop(req_id, None) is None:
             self._finished.add(req_id)
 
     def plan(self) -> StepPlan:
         finished, self._finished = self._finished, set()
-        self._seat()
-        seated = (job for job in self.deadline_scheduler.jobs.values() if job.has_batch_slot)
-        choice = self.deadline_scheduler.choose(seated, self._limits)
+        self._assign_slots()
+        running = (job for job in self.deadline_scheduler.jobs.values() if job.has_batch_slot)
+        choice = self.deadline_scheduler.choose(running, self._limits)
         self._spans = {job.req_id: self._span(job, n) for job, n in choice.positions().items()}
-        new = {i: self._unannounced.pop(i) for i in self._spans if i in self._unannounced}
+        new = {i: self._unsent_prompts.pop(i) for i in self._spans if i in self._unsent_prompts}
         return StepPlan(finished, new, self._spans, choice.evaluations)
 
     def update(self, results: dict[str, StepResult]) -> None:
@@ -77,15 +79,19 @@ class Scheduler:
         end = job.computed + count
         return Span(range(job.computed, end), self._blocks[job.req_id], end == job.length)
 
-    def _seat(self) -> None:
-        jobs, needed = self.deadline_scheduler.jobs.values(), self._needed
-        seating = assign_batch_slots(
+    def _assign_slots(self) -> None:
+        jobs = self.deadline_scheduler.jobs.values()
+        needed = self._needed
+        slots = assign_batch_slots(
             jobs, self._limits.rows, len(self._free), lambda job: needed[job.req_id]
         )
-        for job in seating.evicted:
+        for job in slots.evicted:
             self._free[:0] = self._blocks.pop(job.req_id)
-            job.has_batch_slot, job.was_evicted, job.computed = False, True, 0
+            job.has_batch_slot = False
+            job.was_evicted = True
+            job.computed = 0
             self.preemptions += 1
-        for job in seating.admitted:
-            self._blocks[job.req_id], job.has_batch_slot = self._free[: needed[job.req_id]], True
+        for job in slots.admitted:
+            job.has_batch_slot = True
+            self._blocks[job.req_id] = self._free[: needed[job.req_id]]
             del self._free[: needed[job.req_id]]

@@ -1,5 +1,6 @@
 """uvicorn's server, which lives as long as its engine and drains at SIGTERM."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -8,6 +9,7 @@ from types import FrameType
 
 import uvicorn
 
+from voxcpm2_talker.backends.connections import IdleConnections
 from voxcpm2_talker.backends.embedded.loop import Loop
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.heartbeat import HangDetector, HeartbeatTimer
@@ -17,15 +19,20 @@ logger = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, loop: Loop, service: Service, hello: str) -> None:
+    def __init__(self, config: uvicorn.Config, loop: Loop, service: Service, greeting: str) -> None:
         super().__init__(config)
-        self._engine, self._service, self._hello = loop, service, hello
+        self._engine = loop
+        self._service = service
+        self._greeting = greeting
         self._hang_seconds = service.settings.timeouts.hang_seconds
-        self._stall, self._beats = HangDetector(self._hang_seconds), HeartbeatTimer()
+        self._hangs = HangDetector(self._hang_seconds)
+        self._timer = HeartbeatTimer()
 
     async def main_loop(self) -> None:
-        print(self._hello, flush=True)
+        print(self._greeting, flush=True)
+        watch = asyncio.create_task(IdleConnections(self).watch())
         await super().main_loop()
+        watch.cancel()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if sig == signal.SIGTERM:
@@ -34,7 +41,7 @@ class Server(uvicorn.Server):
             super().handle_exit(sig, frame)
 
     async def on_tick(self, counter: int) -> bool:
-        if self._beats.is_due() and self._stall.is_hung(self._engine.heartbeat.is_moving()):
+        if self._timer.is_due() and self._hangs.is_hung(self._engine.heartbeat.is_moving()):
             self._engine.stop(f"the engine has hung for {self._hang_seconds:g} s")
         is_over = self._engine.fault is not None or self._service.drain.is_over
         return await super().on_tick(counter) or is_over

@@ -1,4 +1,4 @@
-"""A talker for this process, with a cache sized from the memory that is free."""
+"""Starts a talker in this process, with a KV cache sized from the memory that is free."""
 
 import math
 

@@ -1,1 +1,1 @@
-"""The vllm-omni host. It is the only part of the package that imports vLLM."""
+"""The vllm-omni backend, which is the only part of the package that imports vLLM."""

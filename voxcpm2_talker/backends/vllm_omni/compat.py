@@ -11,7 +11,7 @@ SERIES = "0.30"
 
 
 def misfit() -> str | None:
-    """Why the installed packages cannot serve this talker, if they cannot."""
+    """Returns why the installed vLLM and vllm-omni cannot serve this talker, or None."""
     for name in ("vllm-omni", "vllm"):
         try:
             found = version(name)
@@ -24,14 +24,15 @@ def misfit() -> str | None:
 
 @cache
 def fits() -> bool:
-    """For the plugin, which every model's start loads: beside another version it stands down."""
-    if why := misfit():
+    """Returns whether the versions suit the plugin, and warns once if they do not."""
+    why = misfit()
+    if why:
         logging.getLogger("vllm").warning("The voxcpm2-talker plugin stands down: %s", why)
     return not why
 
 
 def count_usage_with(speech_server: Any, encode: Callable[[str], list[int]]) -> None:
-    """Without a tokenizer here, it loads its own, and runs whatever code the checkpoint names."""
+    """Gives vllm-omni our tokenizer. It would load its own, and run the checkpoint's code."""
     speech_server._tts_tokenizer = lambda text, **_: {"input_ids": encode(text)}
 
 

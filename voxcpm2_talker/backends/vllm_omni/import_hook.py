@@ -8,7 +8,7 @@ from types import ModuleType
 
 
 def after_import(name: str, action: Callable[[], None]) -> None:
-    """For a module that is not imported yet."""
+    """Calls `action` once the module `name` is imported. Does nothing if it already is."""
     if name not in sys.modules:
         sys.meta_path.insert(0, _Finder(name, action))
 

@@ -9,7 +9,7 @@ from torch import nn
 
 
 class VoxCPM2Talker(nn.Module):
-    """It has the methods by which vLLM knows a model that generates."""
+    """A stand-in with the methods by which vLLM recognises a generative model."""
 
     def __init__(self, vllm_config: Any, prefix: str = "") -> None:
         raise NotImplementedError("only voxcpm2-talker's worker can run this model")

@@ -27,7 +27,8 @@ def check_deploy_file(name: str) -> None:
     if not path.exists() and path.name == name:  # where vllm-omni looks for a bare name
         path = Path(vllm_omni.__file__).with_name("deploy") / name
     try:
-        stages, text = load_deploy_config(path).stages, path.read_text(errors="replace")
+        stages = load_deploy_config(path).stages
+        text = path.read_text(errors="replace")
     except Exception as error:  # YAML, OmegaConf and vllm-omni share no base class
         raise TalkerError(f"cannot read the deploy file {name}: {error}") from error
     if not any(_names_a_worker(stage) for stage in stages):
@@ -43,7 +44,8 @@ def _names_a_worker(stage: object) -> bool:
 
 
 def _changes(text: str) -> list[str]:
-    base, has_base = f"`base_config: {PACKAGED}`", re.search("^base_config:", text, re.MULTILINE)
+    base = f"`base_config: {PACKAGED}`"
+    has_base = re.search("^base_config:", text, re.MULTILINE)
     changes = [f"change its base_config line to {base}" if has_base else f"add the line {base}"]
     for number, line in enumerate(text.splitlines(), 1):
         setting = re.match(r"\s*(\w+):\s*true\b", line, re.IGNORECASE)

@@ -15,7 +15,7 @@ ORIGINAL = ".voxcpm2-original"
 
 
 def typed_view(folder: Path) -> Path:
-    """A temporary folder of links to the checkpoint's files, beside a config that has its type."""
+    """Returns a temporary folder of links to the checkpoint, with a config that has its type."""
     view = TemporaryDirectory(prefix="voxcpm2-model-", ignore_cleanup_errors=True)
     atexit.register(view.cleanup)
     config = json.loads((folder / "config.json").read_bytes())
@@ -29,6 +29,6 @@ def typed_view(folder: Path) -> Path:
 
 
 def behind_view(folder: Path) -> Path:
-    """The checkpoint itself, for what is read later: old temporary folders get swept away."""
+    """Returns the checkpoint behind a view. Later reads use it, as temporary folders get swept."""
     link = folder / ORIGINAL
     return link.readlink() if link.is_symlink() else folder

@@ -8,6 +8,7 @@ from vllm.transformers_utils.config_parser_base import ConfigParserBase
 from vllm_omni.transformers_utils.configs.voxcpm2 import VoxCPM2Config
 
 from voxcpm2_talker.backends.vllm_omni.names import ARCHITECTURE, STAGE
+from voxcpm2_talker.machine.cores import spin_briefly
 from voxcpm2_talker.model.config import DTYPES
 
 
@@ -21,6 +22,7 @@ class TalkerConfigParser(ConfigParserBase):
         code_revision: str | None = None,
         **kwargs: Any,
     ) -> tuple[dict[str, Any], PretrainedConfig]:
+        spin_briefly()  # for the engine processes, which inherit the environment
         raw, _ = PretrainedConfig.get_config_dict(
             model, revision=revision, token=kwargs.get("token")
         )

@@ -28,7 +28,7 @@ class Int8Config(QuantizationConfig):
         return cls()
 
     def get_quant_method(self, layer: torch.nn.Module, prefix: str) -> None:
-        """Only vLLM's own layers ask, so this is another model, which would stay unquantised."""
+        """Refuses. Only vLLM's own layers ask, so this is a model that we cannot quantise."""
         raise ValueError(
             f"--quantization {self.get_name()} comes from voxcpm2-talker, and is for VoxCPM2 only"
         )

@@ -13,23 +13,24 @@ logger = logging.getLogger(__name__)
 
 
 class EngineWatch:
-    """Over the engines that this process started. Each touches its report while it is moving."""
+    """Watches the engines that this process started. Each touches its report while it moves."""
 
     def __init__(self, hang_seconds: float) -> None:
         self.has_lost_one = False
-        self._seconds, self._beats = hang_seconds, HeartbeatTimer()
-        self._stalls: dict[psutil.Process, HangDetector] = defaultdict(
+        self._seconds = hang_seconds
+        self._timer = HeartbeatTimer()
+        self._detectors: dict[psutil.Process, HangDetector] = defaultdict(
             lambda: HangDetector(hang_seconds)
         )
         self._touched: dict[psutil.Process, int] = {}
 
     def check(self) -> None:
-        if not self._beats.is_due():
+        if not self._timer.is_due():
             return
         for engine in living_engines():
             has_moved = self._touched.get(engine.process) != engine.touched
             self._touched[engine.process] = engine.touched
-            if self._stalls[engine.process].is_hung(has_moved):
+            if self._detectors[engine.process].is_hung(has_moved):
                 logger.critical("an engine has hung for %g s, and is killed", self._seconds)
                 with suppress(psutil.NoSuchProcess):
                     engine.process.kill()

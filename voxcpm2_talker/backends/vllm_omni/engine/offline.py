@@ -28,7 +28,7 @@ KNOWN |= {"global_request_id", "omni_final_stage_id", "meta"}
 
 
 def prepare(prompt: Any, sampling_params_list: list[Any]) -> Any:
-    """vllm-omni calls this in the caller's process, for every prompt.
+    """Makes a script's prompt ready for the worker. vllm-omni calls it in the caller's process.
 
     It is not told the model, so the layout and its checks are left to the worker.
     """
@@ -52,7 +52,7 @@ def is_offline(payload: dict[str, Any]) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """An array inside a list would reach the worker as vLLM's encoding of it."""
+    """Turns arrays into lists. One inside a list would reach the worker in vLLM's encoding."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -61,12 +61,14 @@ def _plain(value: Any) -> Any:
 
 
 class OfflinePrompts:
+    """Builds the talker's prompts from those that scripts give to `Omni`."""
+
     def __init__(self, folder: Path, max_length: int, loras: Collection[str] = ()) -> None:
         self._folder, self._max_length, self._loras = folder, max_length, loras
 
     @cached_property
     def _builder(self) -> PromptBuilder:
-        """Made on first use: a server's worker needs no tokenizer."""
+        """The prompt builder, made on first use since a server's worker needs no tokenizer."""
         return PromptBuilder(self._folder, self._max_length, self._loras, served_preset())
 
     @cached_property
@@ -81,7 +83,10 @@ class OfflinePrompts:
         )
 
     def build(self, payload: dict[str, Any], length: int, params: Any) -> Prompt:
-        """Raises `RequestError`. `length` is the number of positions that the scheduler holds."""
+        """Returns the prompt for a payload, or raises `RequestError`.
+
+        `length` is the number of positions that the scheduler holds.
+        """
         if unknown := sorted(payload.keys() - KNOWN):
             raise RequestError(f"unknown additional_information key {unknown[0]!r:.60}")
         request = _request(payload, params)

@@ -28,6 +28,7 @@ class ProvenBlocks:
         return self._manager.allocate_slots(*args, **kwargs)
 
     def settle(self, request: Request, result: StepResult) -> None:
+        """Publishes a request's shareable blocks after a good step, or evicts its blocks."""
         if result.error:  # what it reused may be the cause, so the next request starts afresh
             (blocks,) = self._manager.get_block_ids(request.request_id)
             self._manager.evict_blocks(set(blocks))

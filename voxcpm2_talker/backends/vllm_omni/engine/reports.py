@@ -24,12 +24,14 @@ def _prefix(pid: int) -> str:
 
 
 class ReportFile:
+    """The file in which a worker publishes its report, and whose time is its heartbeat."""
+
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._folder = TemporaryDirectory(prefix=_prefix(os.getpid()), ignore_cleanup_errors=True)
         threading.Thread(target=self._touch_while_moving, args=(heartbeat,), daemon=True).start()
 
     def _touch_while_moving(self, heartbeat: Heartbeat) -> None:
-        """Unlike a write, that works on a full disk."""
+        """Touches the file while the engine moves. Unlike a write, that works on a full disk."""
         while True:
             time.sleep(BEAT_SECONDS / 2)
             if heartbeat.is_moving():
@@ -55,7 +57,7 @@ class Reports:
         self._lock = threading.Lock()
 
     def read(self) -> list[Report]:
-        """A dead engine's counts stay, or their sum would fall, which reads as a restart."""
+        """Returns the reports. A dead engine's stays, since a sum that falls reads as a restart."""
         with self._lock:
             memory = {engine.report: engine.resident_bytes for engine in living_engines()}
             for path in {*self._latest, *memory}:
@@ -75,6 +77,7 @@ class EngineProcess(NamedTuple):
 
 
 def living_engines() -> Iterator[EngineProcess]:
+    """Yields the living descendants of this process that have a report."""
     for child in psutil.Process().children(recursive=True):
         with suppress(OSError, psutil.Error):
             paths = Path(gettempdir()).glob(f"{_prefix(child.pid)}*/report")

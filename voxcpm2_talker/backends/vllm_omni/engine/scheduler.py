@@ -61,7 +61,8 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         self.deadline_scheduler = DeadlineScheduler(
             UNMEASURED, time.monotonic, SolverWork.of(self._solver)
         )
-        self._rows, self._is_measured = self.scheduler_config.max_num_seqs, False
+        self._rows = self.scheduler_config.max_num_seqs
+        self._is_measured = False
         # To vLLM, all that hold blocks are running. The policy bounds the rows.
         self.max_num_running_reqs = 2 * max_batch_slots(self._rows)
         self._positions: dict[str, int] = {}
@@ -90,21 +91,23 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         )
 
     def _choose(self) -> Choice:
-        self._catch_up()
-        jobs, manager = self.deadline_scheduler.jobs.values(), self.kv_cache_manager
-        seating = assign_batch_slots(jobs, self._rows, manager.free_blocks, self._blocks_of)
-        for job in seating.evicted:
+        self._sync_jobs()
+        jobs = self.deadline_scheduler.jobs.values()
+        manager = self.kv_cache_manager
+        slots = assign_batch_slots(jobs, self._rows, manager.free_blocks, self._blocks_of)
+        for job in slots.evicted:
             compat.preempt(self, self.requests[job.req_id])
-            job.has_batch_slot, job.was_evicted = False, True
-        for job in seating.admitted:
+            job.has_batch_slot = False
+            job.was_evicted = True
+        for job in slots.admitted:
             job.computed = manager.get_computed_blocks(self.requests[job.req_id])[1]
-        piece = self.scheduler_config.long_prefill_token_threshold
-        limits = Limits(self._rows, self.max_num_scheduled_tokens, piece)
-        seated = {*seating.admitted, *(job for job in jobs if job.has_batch_slot)}
-        return self.deadline_scheduler.choose((job for job in jobs if job in seated), limits)
+        chunk = self.scheduler_config.long_prefill_token_threshold
+        limits = Limits(self._rows, self.max_num_scheduled_tokens, chunk)
+        running = {*slots.admitted, *(job for job in jobs if job.has_batch_slot)}
+        return self.deadline_scheduler.choose((job for job in jobs if job in running), limits)
 
-    def _catch_up(self) -> None:
-        """vLLM aborts and preempts by itself."""
+    def _sync_jobs(self) -> None:
+        """Updates our jobs from vLLM's requests, which it aborts and preempts by itself."""
         for job in list(self.deadline_scheduler.jobs.values()):
             request = self.requests.get(job.req_id)
             if request is None or request.is_finished():
@@ -117,8 +120,12 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         return math.ceil(job.length / int(self.block_size))
 
     def _schedule_chosen(self, throttle_prefills: bool) -> OmniSchedulerOutput:
-        """vLLM sees only the chosen among those that wait, and preempts from the list's end."""
-        jobs, waiting = self.deadline_scheduler.jobs, self.waiting
+        """Runs vLLM's scheduler with only the chosen requests waiting.
+
+        It preempts from the end of its running list, so streams go first there.
+        """
+        jobs = self.deadline_scheduler.jobs
+        waiting = self.waiting
         self.running.sort(key=lambda each: not jobs[each.request_id].is_stream)
         self.waiting: Any = create_request_queue(self.policy)
         chosen = [self.requests[i] for i in self._positions if not jobs[i].has_batch_slot]
@@ -134,7 +141,10 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
             self.waiting = waiting
 
     def positions_for(self, request: Request, computed: int) -> int:
-        """Blocks that were cached meanwhile must not bring it to a row that it was not given."""
+        """Returns how many positions the request gets in this step.
+
+        Blocks that were cached meanwhile must not bring it to a row that it was not given.
+        """
         last: int = request.num_tokens - (request.request_id not in self._decoding)
         return min(self._positions.get(request.request_id, 0), last - computed)
 
@@ -149,7 +159,8 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
     ) -> dict[int, EngineCoreOutputs]:
         self.deadline_scheduler.record(step.spans, output.results)
         if not self._is_measured:
-            self.deadline_scheduler.meter, self._is_measured = CostMeter(output.costs), True
+            self.deadline_scheduler.meter = CostMeter(output.costs)
+            self._is_measured = True
         for req_id, result in output.results.items():
             if request := self.requests.get(req_id):  # it may have been aborted during the step
                 self._settle(request, result)
@@ -158,13 +169,16 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         return batches
 
     def _settle(self, request: Request, result: StepResult) -> None:
-        """A row whose solve is paused has made no token, and needs its position again."""
+        """Publishes the request's blocks, and returns its position to a paused solve."""
         self.kv_cache_manager.settle(request, result)
         if result.audio is None and not result.finish_reason:
             request.num_computed_tokens = min(request.num_computed_tokens, request.num_tokens - 1)
 
     def make_stats(self, *args: Any, **kwargs: Any) -> SchedulerStats | None:
-        """vllm-omni reports once a second, but no later step would correct the last report."""
+        """Returns the stats, always when idle.
+
+        vllm-omni reports once a second, and no later step would correct its last report.
+        """
         if self.has_unfinished_requests():
             stats: SchedulerStats | None = super().make_stats(*args, **kwargs)
             return stats
@@ -173,7 +187,7 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
     def _relabel(
         self, batches: dict[int, EngineCoreOutputs], results: dict[str, StepResult]
     ) -> None:
-        """The worker ends every request with the stop token. This says why it ended."""
+        """Sets each finish reason, since the worker ends every request with the stop token."""
         for sent in (sent for batch in batches.values() for sent in batch.outputs):
             result = results.get(sent.request_id)
             if result and result.finish_reason:

@@ -20,6 +20,7 @@ NOT_SPEECH = "VoxCPM2 serves only /v1/audio/speech, and prompts from build_voxcp
 
 
 def engine_prompt(prompt: Prompt, deadline: Deadline | None = None) -> dict[str, Any]:
+    """Returns the prompt in the form that `AsyncOmni.generate` takes."""
     return {
         "prompt_token_ids": prompt.token_ids.tolist(),
         "cache_salt": cache_salt(prompt),
@@ -28,7 +29,9 @@ def engine_prompt(prompt: Prompt, deadline: Deadline | None = None) -> dict[str,
 
 
 def run_step(talker: Talker, step: StepInput, offline: OfflinePrompts | None = None) -> StepOutput:
-    new, refused = {}, {}
+    """Runs one scheduled step on the talker. A bad prompt fails only its own request."""
+    new = {}
+    refused = {}
     for request in step.scheduled_new_reqs:
         try:
             new[request.req_id] = _prompt(request, offline)

@@ -51,7 +51,9 @@ class TalkerWorker(WorkerBase):
         self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras)
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
-        """vLLM only counts blocks with this. The cache itself is the talker's."""
+        """Returns the layers' shapes, by which vLLM counts blocks. The cache itself is the
+        talker's.
+        """
         config = self.model.config
         spec = FullAttentionSpec(
             block_size=self.cache_config.block_size,
@@ -74,13 +76,13 @@ class TalkerWorker(WorkerBase):
         return min(budget, rows * longest * bytes_per_position(self.model.config))
 
     def update_max_model_len(self, max_model_len: int) -> None:
-        """vLLM calls this when `--max-model-len -1` has been fitted to the memory."""
+        """Takes the length that vLLM has fitted to the memory, for `--max-model-len -1`."""
         self.model_config.max_model_len = max_model_len
         self._offline = OfflinePrompts(self._folder, max_model_len, served_loras())
 
     def initialize_from_config(self, config: KVCacheConfig) -> None:
-        block_size, max_length = self.cache_config.block_size, self.model_config.max_model_len
-        shape = CacheShape(config.num_blocks, block_size, max_length)
+        max_length = self.model_config.max_model_len
+        shape = CacheShape(config.num_blocks, self.cache_config.block_size, max_length)
         rows = self.scheduler_config.max_num_seqs
         self.talker = Talker(self.model, shape, rows, self._preset.solver)
 

@@ -24,8 +24,8 @@ from voxcpm2_talker.backends.vllm_omni.frontend.service import (
 from voxcpm2_talker.backends.vllm_omni.names import GATEWAY, STAGE
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.scheduling.live_stream import LiveStream
+from voxcpm2_talker.server import metrics
 from voxcpm2_talker.server.errors import count_refusal
-from voxcpm2_talker.server.metrics import EngineCollector
 from voxcpm2_talker.server.parsing import clip_url_of, request_of
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.schemas import SERVER_PARAMS, check_supported
@@ -55,9 +55,9 @@ class TalkerAdapter(base.ARTTSAdapter):
         compat.reread_uploads(ctx.server)  # it has missed any voice that was only a backup
 
     async def warmup(self) -> None:
-        """The one call that vllm-omni makes at start-up, inside the server's event loop."""
+        """Starts the metrics and the watchdog. vllm-omni calls it in the server's event loop."""
         language.load_soon()
-        REGISTRY.register(EngineCollector(Reports().read))
+        metrics.register(REGISTRY, Reports().read)
         watchdog_of(self.ctx.engine_client).start()
         if not any(argument.endswith(GATEWAY) for argument in sys.argv):
             restrict_to_owner(self._synthesizer.voices.folder)
@@ -79,10 +79,10 @@ class TalkerAdapter(base.ARTTSAdapter):
     async def build(
         self, request: HttpRequest, sampling_params_list: list[Any], has_inline_ref_audio: bool
     ) -> base.PreparedRequest:
-        """Before the first byte is sent, so a bad request is a 400 even when it is streamed."""
+        """Builds the prompt before any byte is sent, so that a bad stream request is a 400."""
         compat.count_usage_with(self.ctx.server, self._synthesizer.prompts.tokenizer.encode)
         try:
-            with self._queue.place():
+            with self._queue.permit():
                 prompt = await self._prompt(request)
         except RequestError as error:
             count_refusal(error)
@@ -90,9 +90,10 @@ class TalkerAdapter(base.ARTTSAdapter):
         return base.PreparedRequest(prompt, {}, model_type=self.name)
 
     async def _prompt(self, body: HttpRequest) -> dict[str, Any]:
-        synthesizer, url = self._synthesizer, clip_url_of(body)
+        synthesizer = self._synthesizer
+        url = clip_url_of(body)
         synthesizer.prompts.check_lengths(body.input, body.ref_text, body.instructions)
-        # One generation has no place for a pause, and must not read its tag aloud.
+        # One generation cannot hold a pause, and must not read its tag aloud.
         style, text = split_style(body.input, allow_space=True)
         body = body.model_copy(update={"input": join_style(style, without(BREAK, text))})
         request = await synthesizer.apply_voice(request_of(body))
@@ -106,9 +107,9 @@ class TalkerAdapter(base.ARTTSAdapter):
     def validate_generation(
         self, tts_params: dict[str, Any], *, stage0_finish_reason: str | None, output_tokens: int
     ) -> None:
-        """A take that the engine aborted, as it does when it shuts down, must not look whole."""
+        """Raises if the engine aborted the generation, as at shutdown, so it cannot look whole."""
         if stage0_finish_reason not in ("stop", "length"):
-            raise base.TTSGenerationError(f"the take was cut off: {stage0_finish_reason}")
+            raise base.TTSGenerationError(f"the generation was cut off: {stage0_finish_reason}")
 
     def validate_tts_embedding_dim(self, emb_dim: int) -> str:
         return "speaker_embedding is not supported by VoxCPM2; upload audio_sample"
@@ -129,11 +130,11 @@ class TalkerAdapter(base.ARTTSAdapter):
         return [DEFAULT_VOICE]
 
     def _load_codec_frame_rate(self) -> None:
-        """The default looks for another model's file, on the hub too, and warns."""
+        """Loads nothing. The default looks for another model's file, on the hub too, and warns."""
 
 
 class Speakers:
-    """vllm-omni lists what this yields, and keeps uploads from the names that are `in` it.
+    """The voice names for vllm-omni, which lists those yielded and reserves those `in` it.
 
     With a plain set, listing `alloy` would hide a voice that a user has saved as `alloy`.
     """

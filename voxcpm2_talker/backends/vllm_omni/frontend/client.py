@@ -22,18 +22,21 @@ WORKER_GONE = "stage replica disappeared"  # vllm-omni has no class for this err
 
 class OmniClient:
     def __init__(self, engine: Any, sample_rate: int) -> None:
-        self._engine, self._sample_rate = engine, sample_rate
+        self._engine = engine
+        self._sample_rate = sample_rate
 
     async def generate(
         self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
     ) -> AsyncGenerator[Chunk, None]:
-        meter, reason = StreamMeter(self._engine.mod_metrics, self._sample_rate), None
+        meter = StreamMeter(self._engine.mod_metrics, self._sample_rate)
+        reason = None
         try:
             async with aclosing(self._outputs(prompt, request_id, deadline)) as outputs:
                 async for output in outputs:
                     chunk = _chunk(output)
-                    meter.note(output, len(chunk.audio))
-                    if (reason := chunk.finish_reason) or len(chunk.audio):
+                    meter.record(output, len(chunk.audio))
+                    reason = chunk.finish_reason
+                    if reason or len(chunk.audio):
                         yield chunk
         except Exception as error:  # vllm-omni's have no base class
             is_lost = isinstance(error, EngineDeadError) or WORKER_GONE in str(error)
@@ -50,7 +53,8 @@ class OmniClient:
         self, prompt: Prompt, request_id: str, deadline: Deadline | None
     ) -> AsyncGenerator[Any, None]:
         (params,) = deepcopy(self._engine.default_sampling_params_list)
-        params.max_tokens, params.output_kind = prompt.max_patches, RequestOutputKind.DELTA
+        params.max_tokens = prompt.max_patches
+        params.output_kind = RequestOutputKind.DELTA
         outputs: AsyncGenerator[Any, None] = self._engine.generate(
             engine_prompt(prompt, deadline),
             request_id=request_id,
@@ -68,7 +72,7 @@ class OmniClient:
 
 
 def _chunk(output: Any) -> Chunk:
-    """One that the engine aborted, as it does when it shuts down, must not look whole."""
+    """Returns an output's audio. Raises if the engine aborted it, as it does at shutdown."""
     reason = output.outputs[0].finish_reason if output.outputs else None
     if reason not in (None, "stop", "length"):
         raise GenerationError(f"the generation was cut off: {reason}")
@@ -80,12 +84,14 @@ class StreamMeter:
     """Keeps the metrics that vllm-omni's own speech route keeps for a stream."""
 
     def __init__(self, metrics: Any, sample_rate: int) -> None:
-        self._metrics, self._sample_rate, self._began = metrics, sample_rate, time.time()
+        self._metrics = metrics
+        self._sample_rate = sample_rate
+        self._began = time.time()
         self._source: dict[str, int] = {}
         self._arrivals: list[float] = []
         self._sizes: list[int] = []
 
-    def note(self, output: Any, samples: int) -> None:
+    def record(self, output: Any, samples: int) -> None:
         if not samples:
             return
         now = time.time()

@@ -20,7 +20,7 @@ REFERENCE, CONTINUATION = "ref_audio_feat", "audio_feat"
 
 
 def load_profiles(engine: Any, model_folder: Path) -> dict[str, Voice]:
-    """vllm-omni skips a faulty profile, with the cause in the log."""
+    """Returns the precomputed voices. vllm-omni skips a faulty one, and logs the cause."""
     config = read_config(model_folder)
     fault = partial(_fault, (config.patch_size, config.feat_dim))
     found = load_precomputed_speakers(engine, expected_model_type="voxcpm2", validate_profile=fault)
@@ -51,7 +51,7 @@ def _transcript(profile: dict[str, Any]) -> str | None:
 
 
 def _voice(profile: dict[str, Any]) -> Voice:
-    """The two encodings differ only in their padding, so either stands in for the other."""
+    """Returns a profile's voice. Its two encodings differ only in padding, so one is enough."""
     tensors = load_file(profile["file_path"])
     held = [tensors[n] for n in (REFERENCE, CONTINUATION) if n in tensors and len(tensors[n])]
     clip = EncodedClip(held[0].float().numpy().copy(), held[-1].float().numpy().copy())

@@ -1,4 +1,4 @@
-"""The limit on requests in flight, on vllm-omni's own route. It takes the flag, and ignores it."""
+"""Enforces `--max-num-queued-reqs` on vllm-omni's own route, which would ignore it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from voxcpm2_talker.server.errors import count_refusal
 
 
 class QueueFull(GracefulHTTPError, ValueError):
-    """As a `ValueError`, it passes vllm-omni's speech route with its status intact."""
+    """A 429. As a `ValueError`, it passes vllm-omni's speech route with its status intact."""
 
 
 class Queue:
@@ -22,8 +22,8 @@ class Queue:
         self._preparing = 0
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        """Held while a prompt is built. After that the engine counts the request."""
+    def permit(self) -> Iterator[None]:
+        """Counts a request while its prompt is built. After that the engine counts it."""
         in_flight = self._preparing + len(self._engine.request_states)
         if self._limit is not None and in_flight >= self._limit:
             count_refusal(error := QueueFullError(self._limit))

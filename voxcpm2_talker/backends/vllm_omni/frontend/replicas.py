@@ -1,4 +1,4 @@
-"""How fast vllm-omni's replicas are, for the door."""
+"""The measured speed of vllm-omni's replicas, for admission."""
 
 from statistics import fmean
 from typing import Any
@@ -11,20 +11,26 @@ from voxcpm2_talker.scheduling.costs import SolverWork, StepCosts
 
 
 class Replicas:
-    """Those on other hosts send no report here, and are taken to be as fast as these."""
+    """Averages the local replicas' reports. Those on other hosts are taken to be as fast."""
 
     def __init__(self, engine: Any) -> None:
-        self._engine, self._reports, self._beats = engine, Reports(), HeartbeatTimer()
+        self._engine = engine
+        self._reports = Reports()
+        self._timer = HeartbeatTimer()
         self._capacity: Capacity | None = None
 
     def capacity(self) -> Capacity | None:
-        """At most a second old. None without a report, as behind `--api-server-count`."""
-        if self._beats.is_due():
+        """Returns the capacity, at most a second old.
+
+        It is None without a report, as behind `--api-server-count`.
+        """
+        if self._timer.is_due():
             self._capacity = self._read()
         return self._capacity
 
     def _read(self) -> Capacity | None:
-        if not (living := [report for report in self._reports.read() if report["alive"]]):
+        living = [report for report in self._reports.read() if report["alive"]]
+        if not living:
             return None
         costs = StepCosts(*map(fmean, zip(*(report["costs"] for report in living), strict=True)))
         prefill = fmean(report["prefill_seconds"] for report in living)

@@ -26,10 +26,11 @@ GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their c
 
 
 class Watchdog:
-    """One task decides, since a second exit would interrupt the clean-up after the first."""
+    """Decides when the server exits, in one task: a second exit would interrupt the clean-up."""
 
     def __init__(self, engine: Any, client: EngineClient) -> None:
-        self._engine, self._client = engine, client
+        self._engine = engine
+        self._client = client
         self._engines = EngineWatch(Timeouts.announced().hang_seconds)
         self._service: Service | None = None
 
@@ -37,7 +38,7 @@ class Watchdog:
         self._task = asyncio.create_task(self._run())
 
     def drain_at_sigterm(self, service: Service) -> None:
-        """For the gateway, at the app's start-up: by then vLLM has set its own handlers."""
+        """Makes SIGTERM start the drain. Call it once vLLM has set its own handlers."""
         self._service = service
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, service.drain.on_sigterm)
 
@@ -59,7 +60,7 @@ class Watchdog:
         raise SystemExit(0)
 
     async def _watch(self) -> str | None:
-        """Until the server should end. Gives the failure, if it is one."""
+        """Waits until the server should end, and returns the failure, if there is one."""
         replicas = ReplicaMetrics()
         while not (self._service and self._service.drain.is_over):
             if not await self._count(replicas):
@@ -74,23 +75,27 @@ class Watchdog:
         return None if self._was_told_to_stop() else "an engine is dead, and needs a restart"
 
     async def _count(self, replicas: ReplicaMetrics) -> bool:
-        """False if none is left."""
+        """Updates the replicas' metrics, and returns whether any replica is left."""
         if not await self._client.is_healthy():
-            replicas.note(set())
+            replicas.update(set())
             return False
         (pool,) = self._engine.engine.stage_pools
-        for replica in replicas.note(living := set(pool.available_replica_ids())):
+        living = set(pool.available_replica_ids())
+        for replica in replicas.update(living):
             logger.error("replica %d is gone; still serving: %d", replica, len(living))
         return True
 
     async def _check_engines(self) -> None:
-        """A worker on another host is restarted there, and joins again."""
+        """Kills hung local engines, and starts the drain if one is lost.
+
+        A worker on another host is restarted there, and joins again.
+        """
         await asyncio.to_thread(self._engines.check)
         is_kept = envs.VLLM_KEEP_ALIVE_ON_ENGINE_DEATH or self._was_told_to_stop()
         if self._engines.has_lost_one and self._service and not is_kept:
             self._service.drain.begin("a replica is lost")
 
     def _was_told_to_stop(self) -> bool:
-        """A SIGTERM to the whole process group ends the engines too, which is no crash."""
+        """Returns whether a signal came. One to the process group also ends the engines."""
         is_signalled = self._service is not None and self._service.drain.was_signalled
         return is_signalled or is_shutting_down(self._engine)

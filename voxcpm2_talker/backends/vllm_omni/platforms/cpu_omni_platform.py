@@ -1,4 +1,4 @@
-"""The same platform, as vllm-omni wants it."""
+"""The CPU platform, with the methods that vllm-omni adds to vLLM's."""
 
 from vllm_omni.platforms.interface import OmniPlatform, OmniPlatformEnum
 
@@ -15,5 +15,5 @@ class HostOmniPlatform(OmniPlatform, HostPlatform):
 
     @classmethod
     def get_omni_ar_worker_cls(cls) -> str:
-        """Asked only when the deploy file names no worker, which CUDA would not survive either."""
+        """Refuses a deploy file that names no worker, which would fail on CUDA too."""
         raise ValueError(WRONG_WORKER)

@@ -20,7 +20,7 @@ class HostPlatform(Platform):
 
     @classmethod
     def import_kernels(cls) -> None:
-        """The talker uses none of vLLM's."""
+        """Imports nothing, since the talker uses none of vLLM's kernels."""
 
     @classmethod
     def get_device_name(cls, device_id: int = 0) -> str:
