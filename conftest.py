@@ -42,6 +42,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "last: it may harm the tests after it in its process")
+    config.addinivalue_line("markers", "ends_server(fixture): it stops that shared server")
 
 
 def pytest_itemcollected(item):
@@ -50,24 +51,39 @@ def pytest_itemcollected(item):
 
 
 def group_of(item):
-    """Tests that share a server, a model or vLLM go to one worker, which sets it up once."""
+    """Returns the test's xdist group.
+
+    Tests that share a server, a model or vLLM go to one worker, which sets it up once.
+    """
     if item.get_closest_marker("last"):
         return "last"
     if "vllm_omni" in item.fixturenames:
         return "vllm_omni"
     package = item.path.parent
-    is_shared = package.parent.name == "e2e" or package.name == "simulation"
+    is_shared = package.parent.name == "e2e" and (package / "conftest.py").exists()
+    is_shared |= package.name == "simulation"
     return package.name if is_shared else f"{package.name}.{item.path.stem}"
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
+    """Moves a test that stops a shared server behind that server's other tests.
+
+    A server of its own would take half a minute to start.
+    """
+    for ending in [item for item in items if item.get_closest_marker("ends_server")]:
+        (server,) = ending.get_closest_marker("ends_server").args
+        neighbours = [item for item in items if item.path.parent == ending.path.parent]
+        last_user = [item for item in neighbours if server in item.fixturenames][-1]
+        position = items.index(last_user)
+        items.remove(ending)
+        items.insert(position, ending)
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
 
 
 @contextmanager
 def importing():
-    """The garbage collector would walk torch's and vLLM's modules over and over."""
+    """Pauses the garbage collector, which would walk torch's and vLLM's modules over and over."""
     gc.collect()
     gc.disable()
     try:
@@ -85,14 +101,14 @@ def pytest_collection():
 
 @pytest.fixture(scope="session")
 def vllm_omni():
-    """For each test that imports vLLM. At the top of a file, every worker would wait for it."""
+    """Imports vLLM for a test. An import at a file's top would slow every worker."""
     with importing():
         return pytest.importorskip("vllm_omni")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_voices(tmp_path_factory):
-    """A developer's saved voices are neither read nor written."""
+    """Uses a temporary voice store, so that a developer's own is neither read nor written."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPEAKER_SAMPLES_DIR", str(tmp_path_factory.mktemp("voices")))
         yield
@@ -118,7 +134,7 @@ def oracle(tiny):
     from tests.oracle import Oracle
 
     oracle = Oracle(tiny)
-    oracle.speak = cache(oracle.speak)  # several suites ask for the same takes
+    oracle.speak = cache(oracle.speak)  # several suites ask for the same generations
     return oracle
 
 

@@ -23,7 +23,7 @@ def whisper(is_quick):
 
 @cache
 def numerals(tokenizer):
-    """Whisper may not write them, since "1015" does not say which words were spoken."""
+    """Returns the tokens to suppress, since "1015" does not say which words were spoken."""
     found = [i for token, i in tokenizer.get_vocab().items() if re.search("[0-9]", token)]
     return [i for i in found if i < tokenizer.eos_token_id]
 
@@ -37,7 +37,7 @@ def at_16_khz(samples, rate):
 
 
 def transcribe(samples, rate=48_000, beams=1):
-    """One beam is enough for the tests' sentences, and so is bfloat16. Each halves the time."""
+    """Returns the words that Whisper finds. One beam and bfloat16 each halve the time."""
     return list(_heard(at_16_khz(samples, rate).tobytes(), beams))
 
 
@@ -51,12 +51,12 @@ def _heard(data, beams):
 
 
 def word_errors(samples, text, beams=1):
-    """Words that are wrong, missing or extra."""
+    """Counts the words that are wrong, missing or extra."""
     return edit_distance(words_of(text), transcribe(samples, beams=beams))
 
 
 def pitch(samples, rate=48_000):
-    """The median fundamental of the loud frames, in hertz."""
+    """Returns the median fundamental of the loud frames, in hertz."""
     audio = at_16_khz(samples, rate)
     loudness = librosa.feature.rms(y=audio, frame_length=1024, hop_length=256)[0]
     track = librosa.yin(audio, fmin=60, fmax=400, sr=16_000, frame_length=1024, hop_length=256)

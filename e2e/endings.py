@@ -21,7 +21,7 @@ def is_gone(process):
 
 
 def end_under_load(server, end, **options):
-    """Gives the exit status, once no client has been left with a take that looks whole."""
+    """Ends the server, checks that no cut-off reply looks whole, and returns the exit status."""
     family = server.family()
     with ThreadPoolExecutor(1) as pool:
         buffered = pool.submit(server.post, **SLOW | options)
@@ -37,7 +37,7 @@ def end_under_load(server, end, **options):
 
 
 def assert_sigterm_lets_calls_end_and_a_second_does_not(server):
-    """For a server with a long `--drain-seconds`."""
+    """Drains and stops a server, which needs a long `--drain-seconds`."""
 
     def drain_and_then_stop(family):
         with connect(f"ws://127.0.0.1:{server.port}/tts/websocket", proxy=None) as call:
@@ -55,7 +55,7 @@ def assert_sigterm_lets_calls_end_and_a_second_does_not(server):
 
 
 def assert_it_fails_with_its_engine(server, fault, **options):
-    """For a server's last test, since a server of its own would take half a minute to start."""
+    """Kills or suspends the engine, and checks that the server exits with status 1."""
     (engine,) = [process for process in server.family() if "EngineCore" in process.name()]
     assert end_under_load(server, lambda _: getattr(engine, fault)(), **options) == 1
     assert "engine is dead" in server.log

@@ -18,9 +18,9 @@ class Relay(ThreadingHTTPServer):
         self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}{ROOT}/"
         self.key = None  # asked for under /v1, if it is set
         self.answers = {}  # path -> (status, JSON), in place of the server's
-        self.parts = lambda events: events  # yields what is sent of a take's events, and when
+        self.parts = lambda events: events  # yields what is sent of a reply's events, and when
         self.seen = []  # every request's method and path
-        self.requests, self.events = [], []  # of speech: every body, and the last take's events
+        self.requests, self.events = [], []  # of speech: every body, and the last reply's events
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,7 +45,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def forward(self, path, body):
         relay, kind = self.server, {"content-type": self.headers.get("content-type", "")}
-        if path == ROUTE:  # the page sends no seed, and a test wants the same take each time
+        if path == ROUTE:  # the page sends no seed, and a test wants the same speech each time
             relay.requests.append(json.loads(body))
             body = json.dumps(relay.requests[-1] | {"seed": 0})
         response = relay.upstream.http.request(self.command, path, content=body, headers=kind)

@@ -6,7 +6,7 @@ ANY_BODY = {"model": None, "prompt": "Hi", "tokens": [5], "level": 1, "stage_ids
 
 
 def routes_of(server):
-    """From the server's own list, so that a route which a new vLLM brings is tried too."""
+    """Lists the routes that the server reports, so that one which a new vLLM adds is tried too."""
     found = re.findall(r"Route: (\S+), Methods: (.*)", server.log)
     assert len(found) > 30
     return [(m, re.sub("{.*?}", "x", path)) for path, ms in found for m in ms.split(", ")]

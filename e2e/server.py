@@ -39,6 +39,7 @@ LOGGING = {
     "handlers": {"out": {"class": "logging.StreamHandler"}},
     "loggers": {
         "vllm": {"handlers": ["out"], "level": "INFO", "propagate": False},
+        "voxcpm2_talker.core": {"level": "DEBUG"},
         "voxcpm2_talker.talker": {"level": "DEBUG"},
     },
 }
@@ -50,7 +51,7 @@ def data_url(clip):
 
 
 def body(text, **options):
-    """The Python API's options, spelled as HTTP wants them."""
+    """Returns the HTTP body for the Python API's options."""
     extra = {name: options.pop(name) for name in EXTRA_PARAMS if name in options}
     if isinstance(options.get("ref_audio"), Path | bytes):
         options["ref_audio"] = data_url(options["ref_audio"])
@@ -68,7 +69,7 @@ def from_wav(data):
 
 
 def metrics_of(text):
-    """name -> value. A label's value is joined on, as in `voxcpm2_takes_total.stop`."""
+    """Returns each metric's value by name, with labels joined on: `voxcpm2_takes_total.stop`."""
     families = text_string_to_metric_families(UNREAD.sub("", text))
     samples = (sample for family in families for sample in family.samples)
     return {".".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
@@ -76,11 +77,14 @@ def metrics_of(text):
 
 class Server:
     def __init__(self, port, log_path):
-        self.port, self.log_path, self.url = port, log_path, f"http://127.0.0.1:{port}"
+        self.port = port
+        self.log_path = log_path
+        self.url = f"http://127.0.0.1:{port}"
         # By default both ends drop an idle connection at 5 s, and a request can meet the close.
         limits = httpx.Limits(max_connections=100, keepalive_expiry=2)
         self.http = httpx.Client(base_url=self.url, timeout=180, trust_env=False, limits=limits)
-        self.process, self.excused_tracebacks = None, 0
+        self.process = None
+        self.excused_tracebacks = 0
 
     @property
     def log(self):
@@ -130,7 +134,7 @@ class Server:
         gained.update({k.removeprefix("voxcpm2_"): v for k, v in (after - before).items()})
 
     def family(self):
-        """The server's process and all that it started."""
+        """Returns the server's process and all that it started."""
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
 
@@ -161,7 +165,7 @@ def wait_for(condition, what, seconds=60):
 
 @contextmanager
 def running(command, folder, **env):
-    """A server that must still be healthy at the end."""
+    """Starts a server that must still be healthy at the end."""
     with started(command, folder, **env) as server:
         yield server
         assert is_healthy(server)
@@ -181,7 +185,7 @@ def free_port():
 
 @contextmanager
 def launched(command, folder, logs_steps=True, port=None, **env):
-    """`command` is a program of this environment and its arguments, without the port."""
+    """Runs `command`, a program of this environment, on a free port. None unsets a variable."""
     server = Server(port or free_port(), folder / "server.log")
     folder.mkdir(exist_ok=True)
     (folder / "logging.json").write_text(json.dumps(LOGGING))
@@ -193,12 +197,13 @@ def launched(command, folder, logs_steps=True, port=None, **env):
         env[gc_freeze.FLAG] = "1"  # as `serve` does, to start sooner
     env.setdefault(LIVE_STREAMS, "1024")  # or a slow machine would refuse what a fast one takes
     env["SPEAKER_SAMPLES_DIR"] = str(folder / "voices")
+    env = LOOPBACK_ONLY | dict(os.environ) | ON_THE_CPU | env
     with server.log_path.open("w") as log:
         server.process = process = subprocess.Popen(
             [BIN / command[0], *map(str, command[1:]), "--port", str(server.port)],
             stdout=log,
             stderr=log,
-            env=LOOPBACK_ONLY | dict(os.environ) | ON_THE_CPU | env,
+            env={name: value for name, value in env.items() if value is not None},
             cwd=folder,
             start_new_session=True,
         )
@@ -213,11 +218,27 @@ def launched(command, folder, logs_steps=True, port=None, **env):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def assert_its_start_is_quiet(server):
-    """For a server with the log that a newcomer gets, before its first request."""
+def start_up_log(server):
+    """Returns the log once it has the greeting. Call it before the first request."""
     wait_for(lambda: "is ready" in server.log, "the greeting")
-    assert "talker=voxcpm2-talker" in (log := server.log) and "ERROR" not in log
+    return server.log
+
+
+def assert_is_quiet(log):
+    """Checks that a start-up with the default logging is short and shows no error."""
+    assert "talker=voxcpm2-talker" in log and "ERROR" not in log
     assert len(log.splitlines()) < 60
+
+
+def assert_idle_connections_are_closed(server):
+    """Checks that the server closes a connection with no request, and one with half a head."""
+    address = "127.0.0.1", server.port
+    with (
+        socket.create_connection(address, timeout=60) as silent,
+        socket.create_connection(address, timeout=60) as half,
+    ):
+        half.sendall(b"GET /health HTTP/1.1\r\nHost: local")
+        assert silent.recv(1) == half.recv(1) == b""
 
 
 def is_healthy(server):

@@ -28,7 +28,7 @@ needs_nginx = pytest.mark.skipif(not NGINX and not os.getenv("CI"), reason="need
 
 @contextmanager
 def proxy_for(ports, folder, pem=None):
-    """The shipped nginx.conf. With a file that holds a key and a certificate, it ends TLS."""
+    """Runs the shipped nginx.conf. Given a file with a key and a certificate, it ends TLS."""
     proxy, config = Server(free_port(), folder / "nginx.log"), SHIPPED.read_text()
     for usual, port in zip((8000, 8001, 8002), (proxy.port, *ports), strict=True):
         config = config.replace(f":{usual}", f":{port}")

@@ -17,7 +17,7 @@ SHORTS = [{"text": f"Short {i}", "seed": i, "max_new_tokens": 4} for i in range(
 
 
 def mixed_requests(count):
-    """Every other one is cloned, and some bring their own solver settings."""
+    """Returns requests of which every other one is cloned, some with their own solver settings."""
     return [
         {"text": f"Request {i}, " + "and more " * (i % 4), "seed": 100 + i, "max_new_tokens": 20}
         | (CLONES[i % 3] if i % 2 else {})
@@ -27,7 +27,7 @@ def mixed_requests(count):
 
 
 def staggered(server, requests, mean_gap):
-    """Two in three are buffered, the rest streamed."""
+    """Sends the requests at random gaps, and returns their audio. One in three is streamed."""
     gaps, calls = random.Random(0), []
     with ThreadPoolExecutor(len(requests)) as pool:
         for i, request in enumerate(requests):

@@ -27,7 +27,7 @@ def voice_of(pitch):
 
 
 def write_profiles(folder):
-    """The low voice, in the files that vllm-omni's precompute_custom_voice.py writes."""
+    """Writes the low voice as vllm-omni's precompute_custom_voice.py would."""
     with torch.inference_mode():
         encode = Oracle(DEMO_FOLDER).model._encode_wav
         right, left = (encode(str(LOW), padding_mode=side) for side in ("right", "left"))

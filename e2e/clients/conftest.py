@@ -30,7 +30,7 @@ def relay(demo):
 
 @pytest.fixture
 def page(browser, relay):
-    """In every test, no script fails, the policy blocks nothing, and no request leaves."""
+    """A browser page on which no script may fail, no policy block, and no request leave."""
     faults, urls = [], []
     with browser.new_context(permissions=["microphone"]) as context:
         context.set_default_timeout(1000 * PATIENCE)

@@ -29,34 +29,34 @@ CLIENTS = [
 
 
 @pytest.fixture(scope="module")
-def takes(demo):
+def generations(demo):
     with demo.watch() as steps:
-        takes = staggered(demo, [request for _, request in CLIENTS], mean_gap=0.2)
+        generations = staggered(demo, [request for _, request in CLIENTS], mean_gap=0.2)
     assert mixed(steps)
-    return takes
+    return generations
 
 
-def assert_is_its_own(take, voice, request):
-    assert voice_of(pitch(take)) == voice, "the wrong voice"
-    assert transcribe(take) == words_of(request["text"]), "the wrong words"
+def assert_is_its_own(generation, voice, request):
+    assert voice_of(pitch(generation)) == voice, "the wrong voice"
+    assert transcribe(generation) == words_of(request["text"]), "the wrong words"
 
 
 @pytest.mark.parametrize("client", range(len(CLIENTS)))
-def test_each_staggered_client_gets_its_own_words_and_voice(takes, client):
-    assert_is_its_own(takes[client], *CLIENTS[client])
+def test_each_staggered_client_gets_its_own_words_and_voice(generations, client):
+    assert_is_its_own(generations[client], *CLIENTS[client])
 
 
 @pytest.mark.parametrize(("pair", "cause"), [((0, 2), "wrong words"), ((0, 1), "wrong voice")])
-def test_swapped_audio_would_be_noticed(takes, pair, cause):
+def test_swapped_audio_would_be_noticed(generations, pair, cause):
     for client, other in (pair, pair[::-1]):
         with pytest.raises(AssertionError, match=cause):
-            assert_is_its_own(takes[other], *CLIENTS[client])
+            assert_is_its_own(generations[other], *CLIENTS[client])
 
 
 def test_whisper_hears_hello_world_four_two(demo):
     text = "hello world four two"
-    take = demo.speak(text, seed=0, model="demo", instructions="low voice")
-    assert transcribe(take) == text.split()
+    generation = demo.speak(text, seed=0, model="demo", instructions="low voice")
+    assert transcribe(generation) == text.split()
 
 
 def test_it_prints_a_request_that_works_and_points_to_the_words(demo):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from e2e.load import soak, suite
-from e2e.load.takes import fault_in
+from e2e.load.outcomes import fault_in
 from e2e.load.target import Target
 from tests.sounds import speech
 
@@ -20,9 +20,9 @@ def target(demo):
 
 def test_the_load_suite(demo, target):
     with demo.counting() as gained:
-        takes = asyncio.run(suite.run(target, share=0.05, order=suite.ORDER[:5]))
-    assert len(takes) >= 30 and gained["mixed_steps_total"]
-    assert [take.fault for take in takes if take.fault] == []
+        outcomes = asyncio.run(suite.run(target, share=0.05, order=suite.ORDER[:5]))
+    assert len(outcomes) >= 30 and gained["mixed_steps_total"]
+    assert [outcome.fault for outcome in outcomes if outcome.fault] == []
 
 
 def test_the_soak(demo, target):
@@ -44,7 +44,7 @@ def test_the_soak(demo, target):
     ],
 )
 @pytest.mark.parametrize("text", ["Good morning, welcome.", "你好，欢迎光临。"])
-def test_a_bad_take_is_noticed(text, damage, rate, cause):
+def test_bad_audio_is_noticed(text, damage, rate, cause):
     assert fault_in(speech(48_000), 48_000, text) is None
     assert cause in fault_in(damage(speech(48_000)), rate, text)
 

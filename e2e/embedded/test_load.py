@@ -1,4 +1,4 @@
-"""The short form of the load suite and of the soak, with the door at the measured capacity."""
+"""The short form of the load suite and of the soak, with admission at the measured capacity."""
 
 import pytest
 

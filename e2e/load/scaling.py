@@ -14,7 +14,7 @@ from tests.sounds import speech, written
 
 WORDS = "The next train leaves platform four at ten fifteen. "
 REPEATS = 3
-TAKES = itertools.count(1)
+CLIP_NUMBERS = itertools.count(1)
 
 
 def text_of(characters):
@@ -22,8 +22,8 @@ def text_of(characters):
 
 
 def with_clip(seconds):
-    """A new clip each time, so that no cache answers."""
-    samples = speech(48_000, seconds) * (1 - next(TAKES) / 1000)
+    """Uses a new clip each time, so that no cache answers."""
+    samples = speech(48_000, seconds) * (1 - next(CLIP_NUMBERS) / 1000)
     return body(WORDS, ref_audio=written(np.stack([samples] * 2, 1), 48_000), max_new_tokens=1)
 
 
@@ -52,7 +52,7 @@ async def cost(client, make, size):
     for _ in range(REPEATS):
         seconds, responses = await timed(client, make(size))
         if any(r.raise_for_status().headers["x-finish-reason"] != "length" for r in responses):
-            raise SystemExit("A take stopped early. This needs a checkpoint that never stops.")
+            raise SystemExit("A generation stopped early. Use a checkpoint that never stops.")
         times.append(seconds)
     return statistics.median(times)
 

@@ -3,7 +3,7 @@
 import asyncio
 import random
 
-from e2e.load.takes import speak
+from e2e.load.outcomes import speak
 from e2e.server import body
 from e2e.voices import TRANSCRIPT
 from tests.oracle import HIGH, LOW
@@ -45,7 +45,7 @@ class Traffic:
         return range(max(1, round(full * self._share)))
 
     def _request(self, texts, turn, **options):
-        """Every third is streamed. Texts go by turn, so a short run still has them all."""
+        """Makes a request. Every third is streamed. Texts rotate, so a short run has all."""
         stream = "audio" if turn % 3 == 2 else None
         text, seed = texts[-1 - turn % len(texts)], self._random.getrandbits(31)
         return body(text, seed=seed, stream_format=stream, **options)
@@ -67,12 +67,12 @@ class Traffic:
         return await self._arrive(requests, lambda: self._random.expovariate(1 / 0.4))
 
     async def bursts(self, rounds=20):
-        takes = []
+        outcomes = []
         for first in self._count(rounds):
             turns = range(first, first + 4)
             requests = [self._request(texts, n) for n in turns for texts in (self._short, LONG)]
-            takes += await self._arrive(requests, lambda: 0)
-        return takes
+            outcomes += await self._arrive(requests, lambda: 0)
+        return outcomes
 
     async def clones(self, count=30):
         requests = [
@@ -82,6 +82,6 @@ class Traffic:
         return await self._arrive(requests, lambda: self._random.uniform(0.1, 1.0))
 
     async def mix(self):
-        """All four at once: 180 requests."""
+        """Runs all four scenarios at once: 180 requests."""
         parts = self.steady(30), self.poisson(), self.bursts(5), self.clones()
-        return [take for part in await asyncio.gather(*parts) for take in part]
+        return [outcome for part in await asyncio.gather(*parts) for outcome in part]

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from e2e.load.outcomes import speak
 from e2e.load.scenarios import LONG, SHORT
-from e2e.load.takes import speak
 from e2e.load.target import heading, open_target, parser, row, verdict
 from e2e.server import ROUTE, body
 from tests.sounds import speech, written
@@ -21,7 +21,7 @@ MAX_GROWTH, MAX_DRIFT = 1.05, 0.1  # from the second window to the last
 
 
 def request(number, text, clip):
-    """One in five clones: by turns one voice, and one that nobody has sent before."""
+    """Returns a request. One in five clones, by turns a known voice and a new one."""
     if number % 5:
         return body(text, seed=number)
     level = 1 - number * 1e-5 if number % 10 else 1
@@ -29,7 +29,7 @@ def request(number, text, clip):
 
 
 async def abandon(client, number, clip):
-    """By turns after the first audio, or at any moment of a stream or of a buffered request."""
+    """Abandons a request: after its first audio, or at any moment, streamed or buffered."""
     kind, sent = number // 3 % 3, request(number, LONG[0], clip)
     sent["stream_format"] = ["audio", "sse", None][kind]
     with suppress(TimeoutError):
@@ -45,21 +45,21 @@ async def abandon(client, number, clip):
 
 
 async def window(client, numbers, clip):
-    takes, queue = [], iter(numbers)
+    outcomes, queue = [], iter(numbers)
 
     async def one_client():
         for number in queue:
             if number % 3 == 2:
                 await abandon(client, number, clip)
             else:
-                takes.append(await speak(client, request(number, SHORT[number % 4], clip)))
+                outcomes.append(await speak(client, request(number, SHORT[number % 4], clip)))
 
     await asyncio.gather(*(one_client() for _ in range(CLIENTS)))
-    return takes
+    return outcomes
 
 
 def at_rest(target):
-    """The metrics once nothing is held, or as they are after half a minute."""
+    """Returns the metrics once nothing is held, or as they are after half a minute."""
     deadline = time.monotonic() + 30
     while any((now := target.metrics())[name] for name in HELD) and time.monotonic() < deadline:
         time.sleep(0.2)
@@ -72,11 +72,11 @@ async def run(target, count, windows=10):
     heading("Requests", "Failures", "States", "Blocks", "API, MB", "Engine, MB", "Loudness")
     async with target.client() as client:
         for numbers in np.array_split(range(count), windows):
-            takes = await window(client, numbers.tolist(), clip)
+            outcomes = await window(client, numbers.tolist(), clip)
             now = at_rest(target)
-            faults += [take.fault for take in takes if take.fault]
+            faults += [outcome.fault for outcome in outcomes if outcome.fault]
             faults += [f"{name} stays at {now[name]}" for name in HELD if now[name]]
-            loudness = np.mean([take.loudness for take in takes])
+            loudness = np.mean([outcome.loudness for outcome in outcomes])
             # The embedded server is one process.
             sizes = now.get("process_resident_memory_bytes", now[ENGINE_MEMORY]), now[ENGINE_MEMORY]
             figures.append([*sizes, loudness])

@@ -12,21 +12,21 @@ ORDER = ["steady", "poisson", "bursts", "clones", "mix", "mix", "mix"]
 
 
 async def run(target, share=1.0, order=ORDER):
-    takes = []
+    outcomes = []
     heading("Scenario", "Requests", "Failures", "Audio, s", "Median wait, s", "95th percentile, s")
     async with target.client() as client:
         traffic = Traffic(client, target.is_demo, share)
         for name in order:
-            takes += (part := await getattr(traffic, name)())
+            outcomes += (part := await getattr(traffic, name)())
             summarise(name, part)
-    summarise("all", takes)
-    return takes
+    summarise("all", outcomes)
+    return outcomes
 
 
-def summarise(name, takes):
-    waits = np.percentile([take.wait for take in takes], [50, 95]).round(1)
-    failures = sum(take.fault is not None for take in takes)
-    row(name, len(takes), failures, round(sum(take.seconds for take in takes)), *waits)
+def summarise(name, outcomes):
+    waits = np.percentile([outcome.wait for outcome in outcomes], [50, 95]).round(1)
+    failures = sum(outcome.fault is not None for outcome in outcomes)
+    row(name, len(outcomes), failures, round(sum(outcome.seconds for outcome in outcomes)), *waits)
 
 
 def main():
@@ -34,8 +34,8 @@ def main():
     options.add_argument("--share", type=float, default=1.0, help="of the full counts")
     args = options.parse_args()
     with open_target(args) as target:
-        takes = asyncio.run(run(target, args.share))
-        return verdict(target, [take.fault for take in takes if take.fault])
+        outcomes = asyncio.run(run(target, args.share))
+        return verdict(target, [outcome.fault for outcome in outcomes if outcome.fault])
 
 
 if __name__ == "__main__":

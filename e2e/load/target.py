@@ -28,7 +28,7 @@ class Target:
         self._headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
 
     def client(self):
-        """A connection for each request, so that none is reused just as the server closes it."""
+        """Returns a client that reuses no connection, which the server might just be closing."""
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         return httpx.AsyncClient(
             base_url=self.url, headers=self._headers, timeout=900, limits=limits, trust_env=False

@@ -25,6 +25,7 @@ def server(tiny, loras, tmp_path_factory):
     command = ["vllm", "serve", "tests/tiny", "--omni", "--host", "127.0.0.1"]
     env = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
     env[VARIABLE] = json.dumps(loras, default=str)
+    env |= {"GOMP_SPINCOUNT": None, "SPT_NOENV": "1"}  # a process title would hide the environment
     with running(command, folder, **env) as server:
         yield server
         assert server.log.count("Traceback") == server.excused_tracebacks

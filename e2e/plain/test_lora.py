@@ -38,11 +38,11 @@ def test_adapters_share_a_batch(server, tiny, loras, authors):
         return server.speak(TEXT, ref_audio=HIGH, **options(name, seed))
 
     with server.watch() as steps, ThreadPoolExecutor(len(names)) as pool:
-        takes = list(pool.map(speak, range(len(names)), names))
+        generations = list(pool.map(speak, range(len(names)), names))
     assert max(step["decode"] for step in steps) >= 2
-    for seed, (name, take) in enumerate(zip(names, takes, strict=True)):
+    for seed, (name, generation) in enumerate(zip(names, generations, strict=True)):
         want = authors[name].speak(seed, max_len=PATCHES, reference_wav_path=str(HIGH))
-        assert_same_audio(take, want)
+        assert_same_audio(generation, want)
 
 
 def test_a_clips_blocks_are_reused_within_an_adapter_only(server, authors, clip, tmp_path):
@@ -51,9 +51,9 @@ def test_a_clips_blocks_are_reused_within_an_adapter_only(server, authors, clip,
     reused = []
     for name in ("lm", "all", None, "all"):
         with server.counting() as gained:
-            take = server.speak(TEXT, ref_audio=unheard, **options(name, 1))
+            generation = server.speak(TEXT, ref_audio=unheard, **options(name, 1))
         want = authors[name].speak(1, max_len=PATCHES, reference_wav_path=str(unheard))
-        assert_same_audio(take, want)
+        assert_same_audio(generation, want)
         reused.append(gained["reused_positions_total"])
     assert reused == [0, 0, 0, 16]
 

@@ -31,8 +31,8 @@ def test_the_batch_route(server):
     """vllm-omni gives its items no seed, so only their lengths can be known."""
     request = {"items": [{"input": TEXT, "max_new_tokens": patches} for patches in (3, 1)]}
     results = server.http.post(f"{ROUTE}/batch", json=request).json()["results"]
-    takes = [from_wav(base64.b64decode(result["audio_data"])) for result in results]
-    assert [len(take) for take in takes] == [3 * 7680, 7680]
+    generations = [from_wav(base64.b64decode(result["audio_data"])) for result in results]
+    assert [len(generation) for generation in generations] == [3 * 7680, 7680]
 
 
 def test_the_websocket(server, oracle):

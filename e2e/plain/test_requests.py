@@ -78,11 +78,11 @@ def test_other_routes_cannot_reach_the_worker(server, route):
 )
 def test_a_clip_however_it_is_spelled(server, solo, make, spell):
     request = {"text": "Hi", "seed": 0, "max_new_tokens": 2, "ref_audio": make()}
-    take = server.speak(**request | {"ref_audio": spell(request["ref_audio"])})
-    assert_same_audio(take, solo(request, among_others=False))
+    generation = server.speak(**request | {"ref_audio": spell(request["ref_audio"])})
+    assert_same_audio(generation, solo(request, among_others=False))
 
 
-def test_no_seed_gives_a_fresh_take(server):
+def test_no_seed_gives_a_fresh_generation(server):
     first, second = (server.speak("Hi", max_new_tokens=2) for _ in range(2))
     assert not np.array_equal(first, second)
 

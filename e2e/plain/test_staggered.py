@@ -8,9 +8,9 @@ from tests.oracle import assert_same_audio, far_from_rounding
 from voxcpm2_talker import Engine, Request
 
 
-def assert_each_equals_its_solo_run(server, requests, takes):
-    for request, take in zip(requests, takes, strict=True):
-        assert_same_audio(take, server.speak(**request))
+def assert_each_equals_its_solo_run(server, requests, generations):
+    for request, generation in zip(requests, generations, strict=True):
+        assert_same_audio(generation, server.speak(**request))
 
 
 def test_this_traffic_does_not_depend_on_rounding(tiny):
@@ -28,19 +28,19 @@ def test_short_requests_arrive_while_a_long_one_decodes(server):
             heard.append(chunk)
             if len(heard) % 2 and len(calls) < len(SHORTS):
                 calls.append(pool.submit(server.speak, **SHORTS[len(calls)]))
-    takes = [from_pcm(b"".join(heard)), *(call.result() for call in calls)]
+    generations = [from_pcm(b"".join(heard)), *(call.result() for call in calls)]
     joined = sum(step["prefill"] for step in mixed(steps))  # a paced prompt counts more than once
     assert joined == sum(step["prefill"] for step in steps[1:]) >= len(SHORTS), "each in mid-decode"
-    assert_each_equals_its_solo_run(server, [LONG, *SHORTS], takes)
+    assert_each_equals_its_solo_run(server, [LONG, *SHORTS], generations)
 
 
 def test_forty_staggered_requests(server):
     requests = mixed_requests(40)
     with server.watch() as steps:
-        takes = staggered(server, requests, mean_gap=0.1)
+        generations = staggered(server, requests, mean_gap=0.1)
     assert len(mixed(steps)) >= 5
     assert max(step["decode"] for step in steps) >= 3
-    assert_each_equals_its_solo_run(server, requests, takes)
+    assert_each_equals_its_solo_run(server, requests, generations)
 
 
 def test_the_only_client_disconnects(server):

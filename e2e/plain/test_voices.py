@@ -25,10 +25,10 @@ def test_a_burst_of_first_uses_designs_once_and_python_has_that_voice(server, ti
         list(pool.map(lambda _: server.speak(**HI, voice=FIRST), range(8)))
     assert 8 < gained["takes_total.stop"] + gained["takes_total.length"] <= 8 + ATTEMPTS
     (clip,) = kept(server, FIRST)
-    take = server.speak(**HI, voice=FIRST)
-    assert_same_audio(take, server.speak(**HI, ref_audio=clip))
+    generation = server.speak(**HI, voice=FIRST)
+    assert_same_audio(generation, server.speak(**HI, ref_audio=clip))
     monkeypatch.setenv("SPEAKER_SAMPLES_DIR", str(clip.parents[2]))
-    assert_same_audio(Engine(tiny, device="cpu").speak(**HI, voice=FIRST).audio, take)
+    assert_same_audio(Engine(tiny, device="cpu").speak(**HI, voice=FIRST).audio, generation)
 
 
 def test_a_design_goes_on_when_its_first_caller_leaves(server):
@@ -56,8 +56,8 @@ def test_what_only_the_gateway_does_is_refused(server, extra):
 
 
 def test_asking_the_gateway_for_nothing_is_fine(server):
-    take = server.speak(**HI, extra_params={"segment_chars": 0, "normalize": False})
-    assert_same_audio(take, server.speak(**HI))
+    generation = server.speak(**HI, extra_params={"segment_chars": 0, "normalize": False})
+    assert_same_audio(generation, server.speak(**HI))
 
 
 def test_an_upload_is_private_and_its_consent_is_not_logged(server):

@@ -14,7 +14,7 @@ class FaultyWorker(TalkerWorker):
         self._with_decodes, prefiller.with_decodes = prefiller.with_decodes, self._victims_apart
 
     def _victims_apart(self, batch):
-        """A victim's rows are sent on to a pass of their own, where its fault is planted."""
+        """Sends a victim's rows to a pass of their own, where its fault is planted."""
         states = self.talker.registry.among(entry.req_id for entry in batch.slot_mapping)
         if any(state.prompt.seed in (FAILS_IN_PREFILL, NAN_IN_PREFILL) for state in states):
             raise RuntimeError("planted")

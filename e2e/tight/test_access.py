@@ -75,8 +75,8 @@ def test_with_the_key_a_text_can_be_tokenised(tight):
 
 
 def test_a_file_is_read_only_from_the_allowed_folder(tight, solo, clip):
-    take = tight.speak("Hi", seed=0, ref_audio=LOW.as_uri())
-    assert_same_audio(take, solo({"text": "Hi", "seed": 0, "ref_audio": LOW}))
+    generation = tight.speak("Hi", seed=0, ref_audio=LOW.as_uri())
+    assert_same_audio(generation, solo({"text": "Hi", "seed": 0, "ref_audio": LOW}))
     climbing = LOW.parent.as_uri() + "/%2e%2e" * len(LOW.parents) + str(clip)
     for url in (clip.as_uri(), climbing):
         assert "must be a subpath" in tight.post("Hi", ref_audio=url).text
@@ -94,16 +94,18 @@ def test_a_url_is_fetched_only_from_an_allowed_domain(tight, solo):
     asked = set()
     with serving(ClipHost) as url:
         other = url.replace("127.0.0.1", "localhost")
-        takes = [tight.speak("Hi", seed=0, ref_audio=f"{url}/{path}") for path in ("clip", "moved")]
+        generations = [
+            tight.speak("Hi", seed=0, ref_audio=f"{url}/{path}") for path in ("clip", "moved")
+        ]
         direct, led_away = (tight.post("Hi", ref_audio=u) for u in (f"{other}/clip", f"{url}/away"))
-    for take in takes:
-        assert_same_audio(take, solo({"text": "Hi", "seed": 0, "ref_audio": LOW}))
+    for generation in generations:
+        assert_same_audio(generation, solo({"text": "Hi", "seed": 0, "ref_audio": LOW}))
     assert direct.status_code == 400 and "allowed domains" in direct.text
     assert led_away.status_code == 400 and "redirects to localhost" in led_away.text
     assert asked == {"127.0.0.1"}
 
 
-def test_a_clip_is_fetched_once_for_all_pieces(tight):
+def test_a_clip_is_fetched_once_for_all_segments(tight):
     class ClipHost(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
@@ -113,9 +115,9 @@ def test_a_clip_is_fetched_once_for_all_pieces(tight):
 
     asked, options = [], {"text": "Yes. No. Yes.", "seed": 0, "segment_chars": 5}
     with serving(ClipHost) as url, tight.counting() as gained:
-        take = tight.speak(ref_audio=f"{url}/clip", **options)
+        generation = tight.speak(ref_audio=f"{url}/clip", **options)
     assert gained["takes_total.stop"] + gained["takes_total.length"] > 1 and asked == ["/clip"]
-    assert_same_audio(take, tight.speak(ref_audio=LOW, **options))
+    assert_same_audio(generation, tight.speak(ref_audio=LOW, **options))
 
 
 @pytest.mark.parametrize(

@@ -17,25 +17,25 @@ from tests.sounds import speech, written
 def test_split_and_preempted_requests_lose_and_repeat_nothing(tight, solo):
     requests = mixed_requests(20)
     with tight.counting() as gained, tight.watch() as steps:
-        takes = staggered(tight, requests, mean_gap=0.005)
+        generations = staggered(tight, requests, mean_gap=0.005)
     assert mixed(steps)
     for name in ("preemptions", "mixed_steps", "eager_steps", "reused_positions"):
         assert gained[f"{name}_total"], name
     assert gained["takes_total.stop"] + gained["takes_total.length"] == len(requests)
     assert sum(step["prefill"] for step in steps) > 2 * len(requests), "prompts were split"
-    for request, take in zip(requests, takes, strict=True):
-        assert_same_audio(take, solo(request))
+    for request, generation in zip(requests, generations, strict=True):
+        assert_same_audio(generation, solo(request))
 
 
 def test_a_request_that_is_preempted_in_decode_loses_and_repeats_nothing(tight, solo):
-    """Two of these prompts fit the cache, and no two takes do, in whatever order they come."""
+    """Two of these prompts fit the cache, and no two results do, in whatever order they come."""
     request = {"text": "A cloned request goes on, and nobody disturbs it.", "seed": 12}
     request |= {"ref_audio": written(speech(16_000, 1), 16_000), "max_new_tokens": 60}
     with tight.watch() as steps:
-        takes = staggered(tight, [request] * 3, mean_gap=0.005)
+        generations = staggered(tight, [request] * 3, mean_gap=0.005)
     assert any(step["recompute"] for step in steps)
-    for take in takes:
-        assert_same_audio(take, solo(request))
+    for generation in generations:
+        assert_same_audio(generation, solo(request))
 
 
 @pytest.mark.parametrize("seed", [LOST_IN_DECODE, LOST_IN_PREFILL])
@@ -43,12 +43,12 @@ def test_the_original_fault_ends_one_request(tight, solo, seed):
     requests = mixed_requests(6)
     with tight.counting() as gained, ThreadPoolExecutor(1) as pool:
         victim = pool.submit(tight.post, "A victim whose prompt takes three steps.", seed=seed)
-        takes = staggered(tight, requests, mean_gap=0.005)
+        generations = staggered(tight, requests, mean_gap=0.005)
         assert victim.result().status_code == 500
     assert "residual_inputs has no rows" in victim.result().text
     assert gained["failures_total.mismatch"] == gained["refused_replays_total"] == 1
-    for request, take in zip(requests, takes, strict=True):
-        assert_same_audio(take, solo(request))
+    for request, generation in zip(requests, generations, strict=True):
+        assert_same_audio(generation, solo(request))
 
 
 def test_a_stream_that_fails_does_not_end_as_if_whole(tight):
@@ -65,11 +65,11 @@ def test_a_stream_that_fails_before_its_first_audio_is_a_500(tight):
     assert response.status_code == 500 and "planted" in response.json()["error"]["message"]
 
 
-def test_a_take_that_fills_the_context_delivers_its_last_patch(tight, solo):
+def test_a_generation_that_fills_the_context_delivers_its_last_patch(tight, solo):
     request = {"text": "x" * 123, "seed": 0, "max_new_tokens": 3}
-    take = tight.speak(**request)
-    assert len(take) == 3 * 7680
-    assert_same_audio(take, solo(request))
+    generation = tight.speak(**request)
+    assert len(generation) == 3 * 7680
+    assert_same_audio(generation, solo(request))
 
 
 @pytest.mark.parametrize(
@@ -80,14 +80,14 @@ def test_a_voice_is_reused_and_unharmed_after_a_failed_prefill(tight, solo, seed
     requests = [{"text": f"Heir {i}", "seed": i, "ref_audio": clip} for i in range(3)]
     with tight.counting() as gained:
         assert tight.post("A victim", seed=seed, ref_audio=clip).status_code == 500
-        takes = [tight.speak(**request) for request in requests]
+        generations = [tight.speak(**request) for request in requests]
     assert gained[f"failures_total.{cause}"] == 1
     assert gained["reused_positions_total"] == 2 * 16, "the first heir computes, the others reuse"
     # An exception ends the victim in mid-clip, and half a clip is not kept.
     hits = 2 if cause == "exception" else 3
     assert (gained["voice_cache_misses_total"], gained["voice_cache_hits_total"]) == (1, hits)
-    for request, take in zip(requests, takes, strict=True):
-        assert_same_audio(take, solo(request))
+    for request, generation in zip(requests, generations, strict=True):
+        assert_same_audio(generation, solo(request))
 
 
 def test_vllms_gauges_return_to_zero_after_clients_leave(tight):
@@ -116,8 +116,8 @@ def test_clients_leave_while_others_wait_run_or_are_preempted(tight, solo):
     requests = mixed_requests(8)
     with tight.counting() as gained, ThreadPoolExecutor(10) as pool:
         leavers = pool.map(leave, range(10))
-        takes = staggered(tight, requests, mean_gap=0.05)
+        generations = staggered(tight, requests, mean_gap=0.05)
         list(leavers)
     assert gained["takes_total.stop"] + gained["takes_total.length"] == len(requests)
-    for request, take in zip(requests, takes, strict=True):
-        assert_same_audio(take, solo(request))
+    for request, generation in zip(requests, generations, strict=True):
+        assert_same_audio(generation, solo(request))

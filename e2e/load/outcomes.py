@@ -17,7 +17,7 @@ SECONDS_A_WORD, SECONDS_A_CHINESE_CHARACTER = 0.4, 0.22
 
 
 @dataclass
-class Take:
+class Outcome:
     wait: float
     seconds: float = 0.0
     loudness: float = 0.0  # root mean square
@@ -46,12 +46,14 @@ async def speak(client, request):
         while (response := await client.post(ROUTE, json=request)).status_code == 429:
             await asyncio.sleep(int(response.headers["Retry-After"]))
         if response.status_code != 200:
-            return Take(time.monotonic() - began, fault=f"{response.status_code} {response.text}")
+            return Outcome(
+                time.monotonic() - began, fault=f"{response.status_code} {response.text}"
+            )
         samples, rate = soundfile.read(io.BytesIO(response.content))
     except (httpx.HTTPError, soundfile.LibsndfileError) as error:
-        return Take(time.monotonic() - began, fault=repr(error))
+        return Outcome(time.monotonic() - began, fault=repr(error))
     fault = fault_in(samples, rate, request["input"])
     if response.headers.get("x-finish-reason") == "length":
         fault = "it ran to its limit"
     fault = fault and f"{request['input']!r}, seed {request['seed']}: {fault}"
-    return Take(time.monotonic() - began, len(samples) / rate, samples.std(), fault)
+    return Outcome(time.monotonic() - began, len(samples) / rate, samples.std(), fault)

@@ -1,12 +1,12 @@
 """How the embedded server ends, with requests in flight.
 
-On vllm-omni, these are the last tests of `demo/`, `tight/` and `test_int8.py`.
+On vllm-omni, the tests marked `ends_server` show the same.
 """
 
 from pathlib import Path
 
 from e2e.endings import assert_sigterm_lets_calls_end_and_a_second_does_not
-from e2e.server import assert_its_start_is_quiet, started
+from e2e.server import assert_is_quiet, start_up_log, started
 
 
 def test_an_embedded_engine_that_hangs_ends_the_server_with_a_failure(endless, tmp_path):
@@ -19,5 +19,5 @@ def test_an_embedded_engine_that_hangs_ends_the_server_with_a_failure(endless, t
 def test_sigterm_lets_calls_end_and_a_second_does_not(endless, tmp_path):
     command = ["voxcpm2-talker", "serve", endless, "--engine", "embedded", "--drain-seconds", 900]
     with started(command, tmp_path) as server:
-        assert_its_start_is_quiet(server)
+        assert_is_quiet(start_up_log(server))
         assert_sigterm_lets_calls_end_and_a_second_does_not(server)

@@ -25,7 +25,7 @@ from voxcpm2_talker import Engine
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
 
 LIMIT = 6
-TAKES = [
+REQUESTS = [
     {"text": f"Take {i} goes on for a good while.", "seed": i, "max_new_tokens": 30}
     | {"inference_timesteps": 30}
     for i in range(LIMIT + 3)
@@ -50,7 +50,7 @@ def engines_of(server):
 
 
 def outcome(server, request, streams):
-    """The audio, or the status, or "broken" for a stream that did not end as a whole one does."""
+    """Returns the audio, or the status, or "broken" for a stream that was cut off."""
     shape = {"response_format": "pcm"} | ({"stream_format": "audio"} if streams else {})
     try:
         response = server.http.post(ROUTE, json=body(**request, **shape))
@@ -71,7 +71,7 @@ def ours(metrics, *names):
 def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
     command = ["voxcpm2-talker", "serve", endless, "--replicas", 2, "--max-num-queued-reqs", LIMIT]
     command += ["--stage-overrides", '{"0": {"max_num_seqs": 2}}', "--drain-seconds", 600]
-    with started(command, tmp_path) as server, ThreadPoolExecutor(len(TAKES)) as pool:
+    with started(command, tmp_path) as server, ThreadPoolExecutor(len(REQUESTS)) as pool:
         victim, survivor = engines_of(server)
         speak_together(server, 4)
         wait_for(lambda: server.metrics()["voxcpm2_takes_total.length"] == 4, "both to report")
@@ -81,7 +81,7 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
         victim.suspend()
         survivor.suspend()
         calls = []
-        for i, request in enumerate(TAKES):
+        for i, request in enumerate(REQUESTS):
             calls.append(pool.submit(outcome, server, request, streams=i // 2 == 1))
             time.sleep(0.2)
         wait_for(lambda: sum(call.done() for call in calls) == 3, "the queue to refuse three")
@@ -102,7 +102,7 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
         results = [call.result(120) for call in calls]
         failed = sorted(result for result in results if isinstance(result, str))
         assert failed in (["429"] * 3, ["429"] * 3 + ["broken"])
-        for request, result in zip(TAKES, results, strict=True):
+        for request, result in zip(REQUESTS, results, strict=True):
             if not isinstance(result, str):
                 assert_same_audio(result, alone(request))
         assert server.process.wait(60) == 1 and "needs a restart" in server.log
@@ -110,7 +110,7 @@ def test_one_of_two_replicas_is_killed_under_load(endless, alone, tmp_path):
 
 
 def mended_stock_file(folder):
-    """vllm-omni's own deploy file, with the two changes that its refusal insists on."""
+    """Writes vllm-omni's own deploy file, with the two changes that its refusal insists on."""
     text = re.sub(r".*async_scheduling: true\n", "", stock_deploy_file().read_text())
     (path := folder / "mended.yaml").write_text(f"base_config: {PACKAGED}\n{text}")
     return path
@@ -138,8 +138,8 @@ def test_a_worker_joins_a_head_and_dies(endless, alone, tmp_path):
             return head.metrics()["voxcpm2_replicas"] == 2
 
         def has_spoken():
-            for take in speak_together(head, 2):
-                assert_same_audio(take, short)
+            for generation in speak_together(head, 2):
+                assert_same_audio(generation, short)
             return worker_metrics()["voxcpm2_takes_total.length"] > 0
 
         short = alone(SHORT)
@@ -150,15 +150,15 @@ def test_a_worker_joins_a_head_and_dies(endless, alone, tmp_path):
         family, (engine,) = worker.family(), engines_of(worker)
         engine.kill()
         # Until its heartbeat is missed, the worker still gets its share, to be made again.
-        for take in speak_together(head, 4):
-            assert_same_audio(take, short)
+        for generation in speak_together(head, 4):
+            assert_same_audio(generation, short)
         assert worker.process.wait(60) == 1
         wait_for(lambda: all(map(is_gone, family)), "the worker's processes to end")
         wait_for(lambda: head.metrics()["voxcpm2_replicas"] == 1, "the head to count one replica")
         for path in ("/ready", "/v1/models", "/v1/audio/voices"):
             assert head.http.get(path).status_code == 200
-        for take in speak_together(head, 4):  # so the lost requests have given up their places
-            assert_same_audio(take, short)
+        for generation in speak_together(head, 4):  # so the lost requests freed their permits
+            assert_same_audio(generation, short)
 
         family = head.family()
         head.process.terminate()

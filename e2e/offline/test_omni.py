@@ -19,7 +19,7 @@ TEXT = "Hello there, 你好世界."
 
 @pytest.fixture(scope="module")
 def folder(tiny, tmp_path_factory):
-    """With what vllm-omni's prompts count on: <s> before a text, and the VAE's rates."""
+    """A checkpoint with what vllm-omni's prompts need: <s> before a text, and the VAE's rates."""
     copy = shutil.copytree(tiny, tmp_path_factory.mktemp("offline") / "tiny")
     tokenizer = Tokenizer.from_file(path := str(copy / "tokenizer.json"))
     tokenizer.post_processor = TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
@@ -60,7 +60,7 @@ def stock_prompt(omni, folder):
 
 
 def generate(omni, prompts, **params):
-    """Each prompt's completion, in the prompts' order."""
+    """Returns each prompt's completion, in the prompts' order."""
     from vllm import SamplingParams
 
     outputs = omni.generate(prompts, SamplingParams(**params) if params else None, use_tqdm=False)
@@ -74,11 +74,11 @@ def audio_of(completion):
     return audio.reshape(-1).numpy()
 
 
-def test_with_no_sampling_params_a_take_is_not_cut_at_vllms_16_tokens(omni, stock_prompt):
-    takes = generate(omni, [stock_prompt("A long request goes on and on and on.")] * 16)
-    lengths = [len(audio_of(take)) // 7680 for take in takes]
-    assert max(lengths) > 16 and len(set(lengths)) > 1, "each is a fresh take"
-    assert int(torch.as_tensor(takes[0].multimodal_output["sr"]).reshape(-1)[-1]) == 48_000
+def test_with_no_sampling_params_a_generation_is_not_cut_at_vllms_16_tokens(omni, stock_prompt):
+    completions = generate(omni, [stock_prompt("A long request goes on and on and on.")] * 16)
+    lengths = [len(audio_of(completion)) // 7680 for completion in completions]
+    assert max(lengths) > 16 and len(set(lengths)) > 1, "each is a fresh generation"
+    assert int(torch.as_tensor(completions[0].multimodal_output["sr"]).reshape(-1)[-1]) == 48_000
 
 
 def test_each_mode_gives_the_engines_audio(omni, stock_prompt, solo):
@@ -90,11 +90,11 @@ def test_each_mode_gives_the_engines_audio(omni, stock_prompt, solo):
         {"text": TEXT, "ref_audio": HIGH, "ref_text": "In the clip."},
     ]
     for request in requests:
-        (take,) = generate(omni, [stock_prompt(**request)], seed=3, max_tokens=8)
+        (completion,) = generate(omni, [stock_prompt(**request)], seed=3, max_tokens=8)
         # vllm-omni tokenises the text apart from the transcript, so it begins as a new word.
         same = request | ({"ref_text": "In the clip. "} if "ref_text" in request else {})
         want = solo(same | {"seed": 3, "max_new_tokens": 8}, among_others=False)
-        assert_same_audio(audio_of(take), want)
+        assert_same_audio(audio_of(completion), want)
 
 
 def test_a_bare_text_and_a_clip_as_a_tensor(omni, stock_prompt, solo):
@@ -103,13 +103,13 @@ def test_a_bare_text_and_a_clip_as_a_tensor(omni, stock_prompt, solo):
         (stock_prompt(TEXT, LOW, convert=torch.from_numpy), {"text": TEXT, "ref_audio": LOW}),
     ]
     for prompt, request in cases:
-        (take,) = generate(omni, [prompt], seed=5, max_tokens=6)
+        (completion,) = generate(omni, [prompt], seed=5, max_tokens=6)
         want = solo(request | {"seed": 5, "max_new_tokens": 6}, among_others=False)
-        assert_same_audio(audio_of(take), want)
+        assert_same_audio(audio_of(completion), want)
 
 
 def test_a_bad_prompt_raises_its_cause_and_the_engine_goes_on(omni, stock_prompt):
-    """As a generator, since otherwise `Omni` closes itself after any error."""
+    """Uses a generator, since otherwise `Omni` closes itself after any error."""
     short = stock_prompt(TEXT)
     short["prompt_token_ids"].pop()
     for bad in (short, {"prompt_token_ids": [1, 5, 6]}):

@@ -8,7 +8,7 @@ import pytest
 
 from e2e.ear import word_errors, words_of
 from e2e.endings import assert_it_fails_with_its_engine
-from e2e.server import assert_its_start_is_quiet, started
+from e2e.server import assert_is_quiet, start_up_log, started
 from voxcpm2_talker.presets import REALTIME
 
 TEXTS = [
@@ -24,18 +24,19 @@ def server(tmp_path_factory):
     command += ["--max-model-len", -1, "--kv-cache-memory-bytes", 2_000_000, "--hang-seconds", 8]
     folder = tmp_path_factory.mktemp("int8")
     with started(command, folder, logs_steps=False, OMP_NUM_THREADS="2") as server:
+        server.first_log = start_up_log(server)
         yield server
 
 
 def test_it_starts_with_a_short_log_and_no_error(server):
-    assert_its_start_is_quiet(server)
+    assert_is_quiet(server.first_log)
 
 
 def test_requests_in_one_batch_each_say_their_own_words(server):
     assert "_int8" in server.log.partition("talker=voxcpm2-talker")[2].splitlines()[0]
     with ThreadPoolExecutor() as pool:
-        takes = list(pool.map(lambda text: server.stream(text, seed=0), TEXTS))
-    errors = sum(map(word_errors, takes, TEXTS))
+        generations = list(pool.map(lambda text: server.stream(text, seed=0), TEXTS))
+    errors = sum(map(word_errors, generations, TEXTS))
     assert errors <= 0.2 * sum(len(words_of(text)) for text in TEXTS)
 
 
@@ -57,6 +58,7 @@ def test_a_prompt_past_the_fitted_context_is_refused_by_name(server):
     assert response.status_code == 400 and "context" in response.text
 
 
-def test_at_last_a_frozen_engine_ends_the_server_with_a_failure(server):
+@pytest.mark.ends_server("server")
+def test_a_frozen_engine_ends_the_server_with_a_failure(server):
     assert_it_fails_with_its_engine(server, "suspend")
     assert "has hung for 8 s" in server.log

@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from e2e.server import BIN, running
 from tests.sounds import browser_webm, phone_m4a
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def run(*command, cwd=ROOT):
@@ -38,7 +38,7 @@ def assert_it_speaks(env, folder):
 
 
 def test_a_git_url_installs_and_speaks(tmp_path):
-    """With a Numba that cannot be imported: the wheel's test compiles the kernels."""
+    """Runs with a Numba that cannot be imported, since the wheel's test compiles the kernels."""
     if not (shutil.which("git") and (ROOT / ".git").exists()):
         pytest.skip("this is not a git checkout")
     env = tmp_path / "env"
@@ -53,7 +53,7 @@ def test_a_git_url_installs_and_speaks(tmp_path):
 
 @pytest.mark.parametrize("versions", ["newest", "lowest"])
 def test_a_wheel_speaks_and_serves_with_only_what_it_declares(versions, tmp_path, pytestconfig):
-    """On Python 3.13 with the newest libraries, and on this one with the lowest that it allows."""
+    """Runs on Python 3.13 with the newest libraries, and on this one with the lowest allowed."""
     python, choice = os.environ.get("PYTHON_3_13") or shutil.which("python3.13"), "highest"
     if versions == "lowest":
         if not pytestconfig.getoption("--lowest"):

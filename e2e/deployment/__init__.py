@@ -1,0 +1,1 @@
+"""Installing, replicating and stopping a server. Each file starts what it needs."""

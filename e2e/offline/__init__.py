@@ -1,0 +1,1 @@
+"""vllm-omni without a server."""

@@ -1,0 +1,1 @@
+"""Dtypes, quantization and presets, end to end. Each file starts what it needs."""
