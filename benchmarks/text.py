@@ -1,4 +1,4 @@
-"""The time and memory that it takes to cut a text, at the limit and at a tenth of it."""
+"""Measures the time and memory that it takes to cut a text, at the limit and at a tenth of it."""
 
 import resource
 import time
@@ -19,9 +19,10 @@ TEXTS = {
 
 
 def cut(name: str, length: int) -> tuple[float, float]:
-    """Gives the seconds, and the megabytes that the process gained at its peak."""
+    """Returns the CPU seconds, and the megabytes that the process gained at its peak."""
     unit, is_markdown = TEXTS[name]
-    began, before = time.process_time(), _peak()
+    began = time.process_time()
+    before = _peak()
     request = Request(unit * (length // len(unit)), markdown=is_markdown)
     Script(request, DEFAULT_SIZE).read(request.text)
     return time.process_time() - began, _peak() - before

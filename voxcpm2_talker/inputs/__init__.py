@@ -1,1 +1,1 @@
-"""From a checkpoint and a request to a prompt."""
+"""Loads a checkpoint, and turns a request into the model's prompt."""

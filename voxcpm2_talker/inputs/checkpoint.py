@@ -1,4 +1,4 @@
-"""From a model's name to its folder, and from the folder to a loaded network."""
+"""Finds a checkpoint's folder by the model's name, and loads the model from it."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -24,17 +24,17 @@ DEMO_FOLDER = Path(__file__).parents[1] / "demo"
 DEMO_WORDS = DEMO_FOLDER / "words.txt"
 DEMO_NOTE = f"The demo is a test voice. It knows only the words listed in {DEMO_WORDS}"
 HUB_FILES = ["*.json", "tokenizer.model", "model.safetensors", "audiovae.*"]
-OFFER = "Give a folder that holds the model, or try the built-in test voice, named `demo`."
+REMEDY = "Give a folder that holds the model, or try the built-in test voice, named `demo`."
 
 
 def find_checkpoint(model: str | Path, revision: str | None = None) -> Path:
-    """`model` is `demo`, a folder, or a hub id, which is downloaded if need be."""
+    """Returns the folder for `demo`, a path or a hub id, which is downloaded if need be."""
     if model == "demo":
         return DEMO_FOLDER
     folder = Path(model).expanduser()
     if not folder.is_dir():
         if isinstance(model, Path) or folder.exists() or model.startswith(("/", ".", "~")):
-            raise CheckpointError(f"{model} is not a folder. {OFFER}")
+            raise CheckpointError(f"{model} is not a folder. {REMEDY}")
         folder = _download(model, revision, HUB_FILES)
     for path in (folder / "config.json", folder / "tokenizer.json", *weight_files(folder)):
         if not path.is_file():
@@ -43,7 +43,7 @@ def find_checkpoint(model: str | Path, revision: str | None = None) -> Path:
 
 
 def find_config(model: str | Path) -> Path:
-    """A folder that holds the model's config.json. Of a hub's model only that is downloaded."""
+    """Returns a folder with the model's config.json. Downloads no other file from the hub."""
     is_path = isinstance(model, Path) or model.startswith(("/", ".", "~")) or Path(model).exists()
     if is_path or model == "demo":
         return find_checkpoint(model)
@@ -51,7 +51,7 @@ def find_config(model: str | Path) -> Path:
 
 
 def find_downloaded(repo: str) -> Path | None:
-    """A hub model's folder, if all of it is on this machine already."""
+    """Returns a hub model's folder if all of it is in the local cache, or else None."""
     from huggingface_hub import try_to_load_from_cache
 
     with suppress(ValueError, CheckpointError):
@@ -66,7 +66,7 @@ def _download(repo: str, revision: str | None, files: list[str]) -> Path:
     try:
         return Path(snapshot_download(repo, revision=revision, allow_patterns=files))
     except Exception as error:  # the hub, its HTTP client and the disk share no base class
-        raise CheckpointError(f"cannot download {repo}: {_first_cause(error)}\n{OFFER}") from error
+        raise CheckpointError(f"cannot download {repo}: {_first_cause(error)}\n{REMEDY}") from error
 
 
 def _first_cause(error: BaseException) -> str:
@@ -83,6 +83,7 @@ def load_checkpoint(
     weights: Callable[[Path, VoxCPM2], Fill] = StoredWeights,
     loras: Mapping[str, Path] | None = None,
 ) -> VoxCPM2:
+    """Returns the model on the device, with its weights and adapters, ready for inference."""
     if device.type == "cpu":
         limit_threads()
     config = read_config(folder)

@@ -1,4 +1,4 @@
-"""Lays a request out as the model's prompt. Every host gets its lengths from here.
+"""Lays a request out as the model's prompt. Every backend gets its lengths from here.
 
 [reference start, clip, reference end]  [transcript] text, audio start  [clip to continue]
 """
@@ -21,7 +21,7 @@ from voxcpm2_talker.presets import EXACT, Preset
 from voxcpm2_talker.step.plan import Prompt, patches_in
 
 PATCH = -1  # marks a clip's patch while the ids are laid out
-# Far above any real text's ratio. It lets us refuse a huge text without tokenising it.
+# Far above any real text's ratio, so that a huge text is refused without being tokenised.
 MAX_CHARACTERS_PER_POSITION = 32
 
 
@@ -30,16 +30,20 @@ def max_characters(max_length: int) -> int:
 
 
 class PromptBuilder:
+    """Builds the prompts for one checkpoint, and refuses those that do not fit its context."""
+
     def __init__(
         self, folder: Path, max_length: int, loras: Collection[str] = (), preset: Preset = EXACT
     ) -> None:
         self.preset = preset
-        self.folder, self.config, self.max_length = folder, read_config(folder), max_length
+        self.folder = folder
+        self.config = read_config(folder)
+        self.max_length = max_length
         self._loras = sorted(loras)
         self.tokenizer = Tokenizer(folder)
 
     def build(self, request: Request, clip: PromptClip | None = None) -> Prompt:
-        """`clip` is the request's `ref_audio`, if that has been read already."""
+        """Returns the request's prompt. `clip` is its `ref_audio`, if that is read already."""
         self.check_lengths(request.text, request.ref_text, request.instructions)
         text = with_instructions(request)
         text_ids = self.tokenizer.encode(text)
@@ -52,7 +56,10 @@ class PromptBuilder:
     def lay_out(
         self, request: Request, spoken: list[int], text_length: int, clip: PromptClip | None = None
     ) -> Prompt:
-        """`spoken` is any transcript and the text, as tokens. The text alone has `text_length`."""
+        """Returns the prompt for a request whose text is tokenised already.
+
+        `spoken` holds the ids of any transcript and the text. `text_length` counts only the text's.
+        """
         self.check_lora(request.lora)
         referred, continued = self._clips(request, clip)
         reference, continuation = referred.reference, continued.continuation
@@ -80,25 +87,28 @@ class PromptBuilder:
 
     def check_lengths(self, *texts: str | None) -> None:
         limit = max_characters(self.max_length)
-        if (longest := max(len(text or "") for text in texts)) > limit:
+        longest = max(len(text or "") for text in texts)
+        if longest > limit:
             raise self._too_long(f"it has {longest} characters, and the limit is {limit}")
 
     def _clips(self, request: Request, clip: PromptClip | None) -> tuple[PromptClip, PromptClip]:
-        """The clip that is a reference, and the one that is continued."""
+        """Returns the reference clip and the clip to continue. Either may be `NO_CLIP`."""
         if request.ref_audio is None:
             return NO_CLIP, NO_CLIP
-        clip, mode = clip or PromptClip.read(request.ref_audio, self.config), mode_of(request)
+        clip = clip or PromptClip.read(request.ref_audio, self.config)
+        mode = mode_of(request)
         return NO_CLIP if mode == "continuation" else clip, NO_CLIP if mode == "reference" else clip
 
     def _patches(self, samples: Tensor) -> list[int]:
         return [PATCH] * patches_in(samples, self.config.samples_in)
 
     def _max_patches(self, prompt: int, text: int, max_new_tokens: int | None) -> int:
-        """The authors' cap, 6 patches a token plus 10, bounds a take that never stops."""
+        """Returns the limit on a generation. The authors' is 6 patches a token, plus 10."""
         wanted = min(6 * text + 10, int(max_new_tokens or self.max_length))
         room = self.max_length - prompt
         # Speech takes at least about a patch a token, so with less room it would surely be cut.
-        if room < (needed := min(wanted, text)):
+        needed = min(wanted, text)
+        if room < needed:
             raise self._too_long(f"the prompt takes {prompt} and its speech at least {needed}")
         return min(wanted, room)
 
@@ -109,6 +119,7 @@ class PromptBuilder:
 
 
 def with_instructions(request: Request) -> str:
+    """Returns the text behind its instructions, in the model's form `(style)text`."""
     if request.instructions is None or is_blank(request.instructions):
         return request.text
     return f"({request.instructions.strip()}){request.text}"

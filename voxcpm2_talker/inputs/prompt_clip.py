@@ -1,4 +1,4 @@
-"""A clip as prompts hold it: at the model's rate, in whole patches, and hashed."""
+"""Prepares a clip for prompts: at the model's sample rate, in whole patches, and hashed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from voxcpm2_talker.step.plan import fingerprint
 
 @dataclass(frozen=True, eq=False)
 class PromptClip:
-    """Any number of prompts may share one, since nothing writes to its tensors."""
+    """A clip, padded for either use. Prompts may share it, since nothing writes to its tensors."""
 
     reference: Tensor
     continuation: Tensor  # padded on the left, so that new speech joins on to real sound
@@ -25,7 +25,7 @@ class PromptClip:
             return cls(torch.tensor(clip.reference), torch.tensor(clip.continuation))
         samples = read_clip(clip, config.vae.sample_rate)
         padding = -len(samples) % config.samples_in
-        # By numpy, since torch would start a team of threads beside the engine's.
+        # numpy pads, since torch would start a team of threads beside the engine's.
         padded = torch.from_numpy(np.pad(samples, padding))
         return cls(padded[padding:], padded[: len(padded) - padding])
 

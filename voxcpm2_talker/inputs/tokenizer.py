@@ -1,4 +1,4 @@
-"""Text to token ids, as the model was trained."""
+"""Turns text into token ids, in the way that the model was trained."""
 
 import re
 from pathlib import Path
@@ -33,7 +33,7 @@ class Tokenizer:
         return [part for token, token_id in pairs for part in self._split(token, token_id)]
 
     def _split(self, token: str, token_id: int) -> list[int]:
-        """The model knows Chinese only character by character."""
+        """Splits a Chinese word's token into characters, since the model knows only those."""
         word = token.replace("▁", "")
         if not CHINESE_WORD.fullmatch(word) or self._backend.token_to_id(word) is None:
             return [token_id]

@@ -10,6 +10,6 @@ WORD_START = regex.compile(rf"(?V1)\p{{Cf}}*{IN_A_WORD}")
 
 
 def join_transcript(transcript: str, text: str) -> str:
-    """Joins them as the authors do, but with a space where two words would become one."""
+    """Joins the two as the authors do, but with a space where two words would become one."""
     needs_space = WORD_END.match(transcript) and WORD_START.match(text)
     return f"{transcript} {text}" if needs_space else transcript + text

@@ -1,1 +1,1 @@
-"""From a document or a text to what the model gets: its tags, language, cuts and numbers."""
+"""The text front end: reads documents and tags, cuts segments and spells out numbers."""

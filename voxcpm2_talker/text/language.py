@@ -1,4 +1,4 @@
-"""Which language's rules cut a text and spell its numbers."""
+"""Identifies a text's language, whose rules cut the text and spell its numbers."""
 
 import threading
 from collections.abc import Callable
@@ -8,7 +8,8 @@ import regex
 
 from voxcpm2_talker.text.tags import CODE
 
-SAMPLE_WINDOWS, WINDOW = 20, 200
+SAMPLE_WINDOWS = 20
+WINDOW = 200  # characters
 WORDS = {
     "zh": regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}"),
     "latin": regex.compile(r"\p{Latin}+"),
@@ -18,19 +19,20 @@ WORDS = {
 }
 KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 KANA_SHARE = 0.1
-# A few words fit many languages. In log-likelihood: what the model's own start with, the lead over
-# English that another needs, and the lead over all others at which it is sure.
-HEAD_START, OVER_ENGLISH, SURE = 2.0, 5.0, 8.0
+# A few words fit many languages, so these three, in log-likelihood, bias the choice.
+PRIOR = 2.0  # added for each language that the model speaks
+MIN_LEAD_OVER_ENGLISH = 5.0
+MIN_LEAD_OVER_OTHERS = 8.0
 UNDETERMINED = "und"
-OF_THE_MODEL = "ar da de el es fi fr he hi id it km ko lo ms my nl no pl pt ru sv sw th tl tr vi"
-HEAD_STARTS = dict.fromkeys(["en", *OF_THE_MODEL.split()], HEAD_START)
+SUPPORTED = "ar da de el es fi fr he hi id it km ko lo ms my nl no pl pt ru sv sw th tl tr vi"
+PRIORS = dict.fromkeys(["en", *SUPPORTED.split()], PRIOR)
 ALIASES = {"nb": "no", "fil": "tl", "cmn": "zh", "yue": "zh"}
 
 _loading = threading.Lock()
 
 
 def named(language: str | None) -> str | None:
-    """The code for "de", "de-AT", "German" or "Deutsch". None for "auto", or if it is unknown."""
+    """Returns the code for a name such as "de-AT" or "German". None if "auto" or unknown."""
     if not language:
         return None
     name = language.strip().casefold().replace("_", "-")
@@ -44,12 +46,12 @@ def _codes() -> dict[str, str]:
 
     english = {code: name for code, name in Locale("en").languages.items() if code.isalpha()}
     codes = {name.casefold(): code for code, name in english.items()} | {c: c for c in english}
-    own = {Locale.parse(code).language_name: code for code in (*HEAD_STARTS, "zh", "ja")}
+    own = {Locale.parse(code).language_name: code for code in (*PRIORS, "zh", "ja")}
     return {str(name).casefold(): code for name, code in own.items()} | codes
 
 
 def sample_of(text: str) -> str:
-    """From all over it, so that a preface in another language does not decide."""
+    """Returns excerpts from all over the text, so that a foreign preface does not decide."""
     if len(text) <= SAMPLE_WINDOWS * WINDOW:
         return text
     return " ".join(
@@ -58,28 +60,31 @@ def sample_of(text: str) -> str:
 
 
 def script_of(text: str) -> str | None:
+    """Returns the writing system of most of the words, as a key of `WORDS`, or None."""
     counts = {script: len(word.findall(text)) for script, word in WORDS.items()}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def language_of(text: str) -> str | None:
-    """That of most of its words, if it has any."""
-    if (script := script_of(sample := CODE.sub(" ", sample_of(text)))) is None:
+    """Returns the language code of most of the text's words, or None if it has no words."""
+    sample = CODE.sub(" ", sample_of(text))
+    script = script_of(sample)
+    if script is None:
         return None
     words = WORDS[script].findall(sample)
     if script == "zh":
         return "ja" if len(KANA.findall(sample)) > KANA_SHARE * len(words) else "zh"
-    scores = {code: fit + HEAD_STARTS.get(code, 0) for code, fit in classifier()(" ".join(words))}
+    scores = {code: fit + PRIORS.get(code, 0) for code, fit in _classifier()(" ".join(words))}
     best, second, *_ = sorted(scores, key=scores.__getitem__, reverse=True)
     if script != "latin":
         return best
-    if scores[best] - scores["en"] < OVER_ENGLISH:
+    if scores[best] - scores["en"] < MIN_LEAD_OVER_ENGLISH:
         return "en"
-    return best if scores[best] - scores[second] >= SURE else UNDETERMINED
+    return best if scores[best] - scores[second] >= MIN_LEAD_OVER_OTHERS else UNDETERMINED
 
 
-def classifier() -> Callable[[str], list[tuple[str, float]]]:
-    """It takes most of a second to load, so a server asks for it before its first caller does."""
+def _classifier() -> Callable[[str], list[tuple[str, float]]]:
+    """Returns the language classifier, which only one thread loads."""
     with _loading:
         return _load()
 
@@ -94,4 +99,5 @@ def _load() -> Callable[[str], list[tuple[str, float]]]:
 
 
 def load_soon() -> None:
-    threading.Thread(target=lambda: (classifier(), _codes()), daemon=True).start()
+    """Loads the classifier in the background, or the first request waits most of a second."""
+    threading.Thread(target=lambda: (_classifier(), _codes()), daemon=True).start()

@@ -1,4 +1,4 @@
-"""How much text a checkpoint speaks well in one generation."""
+"""Reads how much text a checkpoint speaks well in one generation."""
 
 import json
 from dataclasses import dataclass
@@ -19,11 +19,11 @@ DEFAULT_SIZE = SegmentSize()
 
 
 def read_segment_size(folder: Path) -> SegmentSize:
-    """From `segment_chars` and `segment_words` in its config.json, where it has them."""
-    config = json.loads((path := folder / "config.json").read_bytes())
-    stated = {
-        unit: config[key] for unit in ("chars", "words") if (key := f"segment_{unit}") in config
-    }
+    """Returns the `segment_chars` and `segment_words` of config.json, or their defaults."""
+    path = folder / "config.json"
+    config = json.loads(path.read_bytes())
+    keys = {"chars": "segment_chars", "words": "segment_words"}
+    stated = {unit: config[key] for unit, key in keys.items() if key in config}
     for unit, value in stated.items():
         if type(value) is not int or value < 1:
             raise CheckpointError(f"{path}: segment_{unit} must be at least 1, not {value!r:.40}")

@@ -1,12 +1,13 @@
-"""The marks in a text that are not words: pauses, voices, phonemes and sounds."""
+"""Finds the markup in a text: tags for pauses and voices, phonemes and sounds."""
 
 from dataclasses import dataclass
 
 import regex
 
 from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.text.pacing import pace
 
-MAX_PAUSE_SECONDS = 10  # in a row
+MAX_PAUSE_SECONDS = 10  # for all pauses in a row
 STRENGTHS = {"none": 0, "x-weak": 0.1, "weak": 0.25, "medium": 0.5, "strong": 0.75, "x-strong": 1.2}
 
 QUOTES = "\"'\u201c\u201d\u2018\u2019"  # an editor may have curled them
@@ -34,9 +35,11 @@ class Pause:
 
 
 def split_at_breaks(text: str) -> list[str | Pause]:
+    """Returns the text between the `<break>` tags, with a `Pause` for each tag."""
     parts: list[str | Pause] = []
     start = 0
     for tag in BREAK.finditer(text):
+        pace()
         parts.append(text[start : tag.start()])
         if not tag["closes"]:
             parts.append(Pause(_seconds(tag)))
@@ -49,16 +52,19 @@ def _seconds(tag: regex.Match[str]) -> float:
     given = {name.lower(): value.strip().lower() for name, value in pairs}
     if time := TIME.fullmatch(given.get("time", "")):
         return float(time[1]) / (1000 if time[2] == "ms" else 1)
-    if given.keys() <= {"strength"} and (strength := given.get("strength", "medium")) in STRENGTHS:
+    strength = given.get("strength", "medium")
+    if given.keys() <= {"strength"} and strength in STRENGTHS:
         return STRENGTHS[strength]
     raise RequestError(f'{tag[0]!r} needs a time with its unit, as in <break time="500ms"/>')
 
 
 def without(tags: regex.Pattern[str], text: str) -> str:
-    """A tag between two letters leaves a space."""
+    """Returns the text without these tags. A tag between two letters leaves a space."""
 
     def gap(tag: regex.Match[str]) -> str:
-        before, after = text[tag.start() - 1 : tag.start()], text[tag.end() : tag.end() + 1]
+        pace()
+        before = text[tag.start() - 1 : tag.start()]
+        after = text[tag.end() : tag.end() + 1]
         return " " if before.isalnum() and (after.isalnum() or after == "<") else ""
 
     return tags.sub(gap, text)

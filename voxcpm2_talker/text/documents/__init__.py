@@ -1,1 +1,1 @@
-"""Plain text, Markdown, HTML and EPUB, as chapters of headings and paragraphs."""
+"""Reads plain text, Markdown, HTML and EPUB as chapters of headings and paragraphs."""

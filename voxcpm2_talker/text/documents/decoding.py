@@ -1,4 +1,4 @@
-"""A file's bytes as text."""
+"""Decodes a file's bytes as text."""
 
 import json
 
@@ -11,6 +11,7 @@ REMEDY = "save it as UTF-8, or name its encoding with --encoding"
 
 
 def decode(data: bytes, encoding: str | None) -> str:
+    """Returns the text. Without an `encoding`, the data must be UTF-8, UTF-16 or UTF-32."""
     # The standard library's way to tell UTF-8, UTF-16 and UTF-32 apart.
     name = encoding or json.detect_encoding(data)
     try:

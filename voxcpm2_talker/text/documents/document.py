@@ -1,4 +1,4 @@
-"""What is read aloud of a file."""
+"""Defines a document: the blocks of a file that are read aloud."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import regex
 
 from voxcpm2_talker.text.style import split_style
 
-Kind = Literal["paragraph", "heading", "item", "rule"]  # an item is of a list, or a table's row
+Kind = Literal["paragraph", "heading", "item", "rule"]  # an item is a list item or a table row
 
 ENDED = regex.compile(r"(?:[\p{Term}\u2026][\p{Pe}\p{Pf}\"']*|>|^)$")
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
@@ -16,6 +16,8 @@ UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 
 @dataclass
 class Block:
+    """A paragraph, heading, item or horizontal rule, without its markup."""
+
     text: str
     kind: Kind = "paragraph"
     level: int = 0  # of a heading
@@ -23,7 +25,7 @@ class Block:
     chapter: str | None = None  # the title of the chapter that it opens
 
     def as_sentence(self) -> str:
-        """With a full stop, or a heading or a list's item would run on into what follows."""
+        """Returns the text with a final stop, so that a heading or an item does not run on."""
         if ENDED.search(self.text[-20:]):
             return self.text
         return self.text + ("\u3002" if UNSPACED.match(self.text[-1]) else ".")
@@ -36,11 +38,11 @@ class Document:
     author: str | None = None
     cover: bytes | None = None
     skipped: list[str] = field(default_factory=list)  # parts that have words and are not read
-    typed: str | None = None  # all of a plain text, as it is
+    typed: str | None = None  # the unchanged source, if it is plain text
 
     @property
     def may_have_a_style(self) -> bool:
-        """False for a document with markup, unless it opens with `(style)text`, with no space."""
+        """Whether a leading bracket may be a style. With markup, only `(style)text` is one."""
         if self.typed is not None:
             return True
         first = next((block.text for block in self.blocks if block.text), "")
@@ -48,7 +50,7 @@ class Document:
 
     @property
     def text(self) -> str:
-        """All that is read, as one text. An empty `()` keeps a leading aside from being a style."""
+        """All blocks as one text. An empty `()` keeps a leading aside from being a style."""
         if self.typed is not None:
             return self.typed
         text = "\n\n".join(block.text for block in self.blocks)
@@ -61,7 +63,7 @@ class Document:
 
 
 def mark_chapters(blocks: list[Block]) -> None:
-    """At the highest level of heading that occurs twice, and at all above it."""
+    """Starts a chapter at each heading of the highest level that occurs twice, or above it."""
     headings = [block for block in blocks if block.kind == "heading"]
     counts = Counter(block.level for block in headings)
     level = min((level for level, count in counts.items() if count > 1), default=min(counts or [0]))

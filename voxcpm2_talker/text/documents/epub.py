@@ -1,9 +1,11 @@
-"""An EPUB 2 or 3: its parts in reading order, with chapters from its table of contents."""
+"""Reads an EPUB 2 or 3 in reading order, with the chapters of its table of contents."""
 
 import posixpath
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urldefrag
 from zipfile import BadZipFile, ZipFile
 
@@ -15,12 +17,19 @@ from voxcpm2_talker.text.documents.decoding import decode
 from voxcpm2_talker.text.documents.document import Block, Document, mark_chapters
 from voxcpm2_talker.text.documents.html import FRONT_MATTER, read_html
 
-MAX_UNPACKED_BYTES = 32 << 20  # of all that is read, which leaves out pictures but for the cover
-LOCKS = ("META-INF/rights.xml", "META-INF/license.lcpl", "META-INF/sinf.xml")
+MAX_UNPACKED_BYTES = 32 << 20  # in all; of the pictures, only the cover is unpacked
+DRM_FILES = ("META-INF/rights.xml", "META-INF/license.lcpl", "META-INF/sinf.xml")
+ENCRYPTION = "META-INF/encryption.xml"
 PROTECTED = "it is protected by DRM or a password, and only an unprotected copy can be read"
-UNREAD = {*FRONT_MATTER, "toc"}  # as types in the guide of an EPUB 2
+SKIPPED_TYPES = {*FRONT_MATTER, "toc"}  # in the guide of an EPUB 2
 
-Entry = tuple[str, str, str]  # of the table of contents: a part, an id in it, and a title
+
+class Entry(NamedTuple):
+    """An entry of the table of contents."""
+
+    part: str
+    anchor: str  # an id in the part, or "" for its start
+    title: str
 
 
 def read_epub(path: Path, encoding: str | None) -> Document:
@@ -33,7 +42,9 @@ def read_epub(path: Path, encoding: str | None) -> Document:
 
 class _Epub:
     def __init__(self, archive: ZipFile, encoding: str | None) -> None:
-        self._archive, self._encoding, self._room = archive, encoding, MAX_UNPACKED_BYTES
+        self._archive = archive
+        self._encoding = encoding
+        self._bytes_left = MAX_UNPACKED_BYTES
         rootfile = self._xml("META-INF/container.xml").find(".//{*}rootfile")
         self._path = "" if rootfile is None else rootfile.get("full-path", "")
         self._package = self._xml(self._path)
@@ -43,11 +54,14 @@ class _Epub:
         parts = list(dict.fromkeys(self._spine()))
         self._check_unlocked(parts)
         self._check_size(sum(self._size(part) for part in parts))
-        book = Document([], self._stated("title"), self._stated("creator"), self._cover())
-        unread, entries = self._unread(), self._contents()
+        book = Document([], self._metadata("title"), self._metadata("creator"), self._cover())
+        skipped = self._skipped_parts()
+        entries = defaultdict[str, list[Entry]](list)
+        for entry in self._contents():
+            entries[entry.part].append(entry)
         for part in parts:
-            page = Document([], skipped=[unread[part]]) if part in unread else self._page(part)
-            _mark(page.blocks, [entry for entry in entries if entry[0] == part])
+            page = Document([], skipped=[skipped[part]]) if part in skipped else self._page(part)
+            _mark_chapters(page.blocks, entries[part])
             book.blocks += page.blocks
             book.skipped += [f"{posixpath.basename(part)} ({why})" for why in page.skipped]
         if sum(block.chapter is not None for block in book.blocks) < 2:
@@ -56,18 +70,21 @@ class _Epub:
 
     def _spine(self) -> Iterator[str]:
         for reference in self._package.iterfind("{*}spine/{*}itemref"):
-            if (item := self._items.get(name := reference.get("idref"))) is None:
+            name = reference.get("idref")
+            item = self._items.get(name)
+            if item is None:
                 raise RequestError(f"it is a broken EPUB: its manifest lacks the part {name!r:.80}")
             if not item.get("media-type", "").startswith("image/"):
                 yield _resolved(self._path, item.get("href", ""))
 
     def _check_unlocked(self, parts: list[str]) -> None:
-        """Fonts are often obfuscated in a book that is not protected."""
-        names, locked = set(self._archive.namelist()), set[str]()
-        if (name := "META-INF/encryption.xml") in names:
-            references = self._xml(name).iterfind(".//{*}CipherReference")
+        """Raises if a part is encrypted. Fonts do not count: open books often obfuscate them."""
+        names = set(self._archive.namelist())
+        locked = set[str]()
+        if ENCRYPTION in names:
+            references = self._xml(ENCRYPTION).iterfind(".//{*}CipherReference")
             locked = {unquote(each.get("URI", "")) for each in references}
-        elif names.intersection(LOCKS):
+        elif names.intersection(DRM_FILES):
             locked = set(parts)
         if locked.intersection(parts):
             raise RequestError(PROTECTED)
@@ -82,21 +99,23 @@ class _Epub:
         return entry.file_size
 
     def _check_size(self, size: int) -> None:
-        if size > self._room:
+        if size > self._bytes_left:
             raise TooLongError(
                 f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20} MB"
             )
 
     def _bytes(self, name: str) -> bytes:
-        """No more than the stated size is unpacked, whatever the entry holds."""
-        self._check_size(size := self._size(name))
-        self._room -= size
+        """Returns a file of the archive. Unpacks no more than its stated size."""
+        size = self._size(name)
+        self._check_size(size)
+        self._bytes_left -= size
         with self._archive.open(name) as file:
             return file.read(size + 1)
 
     def _xml(self, name: str) -> Element:
         parser = etree.XMLParser(resolve_entities=False, no_network=True, recover=True)
-        if (root := etree.fromstring(self._bytes(name).lstrip(), parser)) is None:
+        root = etree.fromstring(self._bytes(name).lstrip(), parser)
+        if root is None:
             raise RequestError(f"it is a broken EPUB: {name!r:.80} is not XML")
         return root
 
@@ -106,41 +125,50 @@ class _Epub:
         except RequestError as error:
             raise type(error)(f"in its part {part!r:.80}, {error}") from error
 
-    def _stated(self, name: str) -> str | None:
+    def _metadata(self, name: str) -> str | None:
         text = self._package.findtext(f"{{*}}metadata//{{*}}{name}") or ""
         return " ".join(text.split()) or None
 
-    def _having(self, quality: str) -> Element | None:
+    def _item_with(self, property_: str) -> Element | None:
         items = self._items.values()
-        return next((item for item in items if quality in item.get("properties", "").split()), None)
+        return next(
+            (item for item in items if property_ in item.get("properties", "").split()), None
+        )
 
     def _cover(self) -> bytes | None:
         meta = self._package.find("{*}metadata/{*}meta[@name='cover']")
-        item = self._having("cover-image")
+        item = self._item_with("cover-image")
         item = self._items.get(meta.get("content")) if item is None and meta is not None else item
         if item is None or item.get("media-type") not in ("image/jpeg", "image/png"):
             return None
         name = _resolved(self._path, item.get("href", ""))
         return self._bytes(name) if name in self._archive.namelist() else None
 
-    def _unread(self) -> dict[str, str]:
-        """The guide may point into a part that goes on with the book itself."""
+    def _skipped_parts(self) -> dict[str, str]:
+        """Maps each part that is not read to its type.
+
+        A part counts only if the guide names it whole, since the book may go on in the same part.
+        """
         guide = self._package.iterfind("{*}guide/{*}reference")
         whole = (each for each in guide if "#" not in each.get("href", ""))
-        unread = {_resolved(self._path, r.get("href", "")): r.get("type", "") for r in whole}
-        unread = {part: kind for part, kind in unread.items() if kind in UNREAD}
-        if (nav := self._having("nav")) is not None:
-            unread[_resolved(self._path, nav.get("href", ""))] = "toc"
-        return unread
+        skipped = {_resolved(self._path, r.get("href", "")): r.get("type", "") for r in whole}
+        skipped = {part: kind for part, kind in skipped.items() if kind in SKIPPED_TYPES}
+        nav = self._item_with("nav")
+        if nav is not None:
+            skipped[_resolved(self._path, nav.get("href", ""))] = "toc"
+        return skipped
 
     def _contents(self) -> list[Entry]:
         spine = self._package.find("{*}spine")
         ncx = None if spine is None else self._items.get(spine.get("toc"))
-        if (item := nav if (nav := self._having("nav")) is not None else ncx) is None:
+        nav = self._item_with("nav")
+        item = ncx if nav is None else nav
+        if item is None:
             return []
-        root = self._xml(name := _resolved(self._path, item.get("href", "")))
+        name = _resolved(self._path, item.get("href", ""))
+        root = self._xml(name)
         return [
-            (_resolved(name, link), unquote(urldefrag(link).fragment), " ".join(title.split()))
+            Entry(_resolved(name, link), unquote(urldefrag(link).fragment), " ".join(title.split()))
             for link, title in (_in_ncx(root) if nav is None else _in_nav(root))
         ]
 
@@ -162,10 +190,11 @@ def _resolved(base: str, link: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(base), unquote(urldefrag(link).url)))
 
 
-def _mark(blocks: list[Block], entries: list[Entry]) -> None:
-    """Of two entries for one place, the later is the chapter and the earlier its volume."""
+def _mark_chapters(blocks: list[Block], entries: list[Entry]) -> None:
+    """Starts a chapter at each entry. Of two for one block, the earlier only names a volume."""
     spoken = [block for block in blocks if block.text]
-    places = {anchor: block for block in spoken for anchor in block.anchors}
+    by_anchor = {anchor: block for block in spoken for anchor in block.anchors}
     for _, anchor, title in entries:
-        if block := places.get(anchor) if anchor else next(iter(spoken), None):
+        block = by_anchor.get(anchor) if anchor else next(iter(spoken), None)
+        if block:
             block.chapter = title or block.text

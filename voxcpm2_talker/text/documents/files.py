@@ -1,4 +1,4 @@
-"""Reads a document by its name's ending."""
+"""Reads a document in the format that its file extension names."""
 
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from voxcpm2_talker.text.documents.epub import MAX_UNPACKED_BYTES, read_epub
 from voxcpm2_talker.text.documents.html import read_html
 from voxcpm2_talker.text.documents.markdown import read_markdown
 
-MARKDOWN, HTML = (".md", ".markdown"), (".html", ".htm", ".xhtml")
+MARKDOWN = (".md", ".markdown")
+HTML = (".html", ".htm", ".xhtml")
 OTHER_FORMATS = {b"%PDF": "a PDF", b"PK\x03\x04": "a zip archive", b"{\\rtf": "RTF"}
 PART = "chapter|part|book|kapitel|teil|chapitre|cap[ií]tulo|capitolo|hoofdstuk|глава"
 SPELLED = (
@@ -27,25 +28,30 @@ HEADING = regex.compile(
 
 
 def read_document(path: Path, encoding: str | None, is_markdown: bool = False) -> Document:
-    check_length((document := _read(path, encoding, is_markdown)).length)
+    document = _read(path, encoding, is_markdown)
+    check_length(document.length)
     return document
 
 
 def typed_document(text: str, is_markdown: bool) -> Document:
+    """Returns the document for a text that was given as a string, and not as a file."""
     check_text("text", text)
-    check_length((document := of_text(text, is_markdown)).length)
+    document = _from_text(text, is_markdown)
+    check_length(document.length)
     return document
 
 
 def _read(path: Path, encoding: str | None, is_markdown: bool) -> Document:
+    extension = path.suffix.lower()
     try:
-        if (ending := path.suffix.lower()) == ".epub":
+        if extension == ".epub":
             return read_epub(path, encoding)
         text = read_text(path, encoding)
-        if ending in HTML:
-            mark_chapters((page := read_html(text)).blocks)
+        if extension in HTML:
+            page = read_html(text)
+            mark_chapters(page.blocks)
             return page
-        return of_text(text.strip(), is_markdown or ending in MARKDOWN)
+        return _from_text(text.strip(), is_markdown or extension in MARKDOWN)
     except OSError as error:
         raise RequestError(f"cannot read {path}: {error.strerror}") from error
     except RequestError as error:
@@ -53,6 +59,7 @@ def _read(path: Path, encoding: str | None, is_markdown: bool) -> Document:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
+    """Returns a text file's content. Refuses a file that is too large or of another format."""
     with path.open("rb") as file:
         data = file.read(MAX_UNPACKED_BYTES + 1)
     if len(data) > MAX_UNPACKED_BYTES:
@@ -63,7 +70,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return decode(data, encoding)
 
 
-def of_text(text: str, is_markdown: bool) -> Document:
+def _from_text(text: str, is_markdown: bool) -> Document:
     check_length(len(text))
     document = read_markdown(text) if is_markdown else Document(_blocks_of(text), typed=text)
     mark_chapters(document.blocks)
@@ -71,7 +78,7 @@ def of_text(text: str, is_markdown: bool) -> Document:
 
 
 def _blocks_of(text: str) -> list[Block]:
-    """In plain text, only a paragraph such as "Chapter 4" is known to be a heading."""
+    """Returns a plain text's blocks. Only a paragraph such as "Chapter 4" is a heading."""
     lines = text.splitlines(keepends=True)
     spaced = "".join(f"\n\n{line}\n\n" if layout.is_separator(line) else line for line in lines)
     return [

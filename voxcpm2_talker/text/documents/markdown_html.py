@@ -61,7 +61,10 @@ def _is_closed_as_block(name: str, source: str, start: int) -> bool:
 
 
 def _escape_words(state: StateCore) -> None:
-    """An element may span several HTML blocks. One in a sentence must end in its paragraph."""
+    """Escapes the markup that is to be spoken.
+
+    An element may span several HTML blocks, but one in a sentence must end in its paragraph.
+    """
     _escape_in_blocks([token for token in state.tokens if token.type == "html_block"])
     for token in state.tokens:
         _escape_in_sentence(token.children or [])
@@ -96,7 +99,7 @@ def _escape_in_sentence(tokens: list[Token]) -> None:
 
 
 def _inline_markup(tokens: list[Token]) -> Iterator[tuple[Token, regex.Match[str], bool]]:
-    """Yields each piece of markup, and whether it stands in its sentence as a word would."""
+    """Yields each tag or comment, and whether it stands in its sentence as a word would."""
     for index, token in enumerate(tokens):
         if token.type != "html_inline":
             continue

@@ -52,6 +52,6 @@ def _operator(state: StateInline, silent: bool) -> bool:
     if operator is None:
         return False
     if not silent:
-        state.pending += operator[0]
+        state.push("text", "", 0).content = operator[0]
     state.pos = operator.end()
     return True

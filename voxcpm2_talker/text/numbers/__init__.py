@@ -7,13 +7,14 @@ import regex
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.text.tags import CODE
 
-MAX_CHARACTERS = 20_000  # more than one take can speak, and seconds of work
-BY_WETEXT = ("zh", "ja")
+MAX_CHARACTERS = 20_000  # more than one generation can speak, and seconds of work
+WETEXT_LANGUAGES = ("zh", "ja")
 CODES = regex.compile(f"({CODE.pattern})")  # the tone in {ni3} is no number
 
 
 def check_installed(language: str | None) -> None:
-    if language in BY_WETEXT and find_spec("wetext") is None:
+    """Raises `RequestError` if the language's numbers need a package that is missing."""
+    if language in WETEXT_LANGUAGES and find_spec("wetext") is None:
         raise RequestError(
             "for Chinese and Japanese, normalize needs wetext, which is not installed: "
             "pip install wetext"
@@ -21,6 +22,7 @@ def check_installed(language: str | None) -> None:
 
 
 def spell_out(text: str, language: str | None) -> str:
+    """Returns the text with its numbers in words. The default language is English."""
     if len(text) > MAX_CHARACTERS:
         raise TooLongError(f"normalize takes segments of at most {MAX_CHARACTERS} characters")
     parts = CODES.split(text)
@@ -33,7 +35,7 @@ def _spelled(text: str, language: str) -> str:
         return text
     from voxcpm2_talker.text.numbers import cjk, english, others  # `make accept` has no Babel
 
-    if language in BY_WETEXT:
+    if language in WETEXT_LANGUAGES:
         check_installed(language)
         return cjk.spell_out(text, language)
     return english.spell_out(text) if language == "en" else others.spell_out(text, language)

@@ -1,4 +1,4 @@
-"""Number words, by CLDR's rules."""
+"""Turns numbers and units into words, by the rules of Unicode's CLDR."""
 
 from decimal import Decimal
 from functools import cache
@@ -7,9 +7,11 @@ import regex
 from babel.units import format_unit
 from unicode_rbnf import FormatPurpose, RbnfEngine
 
-# The figures and all that clings to them. A rule must explain the whole of it, or none is spelled.
+# Digits with all attached signs and letters. They are spelled only if one rule matches them whole.
 FIGURES = regex.compile(
-    r"(?<![\w\p{Sc}+\-\u2212\u2013/#^°%'\u2019]|\w[.,:])[+\-\u2212'\u2019\p{Sc}#%.]*+\w*?[0-9]"
+    r"(?<![\w\p{Sc}+\-\u2212\u2013/#^°%'\u2019]|\w[.,:])"
+    # Without the skip, a run of marks that leads to no digit is read again from each of them.
+    r"[+\-\u2212'\u2019\p{Sc}#%.]*+(*SKIP)\w*?[0-9]"
     r"(?:[\w%°\p{Sc}]|[.,:/+\-\u2013^'\u2019](?=[\w\p{Sc}])|(?<=[0-9])\s(?=[0-9]))*+"
 )
 # Not "m", "s", "g" or "in", which stand for several things.
@@ -32,7 +34,7 @@ UNIT = regex.compile(r"(?<=[0-9])\s?(\L<units>)(?![\w/])", units=UNITS)
 
 
 def join_units(text: str) -> str:
-    """So that "5 km" is one run of figures."""
+    """Removes the space before a unit, so that "5 km" is one match of `FIGURES`."""
     return UNIT.sub(r"\1", text)
 
 
@@ -46,7 +48,7 @@ def cardinal(number: int, language: str) -> str:
 
 
 def is_inflected(number: int, language: str) -> bool:
-    """Whether its words depend on a gender or a case, which only the sentence tells."""
+    """Whether the number's words depend on a gender or a case, which only the sentence tells."""
     return len(set(_engine(language).format_number(number).text_by_ruleset.values())) > 1
 
 
@@ -59,7 +61,7 @@ def year(number: int, language: str) -> str:
 
 
 def decimal(whole: int, fraction: str, language: str) -> str:
-    """Digit by digit after the point. The engine would lose zeros there."""
+    """Spells a decimal, digit by digit after the point, where the engine would lose zeros."""
     if not fraction:
         return cardinal(whole, language)
     words = _clean(_engine(language).format_number("3.5").text)
@@ -69,6 +71,7 @@ def decimal(whole: int, fraction: str, language: str) -> str:
 
 
 def with_unit(words: str, number: Decimal, unit: str, language: str) -> str:
+    """Returns a number's `words` with the unit's name, in the form that `number` needs."""
     return regex.sub("[0-9]+", words, format_unit(number, UNITS[unit], "long", "0", language))
 
 

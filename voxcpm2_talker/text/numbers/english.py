@@ -1,4 +1,4 @@
-"""English figures. Each rule gives their words, or None if it does not surely know them."""
+"""Spells out English numbers. Each rule returns the words, or None if they are ambiguous."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -29,10 +29,10 @@ COUNTED = regex.compile(r"\s(?!(?:was|has|his|its|this|thus|perhaps)\b)(?:[a-z]{
 BARE_UNIT = regex.compile(
     r"\s(?:[b-zB-HJ-Z]|ms|ft|yd|mi|lbs?|oz|hrs?|min|secs?|in\.|°\w?)(?![\w'])"
 )
-CONTEXT = 30
+CONTEXT_CHARACTERS = 30
 
 
-class Around(NamedTuple):
+class Context(NamedTuple):
     before: str
     after: str
 
@@ -49,11 +49,12 @@ def _scaled(found: Match) -> str:
 
 
 def _spelled(figures: Match) -> str:
-    text, (start, end) = figures.string, figures.span()
-    around = Around(text[max(0, start - CONTEXT) : start], text[end : end + CONTEXT])
+    start, end = figures.span()
+    before = figures.string[max(0, start - CONTEXT_CHARACTERS) : start]
+    context = Context(before, figures.string[end : end + CONTEXT_CHARACTERS])
     for pattern, rule in RULES:
         if found := pattern.fullmatch(figures[0]):
-            return rule(found, around) or figures[0]
+            return rule(found, context) or figures[0]
     return figures[0]
 
 
@@ -75,30 +76,32 @@ def _number(found: Match) -> str:
     return sign + words.replace("-", " ")
 
 
-def _plain(found: Match, around: Around) -> str | None:
-    digits, is_counted = found[0], bool(COUNTED.match(around.after))
-    if BARE_UNIT.match(around.after):
+def _plain(found: Match, context: Context) -> str | None:
+    digits = found[0]
+    is_counted = bool(COUNTED.match(context.after))
+    if BARE_UNIT.match(context.after):
         return None
     if not digits.isdecimal() or (is_counted and len(digits) != 4):
         return _number(found)
     if len(digits) == 4 and 1100 <= int(digits) < 2100:
-        is_dated = bool(BEFORE_A_YEAR.search(around.before))
+        is_dated = bool(BEFORE_A_YEAR.search(context.before))
         if is_dated == is_counted:  # "in 1984 things changed", "1984 is a novel"
             return None
         return _year(digits) if is_dated else _cardinal(digits)
-    if BEFORE_A_DAY.search(around.before) and 0 < int(digits) <= 31 and not is_counted:
+    if BEFORE_A_DAY.search(context.before) and 0 < int(digits) <= 31 and not is_counted:
         return _ordinal(digits)
-    return _cardinal(digits) if len(digits) <= 4 else None  # a postcode, a telephone's number
+    return _cardinal(digits) if len(digits) <= 4 else None  # a postcode, a phone number
 
 
-def _measure(found: Match, around: Around) -> str:
+def _measure(found: Match, context: Context) -> str:
     amount = Decimal(found["amount"].replace(",", "").replace("\u2212", "-"))
     return cldr.with_unit(_number(found), amount, found["unit"], "en")
 
 
-def _money(found: Match, around: Around) -> str | None:
-    (name, cent, cents), whole = CURRENCIES[found[1]], int(found["whole"].replace(",", ""))
-    if BARE_UNIT.match(around.after) or around.after.startswith(" bn"):
+def _money(found: Match, context: Context) -> str | None:
+    name, cent, cents = CURRENCIES[found[1]]
+    whole = int(found["whole"].replace(",", ""))
+    if BARE_UNIT.match(context.after) or context.after.startswith(" bn"):
         return None
     small = int(found["cents"] or 0)
     parts = [f"{_cardinal(whole)} {name}{'s' * (whole != 1)}"] * bool(whole or not small)
@@ -106,29 +109,29 @@ def _money(found: Match, around: Around) -> str | None:
     return " and ".join(parts)
 
 
-def _time(found: Match, around: Around) -> str | None:
+def _time(found: Match, context: Context) -> str | None:
     hour, minute = int(found[1]), int(found[2])
     half = f" {found[3]}" if found[3] else ""
     if minute:
         return f"{_cardinal(hour)}{' oh' * (minute < 10)} {_cardinal(minute)}{half}"
-    if half or regex.match(r"(?i)\s[ap]\.?m\b", around.after):
+    if half or regex.match(r"(?i)\s[ap]\.?m\b", context.after):
         return _cardinal(hour) + half
-    return f"{_cardinal(hour)} o'clock" if hour <= 12 and around.before.endswith("at ") else None
+    return f"{_cardinal(hour)} o'clock" if hour <= 12 and context.before.endswith("at ") else None
 
 
-def _date(found: Match, around: Around) -> str:
+def _date(found: Match, context: Context) -> str:
     return f"the {_ordinal(found[3])} of {MONTHS[int(found[2])]} {_year(found[1])}"
 
 
-def _decade(found: Match, around: Around) -> str | None:
-    """Without a cue, "30s" may be seconds."""
-    if len(found[2]) == 2 and not (found[1] or BEFORE_A_DECADE.search(around.before)):
+def _decade(found: Match, context: Context) -> str | None:
+    """Spells a decade. Two digits need a cue before them, since "30s" may be seconds."""
+    if len(found[2]) == 2 and not (found[1] or BEFORE_A_DECADE.search(context.before)):
         return None
     words = _year(found[2]) if len(found[2]) == 4 else _cardinal(found[2])
     return f"{words[:-1]}ies" if words.endswith("y") else f"{words}s"
 
 
-RULES: list[tuple[regex.Pattern[str], Callable[[Match, Around], str | None]]] = [
+RULES: list[tuple[regex.Pattern[str], Callable[[Match, Context], str | None]]] = [
     (regex.compile(NUMBER), _plain),
     (regex.compile(rf"(?P<amount>{NUMBER})(?P<unit>\L<units>)", units=cldr.UNITS), _measure),
     (regex.compile(rf"([$€£]){WHOLE}(?:\.(?P<cents>[0-9]{{2}}))?"), _money),

@@ -1,4 +1,4 @@
-"""Figures in the languages whose numbers mostly have one form, whatever the sentence."""
+"""Spells out numbers in the languages where most have one form, whatever the sentence."""
 
 from decimal import Decimal
 from functools import cache, partial
@@ -13,10 +13,10 @@ from voxcpm2_talker.text.numbers import cldr
 LANGUAGES = {"da", "de", "es", "fr", "it", "nl", "no", "pt", "sv", "tr"}
 LANGUAGES |= {"hi", "id", "ms", "th", "vi"}
 DOTTED_ORDINALS = {"da", "de", "no", "tr"}
-CURRENCIES = {"€": "EUR"}  # "$", "£" and "kr" are several each
+CURRENCIES = {"€": "EUR"}  # "$", "£" and "kr" each stand for several currencies
 CURRENCY = regex.compile(r"(?<=[0-9])\s(?=€)")
 BARE_UNIT = regex.compile(r"\s(?:[b-df-hj-np-tv-xz]|min|Mio|Mrd|°\w?|[$£¥])(?![\w'\u2019])")
-MAX_BARE_DIGITS = 4  # more may be a postcode or a telephone's number
+MAX_BARE_DIGITS = 4  # more may be a postcode or a phone number
 
 
 def spell_out(text: str, language: str) -> str:
@@ -28,8 +28,9 @@ def spell_out(text: str, language: str) -> str:
 
 @cache
 def _number_in(language: str) -> regex.Pattern[str]:
-    """Three digits after the decimal mark may be another country's thousands."""
-    group, point = get_group_symbol(language), regex.escape(get_decimal_symbol(language))
+    """Returns a number's pattern. Three decimals do not match, since they may be thousands."""
+    point = regex.escape(get_decimal_symbol(language))
+    group = get_group_symbol(language)
     group = r"\s" if group.isspace() else regex.escape(group)
     whole = rf"(?P<whole>0|[1-9][0-9]{{0,2}}(?P<group>{group}[0-9]{{3}}){{1,4}}|[1-9][0-9]{{0,14}})"
     fraction = rf"(?:{point}(?P<fraction>[0-9]{{1,2}}|[0-9]{{4,12}}))?"
@@ -40,10 +41,12 @@ def _number_in(language: str) -> regex.Pattern[str]:
 
 def _spelled(language: str, figures: regex.Match[str]) -> str:
     found = _number_in(language).fullmatch(figures[0])
-    if not found or _is_ambiguous(found, figures.string[figures.end() :][:8], language):
+    after = figures.string[figures.end() : figures.end() + 8]
+    if not found or _is_ambiguous(found, after, language):
         return figures[0]
     whole, fraction, unit = _whole(found), found["fraction"] or "", found["unit"]
-    words, amount = cldr.decimal(whole, fraction, language), Decimal(f"{whole}.{fraction}")
+    words = cldr.decimal(whole, fraction, language)
+    amount = Decimal(f"{whole}.{fraction}")
     if unit in CURRENCIES:
         return f"{words} {get_currency_name(CURRENCIES[unit], amount, language)}"
     return cldr.with_unit(words, amount, unit, language) if unit else words
