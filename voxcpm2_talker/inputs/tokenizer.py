@@ -8,6 +8,7 @@ from voxcpm2_talker.errors import CheckpointError
 AUDIO_START, AUDIO_END, REFERENCE_START, REFERENCE_END = range(101, 105)
 BYTE_ORDER_MARK = "\ufeff"  # a client that reads a file as plain UTF-8 sends it along
 CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
+LONG_TEXT = 10_000  # characters, which take a few milliseconds
 
 
 class Tokenizer:
@@ -28,7 +29,10 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         plain = re.sub(r"\s+", " ", text.replace(BYTE_ORDER_MARK, ""))
-        encoding = self._backend.encode(plain, add_special_tokens=False)
+        if len(plain) < LONG_TEXT:
+            encoding = self._backend.encode(plain, add_special_tokens=False)
+        else:  # only a batch releases the GIL, but it also starts a pool of threads
+            [encoding] = self._backend.encode_batch([plain], add_special_tokens=False)
         pairs = zip(encoding.tokens, encoding.ids, strict=True)
         return [part for token, token_id in pairs for part in self._split(token, token_id)]
 
