@@ -9,18 +9,20 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from accept.machine import look
+from accept.machine import detect_machine
 from accept.parts import NAMES, budget, plan, seconds_for
 from accept.report import Report
 from accept.run import run
 
 
 def main(argv: list[str] | None = None) -> int:
-    args, began = _parse(argv), time.monotonic()
-    # Either one then stops the running part too. A background job would hand down a deaf SIGINT.
+    args = _parse(argv)
+    began = time.monotonic()
+    # Either signal then stops the running part too. A background job would inherit an ignored
+    # SIGINT.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    machine = look()
+    machine = detect_machine()
     parts = [part for part in plan(machine, args) if not args.only or part.name in args.only]
     deadline = began + (args.seconds or seconds_for(plan(machine, args)))
     report = Report(args.out, machine, args.model, [part.name for part in parts])
@@ -38,7 +40,7 @@ def main(argv: list[str] | None = None) -> int:
 def _parse(argv: list[str] | None) -> Namespace:
     parser = ArgumentParser("python -m accept", description="Checks this machine, in one report.")
     add = parser.add_argument
-    add("--model", help="use these weights, and check them against the authors' and by ear")
+    add("--model", help="use these weights, and check them against the authors' and with Whisper")
     add("--whisper", default="openai/whisper-base", help="a hub id or a folder (%(default)s)")
     add("--out", type=_folder, default=Path("build/accept"), help="a folder (%(default)s)")
     add("--seconds", type=int, help="for all parts together (570, or 700 with a model on a GPU)")

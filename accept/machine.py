@@ -1,11 +1,11 @@
-"""What torch finds on this machine, asked in a process of its own."""
+"""Asks torch for this machine's GPU, in a process of its own."""
 
 import subprocess
 import sys
 from dataclasses import dataclass
 
-PATIENCE = 90  # seconds; a broken driver can hang
-QUESTION = """
+TIMEOUT = 90  # seconds; a broken driver can hang
+SCRIPT = """
 import torch
 if torch.cuda.is_available():
     card = torch.cuda.get_device_properties(0)
@@ -20,12 +20,12 @@ class Machine:
     fault: str | None = None  # why torch gave no answer
 
 
-def look() -> Machine:
-    command = [sys.executable, "-c", QUESTION]
+def detect_machine() -> Machine:
+    command = [sys.executable, "-c", SCRIPT]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
     except subprocess.TimeoutExpired:
-        return Machine(fault=f"it gave no answer in {PATIENCE} s")
+        return Machine(fault=f"it gave no answer in {TIMEOUT} s")
     if done.returncode:
         return Machine(fault=done.stderr.strip().rpartition("\n")[2] or "it crashed")
     if "gpu:" not in done.stdout:

@@ -1,4 +1,4 @@
-"""A model's takes against the authors' `voxcpm` package: `python -m accept.parity MODEL`.
+"""Compares a model's output with the authors' `voxcpm` package: `python -m accept.parity MODEL`.
 
 Generation is chaotic, so their model goes on from our patches, and each next one is compared.
 Our requests run as they are served: staggered in one batch, with kernels and graphs.
@@ -31,7 +31,8 @@ TEXT = "The next train from the north is delayed, please wait here."
 PATCHES = 8
 MIN_AUDIO = 50  # dB. Both decode the same patches, and a GPU's TF32 alone leaves about 60
 HEADINGS = ("Request", "Patches, ours and theirs", "Median, worst (dB)", "Audio (dB)", "Result")
-CLIP, CLIP_TEXT = str(DEMO_FOLDER / "low_voice.wav"), "one two "
+CLIP = str(DEMO_FOLDER / "low_voice.wav")
+CLIP_TEXT = "one two "
 # name -> (our options, the authors' arguments)
 CASES: dict[str, tuple[Options, dict[str, str]]] = {
     "plain": ({}, {}),
@@ -49,20 +50,23 @@ def main(model: str) -> int:
     except ImportError as error:
         print(f"Parity needs the authors' package, `pip install voxcpm==2.0.3`: {error}.")
         return CANNOT_RUN
-    folder, device = find_checkpoint(model), pick_device()
-    ours = _our_takes(folder, device)
+    folder = find_checkpoint(model)
+    device = pick_device()
+    ours = _our_generations(folder, device)
     gc.collect()  # a small card holds one model at a time
     with redirect_stdout(sys.stderr):
         authors = VoxCPM2Model.from_local(str(folder), optimize=False, device=device.type)
-        theirs = [_their_take(authors, seed, case, ours[seed]) for seed, case in enumerate(CASES)]
-    least = MIN_AGREEMENT[str(read_config(folder).dtype).removeprefix("torch.")]
-    rows = [_compare(*each, least) for each in zip(CASES, ours, theirs, strict=True)]
-    print(f"On {device}. The median patch needs {least} dB, and the audio {MIN_AUDIO} dB.\n")
+        theirs = [
+            _their_generation(authors, seed, case, ours[seed]) for seed, case in enumerate(CASES)
+        ]
+    min_db = MIN_AGREEMENT[str(read_config(folder).dtype).removeprefix("torch.")]
+    rows = [_compare(*each, min_db) for each in zip(CASES, ours, theirs, strict=True)]
+    print(f"On {device}. The median patch needs {min_db} dB, and the audio {MIN_AUDIO} dB.\n")
     print(grid([HEADINGS, *rows]))
     return int(any(row[-1] != "ok" for row in rows))
 
 
-def _our_takes(folder: Path, device: torch.device) -> list[Generation]:
+def _our_generations(folder: Path, device: torch.device) -> list[Generation]:
     talker = start_talker(load_checkpoint(folder, device, None), len(CASES))
     builder = PromptBuilder(folder, talker.cache.shape.max_length)
     requests = [
@@ -72,12 +76,14 @@ def _our_takes(folder: Path, device: torch.device) -> list[Generation]:
     return run_mix(talker, list(map(builder.build, requests)))
 
 
-def _their_take(authors: Any, seed: int, case: str, guide: Generation) -> Generation:
+def _their_generation(authors: Any, seed: int, case: str, guide: Generation) -> Generation:
     patches: list[Tensor] = []
-    random, randn, past = torch.Generator().manual_seed(seed), torch.randn, iter(guide.patches)
+    random = torch.Generator().manual_seed(seed)
+    randn = torch.randn
+    past = iter(guide.patches)
 
     def our_noise(size: tuple[int, ...], **placing: Any) -> Tensor:
-        """Theirs would depend on the device and the dtype."""
+        """Draws our noise, since theirs would depend on the device and the dtype."""
         noise: Tensor = randn(size, generator=random).to(**placing)
         return noise
 
@@ -91,14 +97,14 @@ def _their_take(authors: Any, seed: int, case: str, guide: Generation) -> Genera
     return Generation(patches, [audio[0].float().cpu()])
 
 
-def _compare(case: str, ours: Generation, theirs: Generation, least: int) -> tuple[str, ...]:
+def _compare(case: str, ours: Generation, theirs: Generation, min_db: int) -> tuple[str, ...]:
     lengths = f"{len(ours.patches)}, {len(theirs.patches)}"
     steps = list(map(decibels, ours.patches, theirs.patches))
     agreement = f"{median(steps):.0f}, {min(steps):.0f}"
     if len(ours.patches) != len(theirs.patches):
         return case, lengths, agreement, "-", "FAILED"
     audio = decibels(torch.cat(ours.audio), torch.cat(theirs.audio))
-    result = "ok" if median(steps) >= least and audio >= MIN_AUDIO else "FAILED"
+    result = "ok" if median(steps) >= min_db and audio >= MIN_AUDIO else "FAILED"
     return case, lengths, agreement, f"{audio:.0f}", result
 
 

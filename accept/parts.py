@@ -1,4 +1,4 @@
-"""What is run, in which order, and how the time is shared."""
+"""The parts of an acceptance run, their order, and their shares of the time."""
 
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -27,11 +27,10 @@ BENCH_FILES = {"--json": "bench.json", "--plot": "bench.png"}
 class Part:
     name: str
     command: list[str]  # after `python -m`
-    seconds: float  # that the parts before it must leave to it
+    seconds: float  # the time that the parts before it must leave to it
     is_markdown: bool = False
-    must_say: str = (
-        ""  # in its last line, for a command that also exits with 0 when not all is well
-    )
+    # Required in the last line, for a command that also exits with 0 when not all is well.
+    must_say: str = ""
     environment: dict[str, str] = field(default_factory=dict)
 
 
@@ -46,14 +45,14 @@ def plan(machine: Machine, args: Namespace) -> Iterator[Part]:
 
 
 def _gpu_tests() -> Iterator[Part]:
-    """A process for each file, since a device fault fails all that follows it in its own."""
+    """Yields a part for each test file, since a device fault fails all later tests in a process."""
     yield Part("kernels", [*PYTEST, KERNEL_TESTS], 180)  # most of it goes to compiling
     yield Part("graphs", [*PYTEST, GRAPH_TESTS], 100)
     yield Part("adapters", [*PYTEST, ADAPTER_TESTS], 50)
 
 
 def _cpu_tests() -> Iterator[Part]:
-    """The interpreter is slow, so it gets one test. The others skip, once they have imported."""
+    """Yields the CPU's parts. Triton's slow interpreter gets one test, and the others skip."""
     checked = [*PYTEST, KERNEL_TESTS, "-k", "start_up_check"]
     yield Part("kernels", checked, 60, environment={"TRITON_INTERPRET": "1"})
     yield Part("graphs", [*PYTEST, GRAPH_TESTS], 20)
@@ -80,6 +79,7 @@ def seconds_for(parts: Iterable[Part]) -> float:
 
 
 def budget(to_come: list[Part], left: float) -> float:
-    """Seconds for the first part: all that the later ones do not need, or else its share."""
-    own, needed = to_come[0].seconds, sum(part.seconds for part in to_come)
+    """Returns the first part's seconds: all that the later ones do not need, or else its share."""
+    own = to_come[0].seconds
+    needed = sum(part.seconds for part in to_come)
     return max(0, left - (needed - own), left * own / needed)

@@ -17,10 +17,13 @@ NO_GPU = (
 
 class Report:
     def __init__(self, folder: Path, machine: Machine, model: str | None, names: list[str]) -> None:
-        self.path, self._log = folder / "report.md", folder / "log.txt"
-        self._machine, self._model, self._names = machine, model, names
+        self.path = folder / "report.md"
+        self._log = folder / "log.txt"
+        self._machine = machine
+        self._model = model
+        self._names = names
         self._outcomes: dict[str, Outcome] = {}
-        for name in BENCH_FILES.values():  # or an earlier run's would pass for this one's
+        for name in BENCH_FILES.values():  # an earlier run's files must not pass for this one's
             (folder / name).unlink(missing_ok=True)
         self._write()
 
@@ -65,7 +68,7 @@ class Report:
         if "bench" in self._names:
             yield f"`bench` goes up to {max_streams(machine)} streams on this machine."
         if not self._model:
-            yield "No `MODEL` was given, so parity is not checked and Whisper does not listen."
+            yield "No `MODEL` was given, so neither parity nor Whisper's transcripts are checked."
 
     def _table(self) -> str:
         seconds = {name: f"{outcome.seconds:.0f}" for name, outcome in self._outcomes.items()}
@@ -90,5 +93,5 @@ def _fenced(text: str) -> str:
 
 
 def _anonymous(text: str) -> str:
-    """Reports get shared."""
+    """Hides the home folder's path, since reports get shared."""
     return text.replace(f"{Path.home()}/", "~/")

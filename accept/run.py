@@ -54,7 +54,10 @@ def run(part: Part, seconds: float) -> Outcome:
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """None if it ran out of time. It then gets a Ctrl-C, on which each part prints what it has."""
+    """Returns the exit status, or None if the process ran out of time.
+
+    In that case it first gets a Ctrl-C, on which each part prints what it has.
+    """
     try:
         with suppress(subprocess.TimeoutExpired):
             return process.wait(max(seconds - GRACE, seconds / 2))

@@ -25,7 +25,7 @@ STATE_SIZE = 64
 
 
 def stub_replays(talker: Any) -> None:
-    """Every stage gets a graph that does nothing, and its rows count as finite."""
+    """Gives every stage a graph that does nothing, and marks all rows as finite."""
     for graphs in (talker.runner.graphs, talker.prefiller.graphs):
 
         def capture(stages: Iterable[Any], _: None, graphs: Any = graphs) -> None:
@@ -46,7 +46,7 @@ def stubbed_streams(count: int) -> Streams:
 
 
 def rounds(count: int) -> Iterator[turns.Figures]:
-    """A step's milliseconds on the host, and in copies."""
+    """Yields a step's milliseconds on the host and in copies, for each round."""
     streams = stubbed_streams(count)
     watch = Stopwatch(time.thread_time)  # other processes disturb it less than the wall clock
     watch.watch("step", streams.talker, "step")
@@ -55,7 +55,7 @@ def rounds(count: int) -> Iterator[turns.Figures]:
     while True:
         for _ in range(STEPS):
             streams.step(streams.next_plan())
-        step, copies = watch.take("step", "copies")
+        step, copies = watch.pop("step", "copies")
         yield [(step - copies) / STEPS, copies / STEPS]
 
 

@@ -1,4 +1,4 @@
-"""What int8 and int4 cost a really trained transformer, in each form that this CPU runs.
+"""Measures the error of int8 and int4 on a trained transformer, in each form that this CPU runs.
 
     python -m benchmarks.quantization TEXT_FILE ...
 
@@ -26,7 +26,7 @@ TOKENS = 512
 
 
 def unrotated(weight: Tensor, bias: Tensor | None) -> Product:
-    """For comparison: 8 bits with one scale a row, and nothing more."""
+    """Returns a baseline product: 8 bits with one scale a row, and no rotation."""
 
     def rounded(x: Tensor) -> Tensor:
         scale = x.abs().amax(-1, keepdim=True) / 127
@@ -42,17 +42,17 @@ def schemes() -> Iterator[Method]:
 
 
 def quantised(model: nn.Module, method: Method) -> nn.Module:
-    twin = copy.deepcopy(model)
+    copied = copy.deepcopy(model)
     for name, plain in model.named_modules():
         if isinstance(plain, nn.Linear) and ".layers." in name:
             linear = LayerLinear(plain.in_features, plain.out_features)
-            linear.hand_over(method(plain.weight.detach(), None))
-            twin.set_submodule(name, linear)
-    return twin
+            linear.use_packed(method(plain.weight.detach(), None))
+            copied.set_submodule(name, linear)
+    return copied
 
 
 def divergence(model: nn.Module, exact: nn.Module, ids: Tensor) -> float:
-    """The mean over positions, in nats."""
+    """Returns the KL divergence from the exact model, as a mean over positions in nats."""
     got, want = (each(ids).logits[0].log_softmax(-1) for each in (model, exact))
     return float(F.kl_div(got, want, log_target=True, reduction="batchmean"))
 

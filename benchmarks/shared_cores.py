@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import turns
+from voxcpm2_talker.presets import PRESETS, QUANTIZATIONS
 
 OPENMPS_SPINS = "300000"  # its default
 ROUNDS = 5
@@ -38,18 +39,24 @@ def quiet_and_busy(worker: turns.Worker) -> turns.Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--beside", type=Path, help="another checkout, measured in turns with this")
-    parser.add_argument("--quantization", choices=["int8"])
+    parser.add_argument("--preset", choices=PRESETS, default="exact")
+    parser.add_argument("--quantization", choices=QUANTIZATIONS, help="overrides the preset's")
     args = parser.parse_args()
+    quantization = PRESETS[args.preset].quantization("cpu", args.quantization)
+    ours = quantization, args.preset
     spinning = {"GOMP_SPINCOUNT": OPENMPS_SPINS}
-    setups = {"this": (turns.HERE, {}), "this, with OpenMP's own spinning": (turns.HERE, spinning)}
+    step = "benchmarks.step", [1]
+    workers = {
+        "this": turns.worker(turns.HERE, *step, *ours, env={}),
+        "this, with OpenMP's own spinning": turns.worker(turns.HERE, *step, *ours, env=spinning),
+    }
     if args.beside:
-        setups["the other"] = args.beside, {}
-    job = "benchmarks.step", [1], args.quantization
-    workers = [turns.worker(checkout, *job, env=env) for checkout, env in setups.values()]
-    with turns.together(workers) as started:
+        other = turns.worker(args.beside, *step, quantization, env={})
+        workers["the other, with its default solver"] = other
+    with turns.together(list(workers.values())) as started:
         figures = turns.medians([partial(quiet_and_busy, each) for each in started], ROUNDS)
     turns.print_heads("Checkout", "Quiet, ms", "Busy, ms", "Ratio")
-    for name, (quiet, busy) in zip(setups, figures, strict=True):
+    for name, (quiet, busy) in zip(workers, figures, strict=True):
         turns.print_row(name, round(quiet), round(busy), busy / quiet)
 
 

@@ -33,7 +33,7 @@ def watch_parts(model: VoxCPM2) -> Stopwatch:
 def rounds(
     counts: list[int], quantization: str | None, preset: str = "exact"
 ) -> Iterator[turns.Figures]:
-    """The mean milliseconds of each of `PARTS`, for one count of streams after the other."""
+    """Yields each round's mean milliseconds of `PARTS`, for each count of streams in order."""
     weights = source.Source(source.RANDOM, source.FULL_SIZE)
     model = weights.load(
         torch.device("cpu"), "bfloat16", PRESETS[preset].quantization("cpu", quantization)
@@ -54,7 +54,7 @@ def one_round(streams: Streams, watch: Stopwatch) -> turns.Figures:
     steps = 3 if streams.count == 1 else 1
     for _ in range(steps):
         streams.step(streams.next_plan())
-    return [spent / steps for spent in watch.take(*PARTS)]
+    return [spent / steps for spent in watch.pop(*PARTS)]
 
 
 def report(setups: dict[str, Setup], counts: list[int], number_of_rounds: int) -> None:

@@ -21,6 +21,6 @@ class Stopwatch:
 
         setattr(owner, method, timed)
 
-    def take(self, *parts: str) -> list[float]:
-        """Each part's milliseconds since it was last taken."""
+    def pop(self, *parts: str) -> list[float]:
+        """Returns each part's milliseconds, and resets them."""
         return [1000 * self._spent.pop(part) for part in parts]

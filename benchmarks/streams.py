@@ -23,13 +23,15 @@ class Streams:
         solver: SolverSettings = DEFAULT_SOLVER,
     ) -> None:
         self._blocks_each = (prompt_length + steps) // BLOCK_SIZE + 1
-        self.count, self._length = count, prompt_length
+        self.count = count
+        self._length = prompt_length
         shape = CacheShape(count * self._blocks_each, BLOCK_SIZE, MAX_LENGTH)
         self._solver = solver
         self.talker = Talker(model, shape, count, solver)
 
     def admit_all(self) -> None:
-        ids, no_clip = torch.ones(self._length, dtype=torch.int64), torch.empty(0)
+        ids = torch.ones(self._length, dtype=torch.int64)
+        no_clip = torch.empty(0)
         for index in range(self.count):
             prompt = Prompt(
                 ids, ids == 0, no_clip, no_clip, index, max_patches=1000, **asdict(self._solver)

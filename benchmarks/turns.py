@@ -1,4 +1,4 @@
-"""Processes that are measured in turns, each with the code of its own checkout."""
+"""Measures processes in alternation, each with the code of its own checkout."""
 
 import json
 import os
@@ -36,7 +36,7 @@ class Worker:
 
 @contextmanager
 def worker(checkout: Path, job: str, *args: object, env: Mapping[str, str]) -> Iterator[Worker]:
-    """`job` names a module whose `rounds(*args)` yields figures."""
+    """Starts a worker in a checkout. `job` names a module whose `rounds(*args)` yields figures."""
     if not (checkout / "voxcpm2_talker").is_dir():
         sys.exit(f"{checkout} is not a checkout of voxcpm2-talker")
     order = json.dumps([str(checkout.resolve()), job, args])

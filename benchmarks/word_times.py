@@ -1,7 +1,7 @@
-"""How far the estimated word times are from Whisper's: `python -m benchmarks.word_times`.
+"""Compares our word times with Whisper's: `python -m benchmarks.word_times`.
 
 The reference is transformers' own alignment of what Whisper transcribes, so it shares no code with
-ours. Only words that Whisper heard as they were written count. It needs the `train` group.
+ours. Only words that Whisper transcribed as they were written count. Needs the `train` group.
 """
 
 import random
@@ -14,7 +14,7 @@ import numpy as np
 import soxr
 from transformers import pipeline
 
-from training.takes import load_piper
+from training.candidates import load_piper
 from voxcpm2_talker import Engine, Word
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
@@ -42,7 +42,8 @@ He said that it was a good idea but that he did not want to be the one to do it.
 
 
 def demo_speech(count: int = 24) -> Iterator[BufferedSpeech]:
-    engine, rng = Engine("demo"), random.Random(0)
+    engine = Engine("demo")
+    rng = random.Random(0)
     for seed in range(count):
         text = " ".join(rng.choices(DEMO_WORDS.read_text().split(), k=rng.randint(4, 12))) + "."
         speech = engine.speak(text, seed=seed, voice=("alloy", "onyx")[seed % 2])
@@ -67,7 +68,7 @@ def whispers_words(whisper: Any, samples: Samples, rate: int) -> list[Word]:
 
 
 def errors(ours: list[Word], theirs: list[Word]) -> Iterator[tuple[float, float]]:
-    """Of each word's start and end."""
+    """Yields the error of each matching word's start and end."""
     a, b = ([re.sub(r"\W", "", word.text.lower()) for word in each] for each in (ours, theirs))
     for at, to, size in SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks():
         for one, other in zip(ours[at : at + size], theirs[to : to + size], strict=True):
@@ -75,7 +76,7 @@ def errors(ours: list[Word], theirs: list[Word]) -> Iterator[tuple[float, float]
 
 
 def evenly(text: str, samples: Samples, rate: int) -> list[Word]:
-    """What a client could do by itself."""
+    """Divides the time evenly among the words, as a client could do by itself."""
     edges = np.linspace(0, len(samples) / rate, len(text.split()) + 1).tolist()
     return list(map(Word, text.split(), edges[:-1], edges[1:]))
 

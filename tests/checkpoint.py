@@ -22,7 +22,7 @@ TINY = {
     "residual": 2,
     "head": 32,
     "vocab": 512,
-    # Few, coarse levels: a value that rounding tips into the next level changes the whole take.
+    # Few, coarse levels: a value that rounding tips into the next level changes all later audio.
     "quantiser": (8, 2),
     "vae": (4, 128),
     "dtype": "float32",
@@ -118,7 +118,7 @@ def make_config(size):
 
 
 def shorten(config):
-    """For tests of request state, whose time goes to the count of layers and not to their sizes.
+    """Shrinks a config for tests of request state, whose time depends on the count of layers.
 
     The local transformers keep no state, so one layer will do. The decoder has three stages for the
     published six: a patch still has fewer frames than a layer looks back on in the first, and more
@@ -130,7 +130,7 @@ def shorten(config):
 
 
 def write_tokenizer(folder):
-    """Like the published one, it has Chinese words, and names a remote class."""
+    """Writes a tokenizer that, like the published one, has Chinese words and a remote class."""
     from tokenizers import Tokenizer
     from tokenizers.models import BPE
 
@@ -149,7 +149,10 @@ def write_tokenizer(folder):
 
 
 def initialise(name, weight):
-    """Every input must reach the audio. With torch's defaults, broken attention would pass."""
+    """Initialises a weight so that every input reaches the audio.
+
+    With torch's defaults, broken attention would pass.
+    """
     if name.endswith(("bias", "bias_embed.weight")):
         weight.normal_(std=0.03)
     elif name.endswith("block.3.weight_g"):  # the end of a VAE's residual branch

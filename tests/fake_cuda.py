@@ -23,7 +23,7 @@ LAUNCHES = {"attend_paged": 2}  # operators of more than one kernel
 
 
 def stage_of(name, rows, blocks=0, adapted=False):
-    """The stage as the preset `exact` runs it."""
+    """Returns the stage as the preset `exact` runs it."""
     branches = {"whole": DEFAULT_SOLVER.branches, "solver": (BRANCHES,)}.get(name, ())
     return Stage(name, rows, blocks, adapted, branches)
 
@@ -35,7 +35,7 @@ class Mode(FakeTensorMode):
 
 class FakeGpu:
     def __init__(self, config, shape, rows, kernels, ranks=()):
-        """It has a LoRA adapter of each of `ranks`, on the attention of both LMs and the DiT."""
+        """Builds the model, with an adapter of each of `ranks` on the LMs' and DiT's attention."""
         self.model, self.mode = empty_model(config), Mode(allow_non_fake_inputs=True)
         if kernels:
             vars(self.model.ops).update(OPERATORS)

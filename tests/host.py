@@ -1,4 +1,4 @@
-"""A host that a test steers by hand: who runs, how far, who is preempted, what goes wrong."""
+"""A scheduler that a test steers by hand: who runs, how far, who is preempted, what goes wrong."""
 
 import math
 import random
@@ -34,7 +34,7 @@ class Job:
 
 
 def assert_decoder_slots_add_up(talker):
-    """Each slot is free or one live request's, and padding's is still silent."""
+    """Asserts that each slot is free or one live request's, and that padding's is still zero."""
     pool = talker.decoders
     taken = pool.slots_of(talker.registry.identities())
     assert sorted([SILENCE, *taken, *pool._free]) == list(range(len(pool.data))), "decoder slots"
@@ -42,7 +42,7 @@ def assert_decoder_slots_add_up(talker):
 
 
 class Host:
-    """Blocks come in shuffled order and full of NaN, so that reading a wrong slot shows."""
+    """Drives a talker. Blocks come shuffled and full of NaN, so that reading a wrong slot shows."""
 
     def __init__(self, talker):
         self.talker, self.shape = talker, talker.cache.shape
@@ -56,13 +56,19 @@ class Host:
 
     @classmethod
     def padded(cls, captured):
-        """Eager code on a captured talker's buckets, which a replay must equal bit for bit."""
-        twin = Talker(captured.model, captured.cache.shape, captured.runner._buckets.rows[-1])
-        twin.runner._buckets = captured.runner._buckets
-        twin.prefiller._buckets = captured.prefiller._buckets
-        for ours, theirs in ((twin.runner, captured.runner), (twin.prefiller, captured.prefiller)):
+        """Returns a host that runs eagerly on a captured talker's buckets.
+
+        A replay must equal it bit for bit.
+        """
+        eager = Talker(captured.model, captured.cache.shape, captured.runner._buckets.rows[-1])
+        eager.runner._buckets = captured.runner._buckets
+        eager.prefiller._buckets = captured.prefiller._buckets
+        for ours, theirs in (
+            (eager.runner, captured.runner),
+            (eager.prefiller, captured.prefiller),
+        ):
             ours.graphs.replays = {s: ours.graphs._eager(s) for s in theirs.graphs.replays}
-        return cls(twin)
+        return cls(eager)
 
     @property
     def live(self):

@@ -16,17 +16,17 @@ from tests.recorder import memory_of, tensors_in
 
 class Event:
     def __init__(self, device):
-        self._device, self._place = device, 0
+        self._device, self._position = device, 0
 
     def record(self, stream):
-        self._place = self._device.done + len(self._device.queue)
+        self._position = self._device.done + len(self._device.queue)
 
     def synchronize(self):
-        self._device.run_to(self._place)
+        self._device.run_to(self._position)
 
 
 class LateDevice(TorchDispatchMode):
-    """Stands between a host and a captured talker. `log` tells the last step, in order."""
+    """Wraps a captured talker, and defers its device work. `log` lists the last step's events."""
 
     def __init__(self, talker, monkeypatch):
         super().__init__()
@@ -40,7 +40,7 @@ class LateDevice(TorchDispatchMode):
             monkeypatch.setattr(graphs, "launch", partial(self._replay, graphs.launch))
 
     def step(self, plan):
-        """Work may be left queued, for the next step to find."""
+        """Runs a step, which may leave work queued for the next one."""
         self.log.clear()
         with self:
             return self.talker.step(plan)
@@ -52,26 +52,26 @@ class LateDevice(TorchDispatchMode):
         self.log.append(name)
         self.queue.append(work)
 
-    def run_to(self, place):
-        if self.done < place:
+    def run_to(self, position):
+        if self.done < position:
             self.log.append("wait")
         with _disable_current_modes(), torch.inference_mode():
-            while self.done < place:
+            while self.done < position:
                 self.queue.popleft()()
                 self.done += 1
 
     def finish(self):
         self.run_to(self.done + len(self.queue))
 
-    def _is_far(self, tensor):
-        buffers = self.talker.runner._staging.buffers.tensors().values()
-        held = *buffers, *(bundle._far for bundle in self.bundles), self.cache.data
+    def _is_on_device(self, tensor):
+        buffers = self.talker.runner.graphs.buffers.tensors().values()
+        held = *buffers, *(bundle._device_memory for bundle in self.bundles), self.cache.data
         return memory_of(tensor) in map(memory_of, (*held, self.talker.decoders.data))
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         work = partial(operator, *args, **(kwargs := kwargs or {}))
         name = operator.overloadpacket.__name__
-        sides = [self._is_far(tensor) for tensor in tensors_in((args, kwargs))]
+        sides = [self._is_on_device(tensor) for tensor in tensors_in((args, kwargs))]
         if name == "randn":
             self.log.append("noise")
         if operator.is_view or not any(sides):

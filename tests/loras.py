@@ -46,7 +46,7 @@ def write_lora(folder, checkpoint, settings, seed=0):
 
 
 def write_lora_alone(folder, checkpoint, rank, seed=0):
-    """On every layer of both LMs and the DiT, the time embedding, and the projections."""
+    """Writes an adapter on every layer of both LMs and the DiT, and on the projections."""
     settings = SETTINGS["all"] | {"r": rank, "target_proj_modules": PROJECTIONS}
     shapes = {}
     for name, weight in load_file(checkpoint / "model.safetensors").items():
@@ -61,7 +61,10 @@ def write_lora_alone(folder, checkpoint, rank, seed=0):
 
 
 def _save(folder, settings, shapes, seed):
-    """Each update is about a fifth of its layer's output, so that leaving out any one shows."""
+    """Saves random factors.
+
+    Each update is about a fifth of its layer's output, so that leaving out any one shows.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     random = torch.Generator().manual_seed(seed)
     gain = 0.2 * settings.get("r", 8) / settings.get("alpha", 16)

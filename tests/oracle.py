@@ -13,7 +13,7 @@ TEXT = "Say the words 你好世界, now."
 
 
 def cases(clip):
-    """name -> (our options, the authors' arguments)"""
+    """Returns each case's name, with our options and the authors' arguments."""
     ours = {"ref_audio": clip, "ref_text": "In the clip. "}
     reference = {"reference_wav_path": str(clip)}
     prompt = {"prompt_wav_path": str(clip), "prompt_text": "In the clip. "}
@@ -62,10 +62,10 @@ class Oracle:
 
 @contextmanager
 def far_from_rounding(model):
-    """Batching moves the quantiser's input by up to 3e-6 of a level.
+    """Fails if a quantiser input inside the block lies too close to a rounding edge.
 
-    A value that close to an edge would give another take in another batch. If this fails, change
-    the seeds of the requests that ran inside it.
+    Batching moves that input by up to 3e-6 of a level, so such a value would give other audio in
+    another batch. If this fails, change the seeds of the requests that ran inside it.
     """
     values, used, quantiser, run_lms = [], [], model.fsq_layer, model.run_lms
     hook = quantiser.in_proj.register_forward_hook(lambda _, __, out: values.append(out.tanh()))

@@ -21,7 +21,7 @@ class NotCapturable(RuntimeError):
 
 
 def tensors_in(tree):
-    """For an operator's arguments or results. torch's `tree_leaves` is many times slower."""
+    """Lists the tensors in an operator's arguments or results, faster than `tree_leaves`."""
     if isinstance(tree, torch.Tensor):
         return [tree]
     if isinstance(tree, SEQUENCES):
@@ -40,7 +40,7 @@ def memory_of(tensor):
 
 
 class RefuseHostAccess(TorchFunctionMode):
-    """On CPU tensors these calls bypass the dispatcher, so the tape would not see them."""
+    """Refuses calls that reach the host. On CPU tensors they bypass the dispatcher and the tape."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name = getattr(function, "__name__", "")
@@ -107,7 +107,7 @@ class Tape(TorchDispatchMode):
 
 
 class Recorder:
-    """Has the signature of `CudaCapture`, and counts replays."""
+    """A stand-in for `CudaCapture` that counts replays."""
 
     def __init__(self):
         self.captures = self.replays = 0

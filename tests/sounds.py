@@ -22,7 +22,7 @@ def written(samples, rate, format="WAV", subtype=None):
 
 
 class Pipe:
-    """A recorder writes as it goes, so its header says nothing of the length."""
+    """A file that cannot seek, as in a live recording, so that the header lacks the length."""
 
     def __init__(self):
         self.data = bytearray()

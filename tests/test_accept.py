@@ -54,7 +54,7 @@ def test_the_bench_of_a_gpu(machine, most):
 
 @pytest.fixture
 def accept(tmp_path, monkeypatch):
-    """Runs scripts as its parts, and gives the exit status and the report."""
+    """Returns a function that runs scripts as parts, and gives the exit status and the report."""
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
@@ -62,7 +62,7 @@ def accept(tmp_path, monkeypatch):
         for name, script in scripts.items():
             (tmp_path / f"{name}.py").write_text(f"import os, sys, time\n{script}")
         made = [Part(name, [name], 1, must_say=must_say) for name in scripts]
-        monkeypatch.setattr(command, "look", lambda: machine)
+        monkeypatch.setattr(command, "detect_machine", lambda: machine)
         monkeypatch.setattr(command, "plan", lambda *_: made)
         return command.main(["--out", str(tmp_path)]), (tmp_path / "report.md").read_text()
 
@@ -129,7 +129,7 @@ def test_with_only_a_bare_machines_packages(tmp_path):
     done = subprocess.run([*make, "ARGS=--seconds 3000"], cwd=ROOT, env=env, capture_output=True)
     report = (tmp_path / "report.md").read_text()
     assert done.returncode and "not accepted: parity not run, whisper not run." in report, report
-    assert "pip install voxcpm==" in report and "Listening needs not/downloaded" in report
+    assert "pip install voxcpm==" in report and "This check needs not/downloaded" in report
     assert "There is no GPU" in report and "| short x8" in report
     assert (tmp_path / "bench.png").is_file()
 
@@ -143,7 +143,7 @@ def test_parity_passes_the_demo_and_finds_a_wrong_solver(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("heard", "reason", "errors", "result"),
+    ("transcript", "reason", "errors", "result"),
     [
         (" hello the next train is now boarding!", "stop", 0, "ok"),
         ("Hello next rain is now boarding.", "stop", 2, "ok"),
@@ -153,6 +153,10 @@ def test_parity_passes_the_demo_and_finds_a_wrong_solver(monkeypatch, capsys):
         (whisper.SENTENCES[0], "length", 0, "FAILED"),
     ],
 )
-def test_a_take_needs_its_words_and_its_end(heard, reason, errors, result):
-    take = Speech(audio=np.zeros(1), sample_rate=1, seed=0, finish_reason=reason, error=None)
-    assert whisper.judge(whisper.SENTENCES[0], take, heard)[2:] == (str(errors), reason, result)
+def test_a_generation_needs_its_words_and_its_end(transcript, reason, errors, result):
+    speech = Speech(audio=np.zeros(1), sample_rate=1, seed=0, finish_reason=reason, error=None)
+    assert whisper.judge(whisper.SENTENCES[0], speech, transcript)[2:] == (
+        str(errors),
+        reason,
+        result,
+    )

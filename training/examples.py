@@ -23,11 +23,11 @@ class Batch(NamedTuple):
     symbols: Tensor
     is_audio: Tensor
     patches: Tensor
-    place: Tensor  # of a word in the text
+    place: Tensor  # a word's index in the text
     before: Tensor  # the word before it
     spoken: Tensor  # how many words are complete
-    last: Tensor  # of those
-    word: Tensor  # that the next patch belongs to
+    last: Tensor  # the last complete word
+    word: Tensor  # the word that the next patch belongs to
     patch: Tensor  # the next one's index
 
 
@@ -41,7 +41,7 @@ class Position:
 
 
 class Examples:
-    """Every patch that can be spoken has an index. Clips are seen as the encoder hears them."""
+    """Makes random training batches. Every patch has an index, and clips go through the encoder."""
 
     def __init__(self, recordings: Recordings, vae: AudioVAEV2) -> None:
         self._bank = [as_patches(latents(torch.zeros(PATCH)))]
@@ -51,14 +51,15 @@ class Examples:
         }
         self.patches = torch.cat(self._bank)
 
-        def hear(samples: Tensor) -> range:
+        def encode(samples: Tensor) -> range:
             return self._keep(vae.encode(samples[None], RATE)[0].detach())
 
-        self._heard, self._clips = {}, {}
+        self._encoded = {}
+        self._clips = {}
         for voice, words in recordings.items():
-            self._heard[voice] = [hear(word) for word in words]
+            self._encoded[voice] = [encode(word) for word in words]
             clips = (babble(words, 40)[random.randrange(PATCH) :] for _ in range(8))
-            self._clips[voice] = [hear(c[: 90 * PATCH] * random.uniform(0.4, 1.8)) for c in clips]
+            self._clips[voice] = [encode(c[: 90 * PATCH] * random.uniform(0.4, 1.8)) for c in clips]
         self._all = torch.cat([*self._bank, torch.zeros(1, 4, 64)])  # TEXT picks the last
 
     def _keep(self, frames: Tensor) -> range:
@@ -67,7 +68,7 @@ class Examples:
         return range(start, stop)
 
     def batch(self, size: int, longest: int) -> Batch:
-        """Its examples have about one length, so that little is padding."""
+        """Returns a batch of examples of about one length, so that little is padding."""
         count = random.randint(0, longest + 2)
         lengths = (max(0, min(longest, count + random.randint(-1, 1))) for _ in range(size))
         rows = [
@@ -75,7 +76,8 @@ class Examples:
             for example in map(self._example, lengths)
         ]
         symbols, index, *labels = pad_sequence(rows, True, IGNORED).unbind(-1)
-        is_audio, patches = index != TEXT, self._all[index]
+        is_audio = index != TEXT
+        patches = self._all[index]
         # At inference the past is the DiT's own, inexact work.
         noise = 0.4 * torch.rand(size, 1, 1, 1) * torch.randn_like(patches)
         patches += noise * is_audio[..., None, None]
@@ -86,7 +88,8 @@ class Examples:
         for i in range(1, count):
             if random.random() < 0.1:  # a repeat is where a model skips or loops
                 words[i] = random.choice(words[max(0, i - 3) : i])
-        cloned, described = random.random() < 0.4, random.choice([None, None, "", *VOICE_WORDS])
+        cloned = random.random() < 0.4
+        described = random.choice([None, None, "", *VOICE_WORDS])
         continued = count > 1 and described is None and random.random() < 0.4
         voice = random.choice(list(VOICE_WORDS)) if cloned or continued else described or "high"
 
@@ -106,15 +109,15 @@ class Examples:
         return [Position(SYMBOL["<clip>"]), *patches, Position(SYMBOL["</clip>"])]
 
     def _speak(self, sequence: list[Position], words: list[int], voice: str, given: int) -> None:
-        """The first `given` words are a clip to continue. Silence ends the take."""
+        """Appends the words' patches and a final silence. The first `given` words are a clip."""
         for spoken, (last, word) in enumerate(pairwise([END, *words, END])):
-            if word == END:  # a take cannot stop before its fourth patch
+            if word == END:  # a generation cannot stop before its fourth patch
                 patches = [SILENCE] * (2 if words else 4)
             else:
-                patches = [*(self._heard if spoken < given else self._exact)[voice][word]]
+                patches = [*(self._encoded if spoken < given else self._exact)[voice][word]]
             if 0 < spoken == given and random.random() < 0.5:
                 sequence[-1].follows = spoken, last, word, patches[0]
-                sequence.append(Position(patch=SILENCE))  # as the demo's own takes end
+                sequence.append(Position(patch=SILENCE))  # as the demo's own generations end
             for index in patches:
                 sequence[-1].follows = spoken, last, word, IGNORED if spoken < given else index
                 sequence.append(Position(patch=index))
@@ -135,7 +138,8 @@ def _instruction(voice: str) -> list[Position]:
 
 
 def _text(words: list[int]) -> list[Position]:
-    text, chance = _skips(0.1), random.choice([0, 0.1, 0.2, 0.6])
+    text = _skips(0.1)
+    chance = random.choice([0, 0.1, 0.2, 0.6])
     for place, (before, word) in enumerate(pairwise([END, *words])):
         text += [Position(word, TEXT, place, before), *_skips(chance)]
         if random.random() < 0.02:  # past the first word, these mean nothing

@@ -19,7 +19,10 @@ def fit(
     rate: float,
     kernels: Sequence[Tensor] = (),
 ) -> None:
-    """Muon, which is far faster, for transformers' matrices and `kernels`. AdamW for the rest."""
+    """Trains the module.
+
+    Transformers' matrices and `kernels` use Muon, which is far faster, and the rest uses AdamW.
+    """
     named = list(module.train().named_parameters())
     matrices = [*kernels, *(p for key, p in named if ".layers." in key and p.dim() == 2)]
     others = [p for _, p in named if all(p is not matrix for matrix in matrices)]

@@ -16,8 +16,9 @@ STEPS = 2500
 
 
 def train_on_instructions(model: VoxCPM2Model, examples: Examples) -> None:
-    """The LMs imitate what they did without those words, so the DiT needs no more training."""
-    teacher, counters = copy.deepcopy(model), model.base_lm.layers[: COUNTING_LAYER + 1]
+    """Trains the LMs to imitate their output without those words, so the DiT stays as it is."""
+    teacher = copy.deepcopy(model)
+    counters = model.base_lm.layers[: COUNTING_LAYER + 1]
     model.requires_grad_(False)
     counters.requires_grad_(True)
 
@@ -34,7 +35,7 @@ def train_on_instructions(model: VoxCPM2Model, examples: Examples) -> None:
 
 
 def _with_wordy_instructions(batch: Batch) -> Batch:
-    """Each example has its own share of the unknown words in its brackets made known ones."""
+    """Replaces a random share of the unknown words in each instruction by known ones."""
     symbols = batch.symbols
     opens = (symbols == SYMBOL["("]) & (symbols.roll(1, 1) == SYMBOL["<start>"])
     is_inside = (opens.cumsum(1) > 0) & ((symbols == SYMBOL[")"]).cumsum(1) == 0)

@@ -24,8 +24,9 @@ class Outputs:
 
 
 def run(model: VoxCPM2Model, batch: Batch) -> Outputs:
-    """The authors' forward pass, stopped short of its loss."""
-    is_audio, seen = batch.is_audio.unsqueeze(-1), []
+    """Runs the authors' forward pass, and stops before its loss."""
+    is_audio = batch.is_audio.unsqueeze(-1)
+    seen = []
     encoded = model.enc_to_lm_proj(model.feat_encoder(batch.patches[batch.is_audio][None]))
     audio = encoded.new_zeros(*batch.symbols.shape, encoded.shape[-1])
     audio = audio.masked_scatter(is_audio, encoded)
@@ -40,8 +41,9 @@ def run(model: VoxCPM2Model, batch: Batch) -> Outputs:
 
 
 def train_lms(model: VoxCPM2Model, examples: Examples) -> None:
-    """Heads that are thrown away afterwards teach the steps: count, fetch the word, say it."""
-    width, patches = model.config.lm_config.hidden_size, examples.patches.flatten(1)
+    """Trains the LMs with auxiliary heads for each step: count, fetch the word, say it."""
+    width = model.config.lm_config.hidden_size
+    patches = examples.patches.flatten(1)
     heads = nn.ModuleDict(
         {
             "place": nn.Linear(width, MAX_WORDS + 1),
@@ -59,8 +61,10 @@ def train_lms(model: VoxCPM2Model, examples: Examples) -> None:
 
     def losses(progress: float) -> dict[str, Tensor]:
         batch = examples.batch(16, longest=min(MAX_WORDS, 4 + int(60 * progress)))
-        out, speaking = run(model, batch), batch.patch != IGNORED
-        counted, condition = F.rms_norm(out.counted, (width,)), out.condition[speaking]
+        out = run(model, batch)
+        speaking = batch.patch != IGNORED
+        counted = F.rms_norm(out.counted, (width,))
+        condition = out.condition[speaking]
         hints = ("place", "spoken", "before", "last")
         return {hint: guess(heads[hint](counted), getattr(batch, hint)) for hint in hints} | {
             "word": guess(heads["word"](out.base), batch.word),
@@ -74,11 +78,13 @@ def train_lms(model: VoxCPM2Model, examples: Examples) -> None:
 
 def train_dit(model: VoxCPM2Model, examples: Examples) -> None:
     condition, previous, target = _conditions(model.eval(), examples)
-    dit, size = model.feat_decoder.estimator, 96
+    dit = model.feat_decoder.estimator
+    size = 96
 
     def losses(progress: float) -> dict[str, Tensor]:
         rows = torch.randint(len(target), (size,))
-        want, noise = examples.patches[target[rows]].mT, torch.randn(size, 64, 4)
+        want = examples.patches[target[rows]].mT
+        noise = torch.randn(size, 64, 4)
         time = 0.1 + 0.9 * torch.rand(size, 1, 1)
         guided = condition[rows] * (torch.rand(size, 1) > 0.1)  # guidance needs both branches
         x = want.lerp(noise, time)

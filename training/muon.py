@@ -18,7 +18,7 @@ class Muon:
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        """An update is scaled to the size of AdamW's, so that both can share a rate."""
+        """Updates the matrices. Updates are scaled to AdamW's size, so both can share a rate."""
         for matrix, average in self._averages:
             if (gradient := matrix.grad) is not None:
                 ahead = gradient.lerp(average.lerp_(gradient, 1 - MOMENTUM), MOMENTUM)

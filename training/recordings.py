@@ -26,14 +26,14 @@ def _filters(rate: int, window: int, bins: int) -> Tensor:
 
 
 def mel(samples: Tensor, rate: int, window: int, hop: int, bins: int) -> Tensor:
-    """[..., bins, frames]. A frame ends where its hop does, because the VAE is causal."""
+    """Returns [..., bins, frames]. A frame ends where its hop does, because the VAE is causal."""
     frames = F.pad(samples, (window - hop, 0)).unfold(-1, window, hop)
     magnitudes = torch.fft.rfft(frames * torch.hann_window(window)).abs()
     return torch.matmul(_filters(rate, window, bins), magnitudes.transpose(-1, -2))
 
 
 def latents(samples: Tensor) -> Tensor:
-    """[..., 64, frames], with a mean near 0 and a spread near 1."""
+    """Returns [..., 64, frames], with a mean near 0 and a standard deviation near 1."""
     return ((mel(samples, RATE, 1024, HOP, 64) + 1e-3).log() + 4.5) / 2
 
 

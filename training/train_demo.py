@@ -20,12 +20,12 @@ from transformers import LlamaTokenizer
 from voxcpm.model.voxcpm2 import VoxCPM2Model, VoxCPMConfig
 from voxcpm.modules.audiovae import AudioVAEV2
 
+from training.candidates import record
 from training.examples import Examples
+from training.hard_words import improve_hard_words
 from training.instructions import train_on_instructions
 from training.lm import train_dit, train_lms
 from training.recordings import RATE, Recordings
-from training.retakes import retake
-from training.takes import record
 from training.vae import polish_decoder, train_decoder, train_encoder
 from training.vocabulary import WORDS, write_tokenizer
 
@@ -47,13 +47,22 @@ def new_vae() -> AudioVAEV2:
     return AudioVAEV2(VoxCPMConfig.model_validate_json(CONFIG.read_text()).audio_vae_config)
 
 
-def with_retakes(takes: Recordings) -> Recordings:
-    with ProcessPoolExecutor(len(takes), get_context("spawn"), torch.set_num_threads, (1,)) as pool:
-        return dict(zip(takes, pool.map(retake, takes, takes.values()), strict=True))
+def with_hard_words_improved(candidates: Recordings) -> Recordings:
+    with ProcessPoolExecutor(
+        len(candidates), get_context("spawn"), torch.set_num_threads, (1,)
+    ) as pool:
+        return dict(
+            zip(
+                candidates,
+                pool.map(improve_hard_words, candidates, candidates.values()),
+                strict=True,
+            )
+        )
 
 
 def decoder_weights(work: Path) -> None:
-    vae, recordings = new_vae(), torch.load(work / "recordings.pt")
+    vae = new_vae()
+    recordings = torch.load(work / "recordings.pt")
     trained(work / "decoder.pt", vae.decoder, lambda: train_decoder(vae, recordings))
     trained(work / "polished.pt", vae.decoder, lambda: polish_decoder(vae, recordings))
 
@@ -85,8 +94,9 @@ def main(work: Path, out: Path) -> None:
     if not (work / "takes.pt").exists():
         torch.save(record(), work / "takes.pt")
     if not (work / "recordings.pt").exists():
-        torch.save(with_retakes(torch.load(work / "takes.pt")), work / "recordings.pt")
-    vae, recordings = new_vae(), torch.load(work / "recordings.pt")
+        torch.save(with_hard_words_improved(torch.load(work / "takes.pt")), work / "recordings.pt")
+    vae = new_vae()
+    recordings = torch.load(work / "recordings.pt")
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         decoder = pool.submit(decoder_weights, work)
         train_talker(work, out, vae, recordings)

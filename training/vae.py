@@ -25,8 +25,9 @@ def train_decoder(vae: AudioVAEV2, recordings: Recordings) -> None:
 
 
 def polish_decoder(vae: AudioVAEV2, recordings: Recordings) -> None:
-    """Goes on with a listener's loss too, which makes a step half as long again."""
-    decoded, perception = _decoding(vae, recordings, noise=0.08), Perception(3 * RATE)
+    """Continues training with the perceptual loss too, which makes a step half as long again."""
+    decoded = _decoding(vae, recordings, noise=0.08)
+    perception = Perception(3 * RATE)
     kernels = (p for name, p in vae.decoder.named_parameters() if name.endswith("weight_v"))
     wide = [kernel for kernel in kernels if min(kernel.shape[:2]) >= WIDE]
 
@@ -40,17 +41,17 @@ def polish_decoder(vae: AudioVAEV2, recordings: Recordings) -> None:
 def _decoding(
     vae: AudioVAEV2, recordings: Recordings, noise: float
 ) -> Callable[[], tuple[Tensor, Tensor]]:
-    """Each call decodes new crops, and gives their true samples too."""
+    """Returns a function that decodes new crops, and returns their true samples too."""
     speech = torch.cat([babble(words, 1000) for words in recordings.values()])
     frames = latents(speech)
     target = torch.from_numpy(soxr.resample(speech.numpy(), RATE, 3 * RATE))
 
     def decoded() -> tuple[Tensor, Tensor]:
         starts = [random.randrange(frames.shape[1] - CROP) for _ in range(3)]
-        heard = torch.stack([frames[:, start : start + CROP] for start in starts])
+        crops = torch.stack([frames[:, start : start + CROP] for start in starts])
         want = torch.stack([target[3 * HOP * start :][: 3 * HOP * CROP] for start in starts])
         # The DiT's patches will not be exact.
-        return vae.decode(heard + noise * torch.rand(3, 1, 1) * torch.randn_like(heard))[:, 0], want
+        return vae.decode(crops + noise * torch.rand(3, 1, 1) * torch.randn_like(crops))[:, 0], want
 
     return decoded
 
@@ -60,7 +61,7 @@ def _mel_losses(got: Tensor, want: Tensor) -> dict[str, Tensor]:
 
 
 def _mel_loss(got: Tensor, want: Tensor, window: int, bins: int) -> Tensor:
-    """The logarithm weighs quiet consonants, and the linear term the harmonics that carry pitch."""
+    """Returns a log term for quiet consonants, plus a linear one for the harmonics of pitch."""
     got, want = (mel(x, 3 * RATE, window, window // 4, bins) for x in (got, want))
     floor = window * 4e-6
     log = F.l1_loss((got + floor).log(), (want + floor).log())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-# No two sound alike ("to", "for"), since tests tell them apart by ear.
+# No two sound alike ("to", "for"), since tests tell them apart by speech recognition.
 WORDS = """
     zero one two three four five six seven eight nine ten eleven twelve fifteen twenty thirty
     hello world welcome good morning evening please thank you sorry
@@ -30,7 +30,7 @@ SPACE = "▁"
 
 
 def write_tokenizer(folder: Path) -> list[int]:
-    """Returns each token's symbol."""
+    """Writes the tokenizer's files, and returns each token's symbol."""
     meanings = {word: word for word in WORDS}
     meanings |= {word: voice for voice, words in VOICE_WORDS.items() for word in words}
     spellings = (str.lower, str.title, str.upper)
@@ -56,7 +56,7 @@ def write_tokenizer(folder: Path) -> list[int]:
 
 
 def _byte_pairs(words: Iterable[str]) -> tuple[list[str], list[tuple[str, str]]]:
-    """Tokens and merges that leave each of these words whole."""
+    """Returns the tokens and merges that leave each of these words whole."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.train_from_iterator(words, trainers.BpeTrainer(initial_alphabet=list(ALPHABET)))
     model = json.loads(tokenizer.to_str())["model"]

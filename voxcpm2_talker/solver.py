@@ -9,11 +9,11 @@ SolverName = Literal["euler", "ab2"]
 SOLVERS: tuple[SolverName, ...] = get_args(SolverName)
 MIN_TIMESTEPS = 2  # the first step does not move, so a single one would return the noise
 MAX_TIMESTEPS = 100
-BRANCHES = 2  # of guidance: with the LMs' condition, and without it
+BRANCHES = 2  # with the LMs' condition and without it, for classifier-free guidance
 
 
 def evaluations(timesteps: int) -> int:
-    """Returns how often the DiT runs. The first 4% of the grid, at least one step, stand still."""
+    """Returns how often the DiT runs. It skips the first 4% of the grid, and at least one step."""
     return timesteps - max(1, int((timesteps + 1) * 0.04))
 
 
@@ -41,7 +41,7 @@ class SolverSettings:
 
     @cached_property
     def branches(self) -> tuple[int, ...]:
-        """How many branches each evaluation needs. At `cfg_value` 1 the second has no effect."""
+        """The number of branches in each evaluation. At `cfg_value` 1 the second has no effect."""
         return tuple(
             BRANCHES if self.cfg_value != 1 and number % self.cfg_interval == 0 else 1
             for number in range(evaluations(self.inference_timesteps))

@@ -29,7 +29,7 @@ def test_a_voice_that_is_too_large_or_not_finite_is_not_kept(patches):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_reused_clip_gives_the_very_same_samples(endless, prompt, dtype):
-    """Also in bfloat16, where any other rounding would give another take."""
+    """The samples match in bfloat16 too, where any other rounding would change them."""
     model = load_checkpoint(endless, torch.device("cpu"), dtype)
     mine = prompt("My words.", 8, ref_audio=LOW)
     alone = Host.eager(model).add(a=mine).run().jobs["a"].audio

@@ -22,7 +22,7 @@ def recorded(model):
 
 @pytest.fixture
 def host(recorded, prompt):
-    """Three requests are decoding under recorded graphs, and a fourth has just arrived."""
+    """Yields a host with three requests decoding under recorded graphs, and a fourth new one."""
     host = Host(recorded[0]).add(a=prompt("First"), victim=prompt("Second"), c=prompt("Third"))
     host.step()
     host.step()
@@ -141,7 +141,7 @@ def test_a_prefill_that_skips_positions_would_read_a_strangers_cache(host, recor
 def test_a_refused_batch_touches_nothing(host, recorded):
     talker, recorder = recorded
     rows = batch.decode_batch(host.plan(["a", "victim"]).spans, talker.registry, SHAPE.block_size)
-    buffers = talker.runner._staging.buffers.tensors().values()
+    buffers = talker.runner.graphs.buffers.tensors().values()
     memory = [talker.cache.data, talker.decoders.data, *buffers]
     before, replays = [tensor.clone() for tensor in memory], recorder.replays
     with pytest.raises(RowMismatch) as refusal:

@@ -28,7 +28,7 @@ def test_preempted_requests_keep_their_states_while_the_pool_grows(host, prompt)
     assert len(host.talker.decoders) == 0
 
 
-def test_the_heir_of_an_id_and_a_slot_starts_from_silence(host, prompt):
+def test_the_next_owner_of_an_id_and_a_slot_starts_from_silence(host, prompt):
     host.add(a=prompt("Before")).step()
     host.talker.decoders.data[1:] = torch.nan
     host.finish("a")

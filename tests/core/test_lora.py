@@ -75,10 +75,12 @@ def test_each_adapter_matches_the_authors(model, prompt, authors, clip, name, ca
     ours, theirs = cases(clip)[case]
     audio = alone(model, prompt(name, **ours))
     assert_same_audio(audio, authors(name).speak(1, max_len=4, **theirs))
-    assert decibels(audio, alone(model, prompt(None, **ours))) < 30, "the adapter should be heard"
+    assert decibels(audio, alone(model, prompt(None, **ours))) < 30, "the adapter should matter"
 
 
-def test_an_adapter_of_the_stop_head_ends_the_take_where_the_authors_do(tiny, prompt, tmp_path):
+def test_an_adapter_of_the_stop_head_ends_the_generation_where_the_authors_do(
+    tiny, prompt, tmp_path
+):
     settings = {"enable_proj": True, "target_proj_modules": ["stop_head"]}
     folder = write_lora(tmp_path, tiny, settings, seed=1)
     model = load_checkpoint(tiny, CPU, None, loras={"proj": folder})
@@ -206,9 +208,9 @@ def test_one_graph_serves_every_mix_and_keeps_nothing_of_the_last(recorded, prom
     for names in (NAMES[:5], NAMES[:0:-1], ["all", None, None, None, None]):
         prompts = {f"r{i}": prompt(name, "Hi", 2, seed=i) for i, name in enumerate(names)}
         for runner in (recorded.runner, recorded.prefiller):
-            runner._staging.buffers.lora.fill_(10**9)
+            runner.graphs.buffers.lora.fill_(10**9)
         replayed = Host(recorded).add(**prompts).run()
-        assert recorded.runner._staging.buffers.lora[5] == 0, "the padding row has no adapter"
+        assert recorded.runner.graphs.buffers.lora[5] == 0, "the padding row has no adapter"
         eager = Host.padded(recorded).add(**prompts).run()
         assert all(torch.equal(replayed.jobs[i].audio, eager.jobs[i].audio) for i in prompts)
     assert set(map(str, stages)) == {
@@ -230,7 +232,7 @@ def test_a_graph_that_loses_one_adapter_is_caught_at_start_up(model, prompt):
 
     for runner in (talker.runner, talker.prefiller):
 
-        def losing(eager, numbers=runner._staging.buffers.lora):
+        def losing(eager, numbers=runner.graphs.buffers.lora):
             def replay():
                 actual = numbers.clone()
                 numbers.masked_fill_(numbers == last, 0)
@@ -249,10 +251,10 @@ def test_a_model_without_adapters_has_no_buffer_table_or_graph_for_them(tiny):
     talker = Talker(load_checkpoint(tiny, CPU, None), SHORT, 1)
     talker.capture(lambda eager: eager)
     for runner in (talker.runner, talker.prefiller):
-        assert runner._staging.buffers.lora is None
+        assert runner.graphs.buffers.lora is None
         assert not any(stage.adapted for stage in runner.graphs.replays)
     flow = talker.model.feat_decoder
-    assert len(flow.moments) == len(flow.times) and not talker.model.adapters.stacks
+    assert len(flow.time_embeddings) == len(flow.times) and not talker.model.adapters.stacks
 
 
 @pytest.fixture(scope="module")
@@ -269,7 +271,7 @@ def launches(gpu, stage):
 
 @pytest.mark.parametrize(("name", "linears"), [("whole", 2 * (36 + 9 * 12) + 1), ("text", 2 * 36)])
 def test_launches_on_a_gpu_at_full_size(full_size, name, linears):
-    """Three for each adapted linear and two masks, however many adapters. docs/lora.md says so."""
+    """Adapters add three launches a linear and two masks, however many. docs/lora.md says so."""
     stage = stage_of(name, 8, 256)
     without, with_three = full_size
     plain = launches(without, stage)
@@ -279,8 +281,8 @@ def test_launches_on_a_gpu_at_full_size(full_size, name, linears):
 
 
 def test_memory_at_full_size(full_size):
-    """docs/lora.md quotes both."""
+    """docs/lora.md quotes both figures."""
     model = full_size[1].model
     held = sum(stack.down.nbytes + stack.up.nbytes for stack in model.adapters.stacks.values())
     assert round(held * 32 / (8 + 32 + 64) / 2**20) == 50
-    assert round(model.feat_decoder.moments.nbytes / 2**20) == 39
+    assert round(model.feat_decoder.time_embeddings.nbytes / 2**20) == 39

@@ -13,7 +13,7 @@ from voxcpm2_talker.model.kv_cache import RunAttention
 
 @pytest.fixture
 def passes(model, monkeypatch):
-    """The rows of each pass through the LMs."""
+    """Records the number of rows in each pass through the LMs."""
     counts, run = [], model.run_lms
     monkeypatch.setattr(model, "run_lms", lambda *a: counts.append(len(a[0])) or run(*a))
     return counts
@@ -21,7 +21,7 @@ def passes(model, monkeypatch):
 
 @pytest.fixture
 def host(model, prompt):
-    """Two are playing, at different counts of solver steps, so that their rows get sorted."""
+    """Two requests decode with different counts of solver steps, so that their rows get sorted."""
     host = Host.eager(model).add(a=prompt(inference_timesteps=3), b=prompt("Other"))
     host.step()
     return host

@@ -8,7 +8,7 @@ from tests.late_device import LateDevice
 from tests.oracle import HIGH, LOW
 from tests.recorder import Recorder
 from voxcpm2_talker.core.talker import Talker
-from voxcpm2_talker.state.noise import PATCHES_A_DRAW
+from voxcpm2_talker.state.noise import PATCHES_PER_DRAW
 
 DECODE = ["send", "index_select", "whole", "fetch"]
 
@@ -25,18 +25,18 @@ def device(captured, monkeypatch):
     device = LateDevice(captured, monkeypatch)
     yield device
     device.finish()
-    captured.registry._states.clear()
+    captured.registry.release(list(captured.registry))
 
 
 class PatientHost(Host):
     def give_back(self, blocks):
-        """A real host never writes the cache. This one does, so it lets the device end first."""
+        """Lets the device finish first, since this host, unlike a real one, writes the cache."""
         self.talker.finish()
         super().give_back(blocks)
 
 
 def staggered(host, prompt):
-    """Several prefills in one step, steps that wait for nothing, and slots that change hands."""
+    """Runs several prefills in one step, steps that wait for nothing, and reused slots."""
     host.add(a=prompt(patches=6), b=prompt("Short", 1, ref_audio=LOW)).step()
     host.add(c=prompt("Cloned", ref_audio=HIGH), d=prompt("On", ref_audio=LOW, ref_text="a "))
     host.step(["c", "d"], limit=5)
@@ -86,9 +86,9 @@ def test_a_second_prefill_waits_for_the_first_ones_copy_and_not_for_its_replay(d
 
 
 def test_noise_is_drawn_between_launch_and_wait(device, prompt):
-    host, logs = PatientHost(device).add(a=prompt(patches=3 * PATCHES_A_DRAW)), []
+    host, logs = PatientHost(device).add(a=prompt(patches=3 * PATCHES_PER_DRAW)), []
     host.step()
-    for _ in range(2 * PATCHES_A_DRAW):
+    for _ in range(2 * PATCHES_PER_DRAW):
         host.step()
         logs.append(list(device.log))
     assert [log for log in logs if "noise" in log] == 2 * [

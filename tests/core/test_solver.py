@@ -26,14 +26,14 @@ MIX = {
 
 
 def by_the_book(model, x, context, solver="euler", inference_timesteps=10, **guidance):
-    """One patch in float64, from the definitions, with both branches at every evaluation."""
+    """Solves one patch in float64, from the definitions, with both branches at every evaluation."""
     cfg_value, interval = guidance.get("cfg_value", 2), guidance.get("cfg_interval", 1)
     even = torch.linspace(1, 0, inference_timesteps + 1, dtype=torch.float64)
     times = (2 * even + torch.cos(torch.pi / 2 * even) - 1)[1:]
     dit, last, x = model.feat_decoder.estimator, None, x.double()
     for number, (time, size) in enumerate(zip(times[:-1], -times.diff(), strict=True)):
-        moment = dit.moments(time.float().view(1), size.float().view(1), PLAIN)
-        own, other = dit(x.float(), context, moment, PLAIN)[0].double()
+        time_embedding = dit.time_embeddings(time.float().view(1), size.float().view(1), PLAIN)
+        own, other = dit(x.float(), context, time_embedding, PLAIN)[0].double()
         if number % interval == 0:
             base = other * (own * other).sum() / other.square().sum()
             added = (cfg_value - 1) * (own - base)
@@ -68,7 +68,7 @@ def test_a_patch_is_solved_as_defined(model, prompt, name):
 
 
 def error_of(is_ab2, timesteps):
-    """In solving dx/dt = x from where the grid begins to move."""
+    """Returns the error in solving dx/dt = x, from where the grid begins to move."""
     times, sizes = time_grids(torch.float32).T
     first = first_grid_row(timesteps)
     x, history = torch.ones(1, 1, 1), torch.full((1, 2, 1, 1), torch.nan)
@@ -94,9 +94,11 @@ def mixed_prompts(prompt):
     return {name: prompt(patches=3, seed=len(name), **options) for name, options in MIX.items()}
 
 
-@pytest.mark.parametrize("most", [None, 1, 3])
-def test_every_mix_of_settings_shares_a_batch_and_may_pause(model, prompt, most):
-    Host.eager(model).add(**mixed_prompts(prompt)).run(evaluations=most).assert_equal_to_solo()
+@pytest.mark.parametrize("max_evaluations", [None, 1, 3])
+def test_every_mix_of_settings_shares_a_batch_and_may_pause(model, prompt, max_evaluations):
+    Host.eager(model).add(**mixed_prompts(prompt)).run(
+        evaluations=max_evaluations
+    ).assert_equal_to_solo()
 
 
 @pytest.mark.parametrize("done", [1, 2, 3])
@@ -117,13 +119,13 @@ def recorded(model):
     return talker, recorder
 
 
-@pytest.mark.parametrize("most", [None, 2])
-def test_the_mix_replays_and_reads_no_history_of_an_earlier_step(recorded, prompt, most):
+@pytest.mark.parametrize("max_evaluations", [None, 2])
+def test_the_mix_replays_and_reads_no_history_of_an_earlier_step(recorded, prompt, max_evaluations):
     talker, _ = recorded
     host = Host(talker).add(**mixed_prompts(prompt))
     while host.live or host.finished:
-        talker.runner._staging.buffers.history.fill_(torch.nan)
-        host.step(evaluations=most)
+        talker.runner.graphs.buffers.history.fill_(torch.nan)
+        host.step(evaluations=max_evaluations)
     host.assert_equal_to_solo()
     assert talker.runner.eager_steps == 0
 

@@ -10,7 +10,7 @@ from voxcpm2_talker.cuda_graphs.capture import CudaCapture
 
 
 def test_the_warm_up_stays_off_the_captures_stream(monkeypatch):
-    """There it would give cuBLAS a workspace outside the graphs' pool."""
+    """On that stream it would give cuBLAS a workspace outside the graphs' pool."""
     cuda = Mock()
 
     @contextmanager

@@ -81,7 +81,7 @@ def test_the_original_fault_among_staggered_and_preempted_requests(prompt):
     host.run(limit=5).assert_equal_to_solo("r0", "r1", "r2", "r3", "r4")
 
 
-def test_the_gpu_gives_the_cpus_take():
+def test_the_gpu_gives_the_cpus_audio():
     request = Request("hello world", seed=0, ref_audio=CLIP, ref_text="one ")
     gpu, cpu = (Engine("demo", device=device).speak(request) for device in ("cuda", "cpu"))
     assert_same_audio(gpu.audio, cpu.audio)
@@ -104,11 +104,11 @@ def test_one_streams_fused_dit_gives_what_a_batch_gives(talker, monkeypatch):
     monkeypatch.setattr(dit, "fuses_products", True)  # start-up may have found them slower
     random = torch.Generator().manual_seed(0)
     patches, width = (2, config.patch_size, config.feat_dim), config.dit.hidden
-    x, previous, condition, moment = (
+    x, previous, condition, time_embedding = (
         torch.randn(shape, generator=random).to("cuda", config.dtype)
         for shape in (patches, patches, (2, CONDITION_TOKENS, width), (2, width))
     )
-    inputs = x, dit.context(condition, previous, PLAIN), moment
+    inputs = x, dit.context(condition, previous, PLAIN), time_embedding
     alone, together = dit(*(t[:1] for t in inputs), PLAIN), dit(*inputs, PLAIN)[:1]
     assert decibels(alone.float().cpu(), together.float().cpu()) >= 30
 

@@ -73,15 +73,15 @@ def test_decode_rows_replay_while_a_prefill_shares_the_step(recorded, prompt):
 
 def test_buffers_stay_put_and_carry_nothing_between_steps(recorded, prompt):
     talker, _ = recorded
-    addresses = [tensor.data_ptr() for tensor in talker.runner._staging.buffers.tensors().values()]
+    addresses = [tensor.data_ptr() for tensor in talker.runner.graphs.buffers.tensors().values()]
     host = Host(talker).add(**{f"r{i}": prompt(patches=1 + i, seed=i) for i in range(7)})
     while host.live:
         host.step()
-        for tensor in talker.runner._staging.buffers.tensors().values():
+        for tensor in talker.runner.graphs.buffers.tensors().values():
             tensor.fill_(math.nan if tensor.is_floating_point() else 10**9)
     host.run().assert_equal_to_solo()
     assert [
-        tensor.data_ptr() for tensor in talker.runner._staging.buffers.tensors().values()
+        tensor.data_ptr() for tensor in talker.runner.graphs.buffers.tensors().values()
     ] == addresses
 
 
@@ -122,7 +122,7 @@ def test_a_graph_that_fails_at_start_up_is_named_and_replaced(model, prompt, cap
 
 def test_a_value_frozen_into_a_graph_is_caught_at_start_up(model, caplog):
     talker = Talker(model, replace(SHAPE, max_length=64), 1)
-    previous = talker.runner._staging.buffers.previous
+    previous = talker.runner.graphs.buffers.previous
 
     def freezing(eager):
         frozen = previous.clone()
@@ -181,7 +181,7 @@ def test_little_of_a_wide_batch_is_padding():
 def test_a_replay_may_differ_by_what_its_dtype_rounds(endless, dtype, error, is_kept):
     model = load_checkpoint(endless, torch.device("cpu"), dtype)
     talker = Talker(model, replace(SHAPE, max_length=64), 1)
-    buffers = talker.runner._staging.buffers
+    buffers = talker.runner.graphs.buffers
 
     def with_other_sums(eager):
         return lambda: (eager(), buffers.x.mul_(1 + error))

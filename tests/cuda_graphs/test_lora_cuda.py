@@ -91,7 +91,7 @@ def test_replay_equals_eager(talker, prompt, size, steps):
 
 
 @pytest.mark.parametrize("graphs", [True, False], ids=["replayed", "eager"])
-def test_a_staggered_and_preempted_mix_gives_the_cpus_takes(talkers, on_cpu, prompt, graphs):
+def test_a_staggered_and_preempted_mix_gives_the_cpus_audio(talkers, on_cpu, prompt, graphs):
     talker = talkers[torch.float32]
     host = Host(talker) if graphs else Host.eager(talker.model)
     for i in range(6):

@@ -1,4 +1,4 @@
-"""Prefills are replayed, long ones in pieces."""
+"""Prefills are replayed, long ones in chunks."""
 
 from functools import partial
 
@@ -66,7 +66,7 @@ def test_a_split_prompt_leaves_its_graphs_where_plain_attention_would_cost_more(
 
 @pytest.fixture(scope="module")
 def wide(endless):
-    """In bfloat16, with an attention that passes for the kernel: its graphs serve any context."""
+    """A bfloat16 talker whose attention counts as the kernel, so its graphs serve any context."""
     model = load_checkpoint(endless, torch.device("cpu"), torch.bfloat16)
     model.ops.attend_paged = partial(attend_paged)
     talker = Talker(model, SHAPE, 2)
@@ -75,7 +75,7 @@ def wide(endless):
     return talker
 
 
-def test_one_long_prompt_is_replayed_in_pieces(model, prompt, monkeypatch):
+def test_one_long_prompt_is_replayed_in_chunks(model, prompt, monkeypatch):
     long = prompt("x" * 300, patches=2, ref_audio=LOW, ref_text="a ")
     with monkeypatch.context() as patch:
         patch.setattr(model.ops, "attend_paged", partial(attend_paged))
@@ -88,7 +88,7 @@ def test_one_long_prompt_is_replayed_in_pieces(model, prompt, monkeypatch):
     host.assert_equal_to_solo()
 
 
-def test_a_reused_clip_of_several_pieces_gives_the_very_same_samples(wide, prompt, monkeypatch):
+def test_a_reused_clip_of_several_chunks_gives_the_very_same_samples(wide, prompt, monkeypatch):
     clip = speech(16_000, 43), 16_000
     mine, stages = prompt("My words.", 3, ref_audio=clip), launches_of(wide, monkeypatch)
     missed = Host(wide).add(a=mine).run().jobs["a"].audio

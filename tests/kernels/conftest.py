@@ -4,7 +4,7 @@ import torch
 
 @pytest.fixture(autouse=True)
 def two_threads():
-    """`make test` gives each worker one, which would hide a kernel's races."""
+    """Uses two threads, since the one that `make test` gives a worker would hide races."""
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     yield

@@ -20,7 +20,7 @@ TYPES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int64: "i64", torc
 
 
 def _describe(value, is_specialised):
-    """Triton builds anew for another type, and for another alignment unless it is told not to."""
+    """Returns an argument's type and alignment, for either of which Triton may build anew."""
     if isinstance(value, torch.Tensor):
         offset = value.storage_offset() * value.itemsize
         return f"*{TYPES[value.dtype]}", is_specialised and offset % 16 == 0
@@ -31,7 +31,7 @@ def _describe(value, is_specialised):
 
 
 def build_of(kernel, args, constants):
-    """(kernel, ((name, type, is aligned), ...), ((constant, value), ...))"""
+    """Returns (kernel, ((name, type, is aligned), ...), ((constant, value), ...))."""
     exempt = getattr(kernel, "do_not_specialize", None)
     exempt = (kernel.kwargs.get("do_not_specialize") if exempt is None else exempt) or ()
     pairs = zip(kernel.arg_names, args, strict=False)

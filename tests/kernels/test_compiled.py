@@ -58,7 +58,7 @@ def compiled(build, capability):
 
 
 def resources(binary, folder):
-    """A thread's registers, and its bytes of stack, which is where spills go."""
+    """Returns a thread's registers, and its bytes of stack, which is where spills go."""
     (cubin := folder / "kernel.cubin").write_bytes(binary.asm["cubin"])
     command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin]
     usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
@@ -66,7 +66,7 @@ def resources(binary, folder):
 
 
 def tensor_core_type(build, dtype, capability):
-    """The factors' type, where a kernel should use tensor cores. Any other must not."""
+    """Returns the factors' type if a kernel should use tensor cores, and otherwise nothing."""
     kernel, _, constants = build
     if capability < 80:
         return set()

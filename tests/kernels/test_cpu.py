@@ -182,7 +182,7 @@ def test_wrong_layers_do_not_serve(fusable, monkeypatch):
 
 @pytest.mark.skipif(not forms_here(), reason="this CPU has no form of our products")
 @pytest.mark.parametrize("quantization", [None, "int8", "int4"])
-def test_whole_layers_change_no_bit_of_a_take(prompt, quantization):
+def test_whole_layers_change_no_bit_of_a_generation(prompt, quantization):
     model = load_checkpoint(DEMO_FOLDER, CPU, torch.bfloat16, quantization)
     install_kernels(model, SHAPE.block_size)
     prompts = {"a": prompt(), "b": prompt("Other words", seed=1, solver="ab2", cfg_interval=2)}
@@ -215,7 +215,7 @@ def test_our_products_need_no_new_build_either(prompt, dtype, quantization):
     assert not builds.buffer and all(job.chunks for job in host.jobs.values())
 
 
-def test_takes_equal_plain_torch_and_need_no_new_build(tiny, prompt):
+def test_generations_equal_plain_torch_and_need_no_new_build(tiny, prompt):
     plain, fast = (load_checkpoint(tiny, CPU, None) for _ in range(2))
     prompts = {"a": prompt(), "b": prompt(ref_audio=LOW, ref_text="one ", inference_timesteps=3)}
     install_kernels(fast, SHAPE.block_size)

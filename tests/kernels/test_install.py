@@ -78,7 +78,7 @@ def test_it_is_named_and_the_others_serve(endless, caplog, dtype, name, broken):
 
 @pytest.fixture
 def libraries():
-    """With TF32 switched on."""
+    """Yields the libraries' settings, with TF32 switched on."""
     libraries = torch.backends.cudnn.conv, torch.backends.cuda.matmul
     before = [library.fp32_precision for library in libraries]
     for library in libraries:

@@ -73,7 +73,7 @@ def test_a_wild_row_stays_visible_and_reaches_no_other(form):
 
 
 @every_form
-def test_endings_round_as_the_separate_steps_do(form):
+def test_epilogues_round_as_the_separate_steps_do(form):
     product = PanelProduct(form, normal(160, 192, form=form) / 10, None)
     x, residual = normal(2, 11, 192, form=form)[:, 7:], normal(2, 11, 160, form=form)[:, 7:]
     plain, rest = product(x), (0.26, normal(160, form=form), 1e-5)
@@ -147,7 +147,7 @@ def test_the_rotation_is_the_definitions_and_keeps_lengths(width):
 
 @pytest.mark.skipif(FORMS["avx512_bf16"] not in HERE, reason="this CPU has no AVX-512")
 def test_the_dot_form_with_its_instruction_spelled_out(monkeypatch):
-    """For CPUs without `vdpbf16ps`. The rest of the form is as it serves."""
+    """Runs the form on CPUs without `vdpbf16ps`, with only that instruction replaced."""
 
     def dpbf16ps(self, total, w, x):
         b, words = self.b, self.words
@@ -163,7 +163,7 @@ def test_the_dot_form_with_its_instruction_spelled_out(monkeypatch):
 
 @pytest.mark.skipif(FORMS["amx_bf16"] not in HERE, reason="this CPU has no AMX")
 def test_amx_takes_turns_with_onednn():
-    """Both set the shapes of the same registers."""
+    """AMX tiles and oneDNN both set the shapes of the same registers."""
     form = FORMS["amx_bf16"]
     weight, x = normal(256, 1024, form=form), normal(40, 1024, form=form)
     ours, theirs = PanelProduct(form, weight, None), libraries.onednn(weight, None)

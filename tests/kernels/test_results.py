@@ -1,7 +1,7 @@
-"""Each Triton kernel against plain torch, and whole takes made with them.
+"""Each Triton kernel against plain torch, and whole generations made with them.
 
 Without a GPU these run in Triton's interpreter, which has to be chosen before Triton is imported.
-So one test starts the others in a process of their own.
+One test therefore starts the others in a process of their own.
 """
 
 import os
@@ -45,14 +45,14 @@ def test_in_the_interpreter():
 
 @pytest.fixture(autouse=True)
 def without_unread_checks(monkeypatch):
-    """The interpreter repeats each integer sum in 64 bits, and reads that only when debugging."""
+    """Turns off the interpreter's 64-bit repeat of each integer sum, read only when debugging."""
     builder = interpreter.interpreter_builder
     monkeypatch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
 
 
 @pytest.fixture(autouse=True)
 def with_one_patching_a_launch(monkeypatch):
-    """The interpreter would patch Triton's language anew at each call of a helper of ours."""
+    """Stops the interpreter from patching Triton's language anew at each call of our helpers."""
     call = interpreter.InterpretedFunction.__call__
 
     def call_directly(self, *args, **kwargs):
@@ -64,7 +64,7 @@ def with_one_patching_a_launch(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def with_an_exact_reference():
-    """On a GPU, plain torch would use TF32, and err by more than a kernel may."""
+    """Turns off TF32, with which plain torch on a GPU would err by more than a kernel may."""
     with without_tf32():
         yield
 
@@ -157,7 +157,7 @@ def test_paged_attention_owes_nothing_to_other_rows_or_to_fresh_memory(monkeypat
 
 @runs_kernels
 def test_the_attention_of_tensor_cores(monkeypatch):
-    """In float16, since the interpreter cannot multiply bfloat16."""
+    """Runs in float16, since the interpreter cannot multiply bfloat16."""
     monkeypatch.setattr(common, "capability", lambda device: (8, 0))
     cache, q, *table = long_and_short_rows()
     short = normal(1, 11, 20, 128).half(), *normal(2, 11, 1, 128) / 2, 2, 7, 4
@@ -213,7 +213,7 @@ def test_tf32_rounds_without_bias_and_keeps_a_nan():
 
 
 @runs_kernels
-def test_takes_equal_plain_torch_and_need_no_new_build(monkeypatch):
+def test_generations_equal_plain_torch_and_need_no_new_build(monkeypatch):
     if DEVICE.type == "cpu":  # the interpreter pays for each operation, whatever its size
         monkeypatch.setattr(vae, "RUN", 2)
         monkeypatch.setattr(vae, "LANES", 4096)

@@ -184,10 +184,10 @@ def test_a_huge_output_or_a_dead_one_does_not_fail_the_check(method):
 
 
 @needs_a_form
-@pytest.mark.parametrize("ending", ["gate", "add", "add_norm"])
-def test_a_product_with_a_wrong_ending_gives_way_to_the_next(monkeypatch, ending):
-    right = getattr(PanelProduct, ending)
-    monkeypatch.setattr(PanelProduct, ending, lambda self, x, *rest: right(self, -x, *rest))
+@pytest.mark.parametrize("epilogue", ["gate", "add", "add_norm"])
+def test_a_product_with_a_wrong_epilogue_gives_way_to_the_next(monkeypatch, epilogue):
+    right = getattr(PanelProduct, epilogue)
+    monkeypatch.setattr(PanelProduct, epilogue, lambda self, x, *rest: right(self, -x, *rest))
     packer = products.packer_for(CPU, None)
     packer.pack(Linear(512, 512))
     assert packer.used == {"onednn": 1}

@@ -23,10 +23,10 @@ def test_each_mode_and_option(engine, oracle, clip, case):
 
 def test_all_of_them_in_one_batch(engine, oracle, clip):
     ours, theirs = zip(*cases(clip).values(), strict=True)
-    takes = engine.speak_many(Request(TEXT, seed=i, **options) for i, options in enumerate(ours))
-    for seed, (take, arguments) in enumerate(zip(takes, theirs, strict=True)):
-        assert_same_audio(take.audio, oracle.speak(seed, **arguments))
-    assert len({take.seconds for take in takes}) > 3, "the stop head should vary the lengths"
+    speeches = engine.speak_many(Request(TEXT, seed=i, **options) for i, options in enumerate(ours))
+    for seed, (speech, arguments) in enumerate(zip(speeches, theirs, strict=True)):
+        assert_same_audio(speech.audio, oracle.speak(seed, **arguments))
+    assert len({speech.seconds for speech in speeches}) > 3, "the stop head should vary the lengths"
 
 
 def test_a_stream_joins_to_the_decode_of_the_whole_clip(engine, oracle, clip):
@@ -36,7 +36,7 @@ def test_a_stream_joins_to_the_decode_of_the_whole_clip(engine, oracle, clip):
     assert_same_audio(np.concatenate(chunks), oracle.speak(2, **theirs))
 
 
-def test_a_take_that_never_stops_ends_at_the_authors_cap(endless):
+def test_a_generation_that_never_stops_ends_at_the_authors_cap(endless):
     speech = Engine(endless, device="cpu").speak("Hi", seed=0)
     assert (speech.finish_reason, len(speech.audio)) == ("length", (6 * 3 + 10) * 7680)
     assert_same_audio(speech.audio, Oracle(endless).speak(0, "Hi"))

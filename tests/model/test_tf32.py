@@ -27,7 +27,7 @@ def upsample(x, past, weight, *rest):
 
 
 def trained():
-    """The demo's decoder, on a clip of speech."""
+    """Returns the demo, and its patches for a clip of speech."""
     model = load_checkpoint(DEMO_FOLDER, torch.device("cpu"), None)
     samples = torch.from_numpy(soundfile.read(DEMO_FOLDER / "low_voice.wav", dtype="float32")[0])
     return model, model.encode_clip(samples[: 6 * model.config.samples_in], None)[0]

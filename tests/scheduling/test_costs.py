@@ -9,7 +9,7 @@ from voxcpm2_talker.core.advice import warn_if_slow
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.cuda_graphs.timing import HOST_SECONDS, measure_costs
 from voxcpm2_talker.presets import EXACT, FAST, REALTIME
-from voxcpm2_talker.scheduling.capacity import LISTENERS_SHARE, Capacity
+from voxcpm2_talker.scheduling.capacity import LIVE_STREAM_SHARE, Capacity
 from voxcpm2_talker.scheduling.costs import (
     DEFAULT_WORK,
     PATCH_SECONDS,
@@ -23,7 +23,7 @@ from voxcpm2_talker.step.plan import Span, StepResult
 
 
 def modelled_gpu(rows):
-    """Each stage takes the longer of reading its weights and doing its arithmetic."""
+    """Returns each stage's seconds: the longer of reading its weights and of its arithmetic."""
     parts = (3.8, 0.06), (0.45, 0.075), (0.5, 0.2)
     return [max(reading, rows * arithmetic) / 1e3 for reading, arithmetic in parts]
 
@@ -38,7 +38,7 @@ def carried(machine, max_rows):
         full, rest = divmod(streams, max_rows)
         return full * step_of(machine, max_rows) + (step_of(machine, rest) if rest else 0)
 
-    return max(n for n in range(1, 512) if seconds(n) <= LISTENERS_SHARE * PATCH_SECONDS)
+    return max(n for n in range(1, 512) if seconds(n) <= LIVE_STREAM_SHARE * PATCH_SECONDS)
 
 
 @pytest.mark.parametrize("max_rows", [8, 32, 64, 128, 256])

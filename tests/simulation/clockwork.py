@@ -1,4 +1,4 @@
-"""Traffic on a virtual clock: the real door, policy and embedded scheduler, and no model."""
+"""Traffic on a virtual clock: the real admission, policy and embedded scheduler, and no model."""
 
 import heapq
 import itertools
@@ -49,7 +49,7 @@ class Caller:
         if self.live_stream:
             self.live_stream.ask_for(self.solver)
 
-    def take(self, now):
+    def receive(self, now):
         """Hands out what is next in order, to a player of its own."""
         while self.head < len(self.made) and self.made[self.head] > self.sent:
             self._play(now)
@@ -61,11 +61,11 @@ class Caller:
 
     def _play(self, now):
         if self.first_audio is None:
-            self.first_audio, self._dry_at, self._last = now - self.admitted, now + BUFFER, now
+            self.first_audio, self._underrun_at, self._last = now - self.admitted, now + BUFFER, now
         self.longest_wait, self._last = max(self.longest_wait, now - self._last), now
         if self.live_stream:
-            self.silence += max(0, now - self._dry_at)
-            self._dry_at = max(self._dry_at, now) + PATCH_SECONDS / self.speed
+            self.silence += max(0, now - self._underrun_at)
+            self._underrun_at = max(self._underrun_at, now) + PATCH_SECONDS / self.speed
             self.live_stream.hear(PATCH_SECONDS, now)
 
 
@@ -84,10 +84,15 @@ class Generation:
 
 
 class Clockwork:
-    """Steps take what `machine` says, give or take `jitter`. The policy starts at `believed`."""
+    """Runs callers through the scheduler on a virtual clock.
 
-    def __init__(self, machine, rows, seed=0, believed=None, jitter=0.1, blocks=None, door=True):
-        self.now, self.machine, self.rows, self.has_door = 0.0, machine, rows, door
+    Steps take what `machine` says, give or take `jitter`. The policy's costs start at `believed`.
+    """
+
+    def __init__(
+        self, machine, rows, seed=0, believed=None, jitter=0.1, blocks=None, admission=True
+    ):
+        self.now, self.machine, self.rows, self.has_admission = 0.0, machine, rows, admission
         self.rng, self.jitter, self.ahead = random.Random(seed), jitter, max(1, min(4, rows // 4))
         shape = CacheShape(blocks or 256 * rows, 16, 4096)
         self.scheduler = Scheduler(shape, rows, believed or machine, lambda: self.now)
@@ -101,13 +106,13 @@ class Clockwork:
                 self.now = max(self.now, coming[0][0])
             while coming and coming[0][0] <= self.now:
                 at, _, caller = heapq.heappop(coming)
-                if not self._let_in(caller, at) and caller.retries:
+                if not self._admit(caller, at) and caller.retries:
                     heapq.heappush(coming, (at + RETRY_AFTER, next(self._numbers), caller))
             self._step()
         return self
 
-    def _let_in(self, caller, at):
-        if caller.live_stream and self.has_door:
+    def _admit(self, caller, at):
+        if caller.live_stream and self.has_admission:
             capacity = self.scheduler.deadline_scheduler.capacity(self.rows)
             if not capacity.has_room(list(self.present.values()), caller.live_stream):
                 caller.refusals += 1
@@ -143,7 +148,7 @@ class Clockwork:
             rows[req_id].solved += count
         self.scheduler.update({i: self._patch(i) for i in finishing})
         for caller in dict.fromkeys(rows[i].caller for i in finishing):
-            caller.take(self.now)
+            caller.receive(self.now)
             self._start_due(caller)
             if caller.ended is not None:
                 self.present.pop(caller, None)

@@ -26,8 +26,11 @@ def talker(model):
 
 
 @pytest.fixture(scope="package")
-def cast(model, prompt):
-    """Two voices of equal length, so that only their content tells them apart."""
+def examples(model, prompt):
+    """Returns prompts with their solo audio.
+
+    The two voices have equal length, so that only their content tells them apart.
+    """
     low, high = ((read_clip(clip, 16_000)[:19_000], 16_000) for clip in (LOW, HIGH))
     quick = {"inference_timesteps": 2}
     prompts = [
@@ -47,7 +50,7 @@ def cast(model, prompt):
 
 
 @pytest.fixture
-def simulate(talker, cast, pytestconfig):
+def simulate(talker, examples, pytestconfig):
     """Runs rounds of simulations until each of `paths` has been reached."""
     asked = pytestconfig.getoption("--simulations")
     chosen = settings(
@@ -64,7 +67,7 @@ def simulate(talker, cast, pytestconfig):
         reached, first = Counter(), secrets.randbits(32) if asked else 0
 
         def machine():
-            return Lifecycle(make_host, talker, cast, reached)
+            return Lifecycle(make_host, talker, examples, reached)
 
         for number in range(first, first + MAX_ROUNDS):
             run_state_machine_as_test(seed(number)(machine), settings=chosen)

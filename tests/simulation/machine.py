@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.oracle import decibels
-from tests.simulation.referee import Referee
+from tests.simulation.checker import StepChecker
 
 MAX_LIVE = 6
 PICK = st.integers(0, 59)  # taken modulo a list's length
@@ -20,30 +20,30 @@ def pick(items, number):
 
 
 class Lifecycle(RuleBasedStateMachine):
-    def __init__(self, make_host, talker, cast, reached):
-        """`cast` is a list of (prompt, its patches of audio when it runs alone)."""
+    def __init__(self, make_host, talker, examples, reached):
+        """Starts a run. `examples` lists (prompt, its patches of audio when it runs alone)."""
         super().__init__()
-        self.talker, self.cast, self.reached = talker, cast, reached
-        self.referee = Referee(talker, reached)
-        self.host = make_host(self.referee)
-        self.solo, self.heard, self.poisoned, self.aborted = {}, {}, set(), set()
+        self.talker, self.examples, self.reached = talker, examples, reached
+        self.checker = StepChecker(talker, reached)
+        self.host = make_host(self.checker)
+        self.solo, self.delivered, self.poisoned, self.aborted = {}, {}, set(), set()
 
-    def _add(self, req_id, role):
-        prompt, self.solo[req_id] = pick(self.cast, role)
-        self.heard[req_id] = []
-        for marked in (self.poisoned, self.aborted, self.referee.doomed):
+    def _add(self, req_id, example):
+        prompt, self.solo[req_id] = pick(self.examples, example)
+        self.delivered[req_id] = []
+        for marked in (self.poisoned, self.aborted, self.checker.doomed):
             marked.discard(req_id)
         self.host.add(**{req_id: prompt})
 
-    @initialize(roles=st.lists(PICK, min_size=1, max_size=5))
-    def begin(self, roles):
-        self.admit(roles)
+    @initialize(picks=st.lists(PICK, min_size=1, max_size=5))
+    def begin(self, picks):
+        self.admit(picks)
         self.run_everyone()
 
-    @rule(roles=st.lists(PICK, min_size=1, max_size=3))
-    def admit(self, roles):
-        for role in roles[: MAX_LIVE - len(self.host.live)]:
-            self._add(f"r{len(self.solo)}", role)
+    @rule(picks=st.lists(PICK, min_size=1, max_size=3))
+    def admit(self, picks):
+        for example in picks[: MAX_LIVE - len(self.host.live)]:
+            self._add(f"r{len(self.solo)}", example)
 
     @rule()
     def run_everyone(self):
@@ -62,9 +62,9 @@ class Lifecycle(RuleBasedStateMachine):
             self.host.step(rng.sample(live, len(live))[seed % 2 :], evaluations=evaluations)
 
     @precondition(lambda self: len(self.host.live) < MAX_LIVE)
-    @rule(role=PICK, short_by=st.integers(1, 2))
-    def admit_and_split(self, role, short_by):
-        self._add(req_id := f"r{len(self.solo)}", role)
+    @rule(example=PICK, short_by=st.integers(1, 2))
+    def admit_and_split(self, example, short_by):
+        self._add(req_id := f"r{len(self.solo)}", example)
         self.host.step([req_id], len(self.host.jobs[req_id].prompt) - short_by)
 
     @rule()
@@ -77,12 +77,12 @@ class Lifecycle(RuleBasedStateMachine):
         self.host.preempt(pick(self.host.running, who))
 
     @precondition(lambda self: self.host.live)
-    @rule(who=PICK, heir=st.none() | PICK)
-    def abort(self, who, heir):
+    @rule(who=PICK, successor=st.none() | PICK)
+    def abort(self, who, successor):
         self.host.finish(req_id := pick(self.host.live, who))
         self.aborted.add(req_id)
-        if heir is not None:
-            self._add(req_id, heir)
+        if successor is not None:
+            self._add(req_id, successor)
 
     @rule(seed=PICK)
     def evict(self, seed):
@@ -100,11 +100,11 @@ class Lifecycle(RuleBasedStateMachine):
             self.poisoned.add(req_id)
 
     @precondition(lambda self: len(self.host.live) < MAX_LIVE - 1)
-    @rule(role=PICK)
-    def fail_a_prefill_beside_its_twin(self, role):
-        self._add(victim := f"r{len(self.solo)}", role)
-        self.referee.doomed.add(victim)
-        self.admit([role])
+    @rule(example=PICK)
+    def fail_a_prefill_beside_a_duplicate(self, example):
+        self._add(victim := f"r{len(self.solo)}", example)
+        self.checker.doomed.add(victim)
+        self.admit([example])
 
     @invariant()
     def blocks_add_up(self):
@@ -113,12 +113,12 @@ class Lifecycle(RuleBasedStateMachine):
     @invariant()
     def earlier_output_is_unchanged_and_new_output_equals_solo(self):
         for req_id, job in self.host.jobs.items():
-            heard, solo = self.heard[req_id], self.solo[req_id]
-            assert all(map(torch.equal, heard, job.chunks)), "delivered audio changed"
-            for index in range(len(heard), len(job.chunks)):
+            delivered, solo = self.delivered[req_id], self.solo[req_id]
+            assert all(map(torch.equal, delivered, job.chunks)), "delivered audio changed"
+            for index in range(len(delivered), len(job.chunks)):
                 assert index < len(solo), "too many patches"
                 assert decibels(job.chunks[index], solo[index]) >= 60, "differs from solo"
-                heard.append(job.chunks[index].clone())
+                delivered.append(job.chunks[index].clone())
 
     @invariant()
     def only_victims_fail(self):
@@ -126,7 +126,7 @@ class Lifecycle(RuleBasedStateMachine):
             if job.end is None or req_id in self.aborted:
                 continue
             if job.end.finish_reason == "error":
-                assert req_id in self.poisoned | self.referee.doomed, "an innocent request failed"
+                assert req_id in self.poisoned | self.checker.doomed, "an innocent request failed"
                 self.reached["NaN ended a request"] += "non-finite" in job.end.error
             else:
                 assert (job.end.finish_reason, len(job.chunks)) == (
@@ -136,7 +136,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule()
     def drain(self):
-        """Everyone still alive reaches the end, and leaves nothing behind."""
+        """Runs every live request to its end, and checks that no state is left."""
         for _ in range(200):
             if not self.host.live and not self.host.finished:
                 break
@@ -144,8 +144,8 @@ class Lifecycle(RuleBasedStateMachine):
         assert not self.host.live and not len(self.talker.registry)
 
     def teardown(self):
-        """The talker outlives a run, since capture is slow."""
+        """Empties the talker, which outlives a run because capture is slow."""
         voices = self.talker.clip_encoder.voices
-        self.talker.registry._states.clear()
+        self.talker.registry.release(list(self.talker.registry))
         for key in list(voices.entries):
             voices.evict(key)

@@ -1,4 +1,4 @@
-"""On the virtual clock: no gap while there is capacity, no starvation, and planted bugs."""
+"""On the virtual clock: no underrun while there is capacity, no starvation, and planted bugs."""
 
 import math
 import random
@@ -32,7 +32,7 @@ def first_audio_alone():
     return caller.first_audio
 
 
-def assert_no_gap(callers):
+def assert_no_underrun(callers):
     assert max(caller.silence for caller in callers) == 0, "a gap"
 
 
@@ -40,7 +40,7 @@ def beside_a_background(name, rows):
     live = [Caller(5 + 4.01 * n, [20, 20]) for n in range(5)]
     Clockwork(CPU, rows).run([*BACKGROUNDS[name](), *live], until=40)
     assert all(caller.ended for caller in live), "a live caller is starved"
-    assert_no_gap(live)
+    assert_no_underrun(live)
     assert max(c.first_audio for c in live) <= 4 * first_audio_alone(), "late first audio"
 
 
@@ -55,13 +55,13 @@ def crowd_of(rng, count, span):
 
 
 def under_a_crowd(seed=0, rows=32, **options):
-    """Three times as many as fit, who retry, beside books that must go on all the while."""
+    """Runs three times as many streams as fit, which retry, beside books that must not starve."""
     live = crowd_of(random.Random(seed), 100, 60)
     books = [Caller(0, [200] * 9, is_live=False), Caller(0, [99], is_live=False, timesteps=100)]
     Clockwork(CPU, rows, seed, **options).run([*live, *books], until=1000)
     assert all(caller.ended for caller in (*live, *books)), "starved"
     assert max(book.longest_wait for book in books) < 5 * STARVED * CPU.quantum, "starved"
-    assert_no_gap(live)
+    assert_no_underrun(live)
     assert sum(caller.refusals for caller in live) > 100
 
 
@@ -73,7 +73,7 @@ def test_a_live_caller_hardly_notices(name, rows):
 
 @pytest.mark.parametrize("rows", [2, 4, 32])
 @pytest.mark.parametrize("seed", range(3))
-def test_nobody_who_is_let_in_hears_a_gap_and_nobody_starves(seed, rows):
+def test_no_admitted_stream_underruns_and_nobody_starves(seed, rows):
     under_a_crowd(seed, rows)
 
 
@@ -84,13 +84,13 @@ def test_streams_with_fewer_branches_count_for_less_unless_others_need_them(inte
         for n in range(30)
     ]
     assert Clockwork(CPU, 32, jitter=0.02).run(crowd).max_live_streams == most
-    assert_no_gap(crowd)
+    assert_no_underrun(crowd)
 
 
 def with_a_wrong_first_measure(factor=0.4):
     warm = Clockwork(CPU, 32, believed=times(CPU, factor)).run([Caller(0, [20]), Caller(0, [9])])
     warm.run(live := [Caller(5, [60]) for _ in range(20)])
-    assert_no_gap(live)
+    assert_no_underrun(live)
     assert 3 <= sum(not caller.refusals for caller in live) <= 6
 
 
@@ -108,32 +108,32 @@ def test_the_meter_tells_a_rows_cost_from_a_passes_and_shrugs_off_a_freeze():
         assert meter.costs.of_patches(rows) == pytest.approx(CPU.of_patches(rows), rel=0.25)
 
 
-def with_more_listeners_than_rows():
+def with_more_streams_than_rows():
     Clockwork(CPU, 2).run(live := [Caller(0, [100]) for _ in range(4)])
     assert not any(caller.refusals for caller in live)
     assert max(c.first_audio for c in live) <= 8 * first_audio_alone(), "late first audio"
-    assert_no_gap(live)
+    assert_no_underrun(live)
 
 
-def test_twice_as_many_listeners_as_rows():
-    with_more_listeners_than_rows()
+def test_twice_as_many_live_streams_as_rows():
+    with_more_streams_than_rows()
 
 
 @pytest.mark.parametrize("rows", [1, 2, 4, 32])
-def test_the_capacity_in_the_metrics_is_what_the_door_lets_in(rows):
+def test_the_capacity_in_the_metrics_is_what_admission_allows(rows):
     clockwork = Clockwork(CPU, rows).run([Caller(0, [9]) for _ in range(20)])
     assert clockwork.max_live_streams == Capacity(CPU, rows).streams > 1
 
 
-def without_a_listener(is_live=False):
+def in_a_wide_batch(is_live=False):
     callers = [Caller(0, [100], is_live=is_live) for _ in range(32)]
-    seconds = Clockwork(CPU, 32, jitter=0, door=False).run(callers).now
+    seconds = Clockwork(CPU, 32, jitter=0, admission=False).run(callers).now
     assert seconds < 1.05 * (100 * CPU.of_patches(32) + 32 * CPU.of_prefill(11, 0)), "slow"
 
 
 @pytest.mark.parametrize("is_live", [False, True])
 def test_a_wide_batch_keeps_its_throughput(is_live):
-    without_a_listener(is_live)
+    in_a_wide_batch(is_live)
 
 
 def test_a_fast_reader_has_the_whole_machine():
@@ -169,7 +169,7 @@ def test_a_stream_takes_its_blocks_from_the_background():
 def test_a_short_prompt_passes_a_long_clip():
     Clockwork(CPU, 4).run([cloned := Caller(0, [20], clip=600), short := Caller(0.1, [20])])
     assert short.first_audio < 6 * first_audio_alone() < cloned.first_audio
-    assert_no_gap([short, cloned])
+    assert_no_underrun([short, cloned])
 
 
 @pytest.mark.parametrize(("rows", "starting"), [(4, 3), (2, 2)])
@@ -178,14 +178,14 @@ def test_a_burst_of_short_prompts_starts_at_once(rows, starting):
     Clockwork(CPU, rows, jitter=0).run([playing := Caller(0, [60]), *burst])
     waits = [caller.first_audio for caller in burst]
     assert waits.count(min(waits)) == starting
-    assert_no_gap([playing, *burst])
+    assert_no_underrun([playing, *burst])
 
 
 def far_ahead():
     reader, book = Caller(0, [10] * 40), Caller(0, [200] * 3, is_live=False)
     Clockwork(CPU, 1).run([reader, book])
     assert book.ended < 1.35 * 600 * CPU.of_patches(1), "the reader keeps its row"
-    assert_no_gap([reader])
+    assert_no_underrun([reader])
 
 
 def test_a_stream_that_is_far_ahead_gives_up_its_row():
@@ -212,22 +212,34 @@ def long_prefills():
 
 
 PLANTED = {
-    "solves are never spread": (Policy, "_slice", lambda *_: None, batch, "late first audio"),
-    "batches are narrowed": (Policy, "_widest", lambda *_: 3, without_a_listener, "slow"),
+    "solves are never spread": (
+        Policy,
+        "_evaluations_within",
+        lambda *_: None,
+        batch,
+        "late first audio",
+    ),
+    "batches are narrowed": (Policy, "_max_rows_within", lambda *_: 3, in_a_wide_batch, "slow"),
     "prefill is free": (Job, "prefill_within", lambda *_: 9999, long_prefills, "late|gap"),
     "every stream keeps up": (StepCosts, "keeps_up", lambda *_: True, heavy_streams, "starved"),
-    "the door is open": (capacity, "LISTENERS_SHARE", 9, under_a_crowd, "gap|starved"),
+    "every stream is admitted": (capacity, "LIVE_STREAM_SHARE", 9, under_a_crowd, "gap|starved"),
     "slack is endless": (Policy, "_slack", lambda *_: math.inf, batch, "starved"),
-    "the background has no turn": (Policy, "_has_time_for", lambda *_: 0, under_a_crowd, "starved"),
+    "the background gets no step": (
+        Policy,
+        "_is_background_due",
+        lambda *_: 0,
+        under_a_crowd,
+        "starved",
+    ),
     "nobody is far ahead": (Job, "due", 0, far_ahead, "keeps its row"),
-    "streams have a seat a row": (
+    "streams have one batch slot a row": (
         *(batch_slots, "max_streams", lambda rows: rows),
-        *(with_more_listeners_than_rows, "late first audio"),
+        *(with_more_streams_than_rows, "late first audio"),
     ),
     "nothing is learned": (CostMeter, "learn", lambda *_: None, with_a_wrong_first_measure, "gap"),
     "a later segment is never due": (
         deadline_scheduler,
-        "_hand_on",
+        "_pass_playback",
         lambda *_: 0,
         under_a_crowd,
         "gap",

@@ -14,9 +14,9 @@ from voxcpm2_talker.core.talker import Talker
 RARE_PATHS = [
     "mixed step",
     "split prefill",
-    "last piece of one position",
+    "last chunk of one position",
     "resumed",
-    "solve resumed in company",
+    "solve resumed in a batch",
     "solve resumed alone",
     "padded batch",
     "prefix reused",
@@ -28,7 +28,7 @@ RARE_PATHS = [
     "prefix evicted",
     "NaN ended a request",
     "failed prefill",
-    "failed prefill in company",
+    "failed prefill in a batch",
 ]
 
 
@@ -40,9 +40,9 @@ def vllm_host(vllm_omni, endless):
 
 
 @pytest.fixture
-def machine(vllm_host, talker, cast):
-    """For a story told by hand, against vLLM's scheduler."""
-    machine = Lifecycle(vllm_host, talker, cast, Counter())
+def machine(vllm_host, talker, examples):
+    """Yields a state machine that a test steps by hand, against vLLM's scheduler."""
+    machine = Lifecycle(vllm_host, talker, examples, Counter())
     yield machine
     machine.teardown()
 
@@ -78,11 +78,11 @@ def test_with_three_in_ten_cache_entries_evicted_at_every_step(machine):
 
 
 def test_a_failed_prefill_publishes_nothing(machine):
-    machine.host.deadlines = {"r1": None}  # as a stream, the twin would go first
-    machine.fail_a_prefill_beside_its_twin(0)
+    machine.host.deadlines = {"r1": None}  # as a live stream, the duplicate would go first
+    machine.fail_a_prefill_beside_a_duplicate(0)
     machine.run_everyone()
     assert machine.host.jobs["r0"].end.finish_reason == "error"
-    assert not machine.reached["prefix reused"], "the twin computed its own"
+    assert not machine.reached["prefix reused"], "the duplicate computed its own"
     machine.admit([2])
     finish(machine)
     assert machine.reached["prefix reused"]

@@ -24,7 +24,7 @@ def the_original_fault(monkeypatch):
     """A prefill evicts the states that are not in its batch, and they come back empty."""
 
     def step(original, talker, plan):
-        absent = talker.registry._states.keys() - plan.spans.keys() if plan.new else ()
+        absent = set(talker.registry) - plan.spans.keys() if plan.new else ()
         for req_id in absent:
             prompt = talker.registry[req_id].prompt
             talker.registry.release([req_id])
@@ -40,7 +40,7 @@ def an_idle_step_releases_nothing(monkeypatch):
 
 def an_unknown_finished_id_evicts_everyone(monkeypatch):
     def release(original, registry, ids):
-        original(registry, ids if all(map(registry.get, ids)) else list(registry._states))
+        original(registry, ids if all(map(registry.get, ids)) else list(registry))
 
     wrap(monkeypatch, Registry, "release", release)
 

@@ -10,8 +10,8 @@ from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, SolverWork, StepCosts
 
 logger = logging.getLogger(__name__)
 
-# One stream's time in the LMs, the DiT and the VAE, over that in bfloat16. They are rounded up from
-# what `benchmarks.step` has measured at full size, on CPUs with AVX2 and with AVX-512.
+# One stream's time in the LMs, the DiT and the VAE, relative to bfloat16. The figures are rounded
+# up from what `benchmarks.step` measures at full size, on CPUs with AVX2 and with AVX-512.
 RELATIVE_TIMES: dict[Quantization | torch.dtype, tuple[float, float, float]] = {
     torch.float32: (2, 1.6, 1),
     torch.bfloat16: (1, 1, 1),
@@ -21,7 +21,7 @@ RELATIVE_TIMES: dict[Quantization | torch.dtype, tuple[float, float, float]] = {
 
 
 def warn_if_slow(talker: Talker, preset: Preset) -> None:
-    """Logs one warning if a lone stream would run dry. Call it once the talker has started."""
+    """Logs a warning if even a single stream would underrun. Call it after `Talker.start`."""
     rtf = talker.costs.of_patches(1, talker.work) / PATCH_SECONDS
     if rtf > 1:
         logger.warning(

@@ -16,15 +16,17 @@ Spans = Mapping[str, Span]
 
 
 def shared_spans(spans: Spans, registry: Registry) -> Spans:
+    """Returns the prefill positions that other requests with the same voice may reuse."""
     return _with_positions({i: _cut(span, registry.get(i))[0] for i, span in _filling(spans)})
 
 
 def prefill_spans(spans: Spans, registry: Registry) -> Spans:
+    """Returns the prefill positions that belong to each request alone."""
     return _with_positions({i: _cut(span, registry.get(i))[1] for i, span in _filling(spans)})
 
 
 def private_spans(spans: Spans, registry: Registry) -> Spans:
-    """What `shared_spans` leaves: prefill rows and decode rows both."""
+    """Returns the spans without their shareable positions: both prefill and decode rows."""
     rest = dict(spans)
     for req_id, shared in shared_spans(spans, registry).items():
         rest[req_id] = replace(shared, positions=spans[req_id].positions[len(shared.positions) :])
@@ -32,17 +34,17 @@ def private_spans(spans: Spans, registry: Registry) -> Spans:
 
 
 def is_mixed(spans: Spans) -> bool:
-    """Whether they have rows of both kinds."""
+    """Returns whether the spans have both prefill rows and decode rows."""
     return bool(_filling(spans)) and any(span.generates for span in spans.values())
 
 
 def _filling(spans: Spans) -> list[tuple[str, Span]]:
-    """Those that are more than a decode row. In most steps there is none."""
+    """Returns the spans that have prefill rows. In most steps there is none."""
     return [(i, span) for i, span in spans.items() if len(span.positions) > span.generates]
 
 
 def _cut(span: Span, state: RequestState | None) -> tuple[Span, Span]:
-    """The positions that only fill the cache: those that others may share, and the rest."""
+    """Splits a span's prefill positions into the shareable ones and the rest."""
     positions = span.positions[:-1] if span.generates else span.positions
     shared = max(0, state.shared - positions.start) if state else 0
     return replace(span, positions=positions[:shared]), replace(span, positions=positions[shared:])
@@ -67,26 +69,35 @@ def prefill_batch(spans: Spans, registry: Registry, block_size: int) -> Batch[In
 
 
 def decode_batch(spans: Spans, registry: Registry, block_size: int) -> Batch[DecodeInputs]:
-    """A request without state gives no row but keeps its slot, so the check finds it out."""
+    """Builds the decode rows and their slot mapping.
+
+    A request without state gives no row but keeps its slot, so that `check_rows` reports it.
+    """
     states = registry.among(spans)
     rows = (state.decode_inputs() for state in states)
     return Batch(list(filter(None, rows)), slot_mapping(spans, block_size))
 
 
-def pieces_of(batch: Batch[Inputs], most: int) -> Iterator[Batch[Inputs]]:
-    """Cuts a checked batch every `most` rows. In order, each piece finds its past in the cache."""
+def chunks_of(batch: Batch[Inputs], max_rows: int) -> Iterator[Batch[Inputs]]:
+    """Cuts a checked batch into chunks of at most `max_rows` rows.
+
+    Run in order, each chunk finds its earlier positions in the KV cache.
+    """
     inputs: list[Inputs] = []
     entries: list[Slots] = []
-    room = most
+    room = max_rows
     for run, entry in zip(batch.residual_inputs, batch.slot_mapping, strict=True):
         done = 0
         while count := min(room, len(entry.slots) - done):
             inputs.append(run.part(done, done + count))
             entries.append(entry.part(done, done + count))
-            done, room = done + count, room - count
+            done = done + count
+            room = room - count
             if not room:
                 yield Batch(inputs, entries)
-                inputs, entries, room = [], [], most
+                inputs = []
+                entries = []
+                room = max_rows
     if inputs:
         yield Batch(inputs, entries)
 

@@ -11,7 +11,7 @@ from voxcpm2_talker.state.clip import PendingClip
 from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import Prompt, fingerprint, is_encoded, patches_in
 
-PRIMING_PATCHES = 3  # of a continued clip, heard by the VAE decoder and never emitted
+PRIMING_PATCHES = 3  # of a continued clip, which prime the VAE decoder and are never emitted
 REFERENCE_MARKERS = 2  # one token on each side of the clip
 # Fixed, so that a clip's patches are the same however a scheduler splits its prompt.
 ENCODER_PATCHES = 8
@@ -19,7 +19,9 @@ ENCODER_PATCHES = 8
 
 class ClipEncoder:
     def __init__(self, model: VoxCPM2, shape: CacheShape, decoders: DecoderPool) -> None:
-        self._model, self._shape, self._decoders = model, shape, decoders
+        self._model = model
+        self._shape = shape
+        self._decoders = decoders
         self.voices = VoiceCache()
 
     def new_state(self, req_id: str, prompt: Prompt) -> RequestState:
@@ -45,8 +47,9 @@ class ClipEncoder:
         return state
 
     def _check(self, prompt: Prompt) -> None:
-        """These values become indices on the device, where a bad one ends every request."""
-        ids, size = prompt.token_ids, self._model.config.samples_in
+        """Refuses values that would become bad indices on the device, and end every request."""
+        ids = prompt.token_ids
+        size = self._model.config.samples_in
         if not 0 <= ids.min() <= ids.max() < self._model.config.vocab_size:
             raise ValueError("a token id is outside the vocabulary")
         if not 1 <= prompt.max_patches <= self._shape.max_length - len(prompt):
@@ -70,18 +73,24 @@ class ClipEncoder:
         self._model.decoder_state_after(patches[-PRIMING_PATCHES:])
 
     def listen(self, state: RequestState, stop: int) -> None:
-        """Encodes the positions before `stop`. A whole clip at once would stall every stream."""
+        """Encodes the clip positions before `stop`.
+
+        Encoding a whole clip at once would stall every other stream.
+        """
         while state.clips and (clip := state.clips[0]).next_position < stop:
             known = self.voices.find(clip.name)
-            state.hear(self._encode_more(clip) if known is None else known[clip.heard :])
-            if clip.heard == len(clip.positions):
+            state.add_clip_patches(
+                self._encode_more(clip) if known is None else known[clip.num_encoded :]
+            )
+            if clip.num_encoded == len(clip.positions):
                 self._complete(state, clip, is_new=known is None)
 
     def _encode_more(self, clip: PendingClip) -> Tensor:
-        model, size = self._model, self._model.config.samples_in
+        model = self._model
+        size = self._model.config.samples_in
         if is_encoded(clip.samples):
-            return clip.samples[clip.heard :].to(model.config.dtype).float()
-        samples = clip.samples[clip.heard * size :][: ENCODER_PATCHES * size]
+            return clip.samples[clip.num_encoded :].to(model.config.dtype).float()
+        samples = clip.samples[clip.num_encoded * size :][: ENCODER_PATCHES * size]
         patches, clip.encoder_state = model.encode_clip(samples, clip.encoder_state)
         return patches.to(model.config.dtype).float().cpu()
 

@@ -1,4 +1,4 @@
-"""Prefill rows through the LMs without a graph: alone, or in one pass with decode rows."""
+"""Runs prefill rows through the LMs without a graph: alone, or in one pass with decode rows."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from voxcpm2_talker.step.rows import Batch, Inputs
 
 @dataclass(frozen=True)
 class Rows:
-    """What the LMs read, on the host. There is no buffer, so a pass can have any length."""
+    """The LMs' inputs, on the host. No fixed buffer is used, so a pass can have any length."""
 
     token_ids: Tensor
     is_audio: Tensor
@@ -36,6 +36,7 @@ class Rows:
         )
 
     def then(self, b: Positions) -> "Rows":
+        """Returns these rows followed by the decode rows in `b`."""
         lora = torch.zeros_like(b.positions) if b.lora is None else b.lora
         more = b.token_ids, b.is_audio, b.previous, b.positions, lora
         return Rows(*(torch.cat(pair) for pair in zip(vars(self).values(), more, strict=True)))
@@ -48,9 +49,13 @@ def prefill_eagerly(model: VoxCPM2, cache: KVCache, batch: Batch[Inputs]) -> Non
 def prefill_with_decodes(
     model: VoxCPM2, cache: KVCache, batch: Batch[Inputs], decodes: Positions, attend: Attend
 ) -> tuple[Tensor, Tensor]:
-    """Reads each weight once for both kinds, and gives the decode rows' outputs. For a CPU."""
+    """Runs prefill and decode rows in one pass, and returns the decode rows' outputs.
+
+    Each weight is then read once, which saves time on a CPU.
+    """
     prefills = Rows.of(batch)
-    rows, count = prefills.then(decodes), len(prefills.positions)
+    rows = prefills.then(decodes)
+    count = len(prefills.positions)
     joined = JoinedAttention(_attention(model, cache, batch), count, attend)
     base, residual = _run_lms(model, rows, joined, bool(rows.lora.any()))
     return base[count:], residual[count:]
@@ -74,7 +79,10 @@ def _run_lms(model: VoxCPM2, rows: Rows, attend: Attend, adapted: bool) -> tuple
 def _embed_audio(
     model: VoxCPM2, patches: Tensor, is_audio: Tensor, numbers: Tensor | None
 ) -> Tensor:
-    """The local encoder costs over half as much as both LMs, so text positions skip it."""
+    """Embeds the audio positions' patches, and leaves zeros at text positions.
+
+    The local encoder costs over half as much as both LMs, so text positions skip it.
+    """
     config, device = model.config, model.device
     audio = torch.zeros(len(patches), config.base_lm.hidden, dtype=config.dtype, device=device)
     index = is_audio.nonzero().squeeze(1)

@@ -1,7 +1,8 @@
-"""What each KV block holds, as the talker wrote it.
+"""Records what the talker wrote into each KV block.
 
-The scheduler says where a request's past is. This is the second account: it stops a request from
-reading a block that was given away, never written, or cached for another voice or adapter.
+The scheduler says which blocks hold a request's earlier positions. This independent record stops a
+request from reading a block that was reassigned, never written, or cached for another voice or
+adapter.
 """
 
 import math
@@ -20,37 +21,42 @@ class Ledger:
     def __init__(self, shape: CacheShape) -> None:
         self._size = shape.block_size
         # For each block: whose sequence it holds, and up to which position.
-        self._authors: list[Hashable] = [None] * shape.num_blocks
+        self._owners: list[Hashable] = [None] * shape.num_blocks
         self._ends = [0] * shape.num_blocks
         self._full = [self._size * (index + 1) for index in range(shape.max_blocks)]
 
     def check(self, spans: Mapping[str, Span], registry: Registry) -> None:
-        """A request without state is left to the check of the rows."""
+        """Raises `RowMismatch` for requests whose blocks do not hold their earlier positions.
+
+        A request without state is left to `check_rows`.
+        """
         states = registry.among(spans)
-        if lost := [s.req_id for s in states if not self._holds_past(s, spans[s.req_id])]:
+        lost = [s.req_id for s in states if not self._holds_past(s, spans[s.req_id])]
+        if lost:
             raise RowMismatch(dict.fromkeys(lost, NOT_ITS_PAST))
 
     def _holds_past(self, state: RequestState, span: Span) -> bool:
         return self._holds(state, span, span.positions.start)
 
     def holds_newest(self, state: RequestState, span: Span) -> bool:
-        """Whether the span is only the request's newest position, and that is written already."""
+        """Returns whether the span is the request's newest position, and is already written."""
         return span.positions.start == state.length - 1 and self._holds(state, span, state.length)
 
     def _holds(self, state: RequestState, span: Span, past: int) -> bool:
-        """Every block before `past` is the request's, and all but the last are full."""
-        if not (count := math.ceil(past / self._size)):
+        """Returns whether the request's own blocks hold all of its positions before `past`."""
+        count = math.ceil(past / self._size)
+        if not count:
             return True
         blocks = span.blocks[:count]
         ends = [self._ends[block] for block in blocks]
         return (
-            [self._authors[block] for block in blocks] == state.authors(count, self._size)
+            [self._owners[block] for block in blocks] == state.kv_owners(count, self._size)
             and past <= ends.pop() <= count * self._size
             and ends == self._full[: count - 1]
         )
 
     def begin(self, spans: Mapping[str, Span], registry: Registry) -> None:
-        """Until `commit`, the positions count as unwritten, since the pass may fail halfway."""
+        """Marks the positions as unwritten until `commit`, since the pass may fail halfway."""
         for state in registry.among(spans):
             self._write(state, spans[state.req_id], spans[state.req_id].positions.start)
 
@@ -62,5 +68,5 @@ class Ledger:
         first = span.positions.start - span.positions.start % self._size
         for start in range(first, span.positions.stop, self._size):
             block = span.blocks[start // self._size]
-            self._authors[block] = state.kv_owner(start)
+            self._owners[block] = state.kv_owner(start)
             self._ends[block] = min(written, start + self._size)

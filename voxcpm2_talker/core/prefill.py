@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from voxcpm2_talker.core.batch import pieces_of
+from voxcpm2_talker.core.batch import chunks_of
 from voxcpm2_talker.core.eager import prefill_eagerly, prefill_with_decodes
 from voxcpm2_talker.cuda_graphs.buckets import PREFILL_ROWS, Buckets
 from voxcpm2_talker.cuda_graphs.capture import Capture
@@ -18,10 +18,14 @@ from voxcpm2_talker.step.rows import Batch, Inputs
 
 
 class PrefillRunner:
-    """Replays a pass in pieces that fit its graphs. If a piece has no graph, all runs eagerly."""
+    """Replays a prefill in chunks that fit its graphs.
+
+    If any chunk has no graph, the whole prefill runs eagerly.
+    """
 
     def __init__(self, model: VoxCPM2, cache: KVCache) -> None:
-        self._model, self._cache = model, cache
+        self._model = model
+        self._cache = cache
         self._buckets: Buckets | None = None
         rows = min(PREFILL_ROWS[-1], cache.shape.num_blocks * cache.shape.block_size)
         self._staging = PrefillStaging(model, cache.shape, rows)
@@ -29,18 +33,18 @@ class PrefillRunner:
 
     @torch.inference_mode()
     def run(self, batch: Batch[Inputs]) -> None:
-        """Raises `RowMismatch`, with nothing touched, if the batch's two accounts differ."""
+        """Fills the KV cache. Raises `RowMismatch` before any write if rows and slots differ."""
         check_rows(batch, self._cache.shape.block_size)
         if (replays := self._replays_for(batch)) is None:
             prefill_eagerly(self._model, self._cache, batch)
             return
-        for stage, piece in replays:
-            runs = list(zip(piece.residual_inputs, piece.slot_mapping, strict=True))
+        for stage, chunk in replays:
+            runs = list(zip(chunk.residual_inputs, chunk.slot_mapping, strict=True))
             self._staging.load(runs, stage.rows)
             self.graphs.launch(stage)
 
     def with_decodes(self, batch: Batch[Inputs]) -> Lms:
-        """Checks the batch like `run`, and leaves its rows for a decode pass to take along."""
+        """Checks the batch like `run`, and returns an LM pass that adds it to the decode rows."""
         check_rows(batch, self._cache.shape.block_size)
         return partial(prefill_with_decodes, self._model, self._cache, batch)
 
@@ -48,12 +52,12 @@ class PrefillRunner:
         if self._buckets is None:
             return None
         replays = []
-        for piece in pieces_of(batch, self._buckets.rows[-1]):
-            check_rows(piece, self._cache.shape.block_size)  # what is launched is what was checked
-            stage = self._stage_for(piece, self._buckets)
+        for chunk in chunks_of(batch, self._buckets.rows[-1]):
+            check_rows(chunk, self._cache.shape.block_size)  # what is launched is what was checked
+            stage = self._stage_for(chunk, self._buckets)
             if stage is None or stage not in self.graphs.replays:
                 return None
-            replays.append((stage, piece))
+            replays.append((stage, chunk))
         return replays
 
     def _stage_for(self, batch: Batch[Inputs], buckets: Buckets) -> Stage | None:

@@ -1,4 +1,4 @@
-"""The talker's counts, as the metrics name them."""
+"""Collects the talker's counts for the metrics."""
 
 from typing import Any
 
@@ -9,8 +9,10 @@ Report = dict[str, Any]
 
 
 def report_of(talker: Talker, blocks_in_use: int, preemptions: int, capacity: Capacity) -> Report:
-    """The last three arguments are the scheduler's to count."""
-    stats, runner, voices = talker.stats, talker.runner, talker.clip_encoder.voices
+    """Returns the talker's counts together with the scheduler's, which the caller passes in."""
+    stats = talker.stats
+    runner = talker.runner
+    voices = talker.clip_encoder.voices
     return {
         "live_states": len(talker.registry),
         "kv_blocks_in_use": blocks_in_use,
@@ -26,6 +28,6 @@ def report_of(talker: Talker, blocks_in_use: int, preemptions: int, capacity: Ca
         "reused_positions": stats.reused_positions,
         "voice_cache_hits": voices.hits,
         "voice_cache_misses": voices.misses,
-        "takes": dict(stats.takes),
+        "takes": dict(stats.generations),
         "failures": dict(stats.failures),
     }

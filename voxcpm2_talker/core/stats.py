@@ -1,4 +1,4 @@
-"""What the talker counts and logs about its steps. Nothing here changes what runs."""
+"""Counts and logs the talker's steps. Nothing here changes what runs."""
 
 import logging
 from collections import Counter
@@ -17,9 +17,10 @@ Cause = Literal["bad_prompt", "bad_blocks", "mismatch", "non_finite", "exception
 class Stats:
     def __init__(self, max_rows: int) -> None:
         self.mixed_steps = self.refused_replays = self.reused_positions = 0
-        self.takes = Counter({"stop": 0, "length": 0})
+        self.generations = Counter({"stop": 0, "length": 0})
         self.failures = Counter(dict.fromkeys(get_args(Cause), 0))
-        self._usual_states, self._has_warned = max_batch_slots(max_rows), False
+        self._usual_states = max_batch_slots(max_rows)
+        self._has_warned = False
 
     def count_step(self, plan: StepPlan, registry: Registry) -> None:
         states = registry.among(plan.spans)
@@ -32,7 +33,7 @@ class Stats:
         self._warn_of_a_leak(len(registry))
 
     def _warn_of_a_leak(self, live: int) -> None:
-        """Only a warning: any state that we dropped might be a running request's."""
+        """Warns once if too many states are live. None is dropped, since it might be running."""
         if live > self._usual_states and not self._has_warned:
             self._has_warned = True
             logger.warning(
@@ -42,9 +43,9 @@ class Stats:
                 self._usual_states,
             )
 
-    def count_take(self, state: RequestState) -> None:
+    def count_generation(self, state: RequestState) -> None:
         if state.finish_reason:
-            self.takes[state.finish_reason] += 1
+            self.generations[state.finish_reason] += 1
         if state.finish_reason == "length":
             logger.info("request %s ended at its limit, %d patches", state.req_id, state.generated)
 

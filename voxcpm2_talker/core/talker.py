@@ -28,7 +28,7 @@ from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import Prompt, StepPlan, StepResult
 from voxcpm2_talker.step.rows import Generated, PausedSolve
 
-logger = logging.getLogger("voxcpm2_talker.talker")  # operators' logging configs name it
+logger = logging.getLogger("voxcpm2_talker.talker")
 
 Results = dict[str, StepResult]
 
@@ -36,6 +36,8 @@ NOT_FINITE = "the model produced a non-finite value"
 
 
 class Talker:
+    """Runs the model one step at a time, for whichever requests an engine schedules."""
+
     def __init__(
         self,
         model: VoxCPM2,
@@ -43,7 +45,10 @@ class Talker:
         max_rows: int,
         solver: SolverSettings = DEFAULT_SOLVER,
     ) -> None:
-        """`solver` is what most requests will ask for. It changes no request's audio."""
+        """Allocates the KV cache and the buffers.
+
+        `solver` is what most requests will ask for. It selects the graphs, and changes no audio.
+        """
         self.model = model
         self.registry = Registry()
         self.cache = KVCache(model.config, shape, model.device)
@@ -54,11 +59,12 @@ class Talker:
         self.kernels: Verdicts = {}
         self.clip_encoder = ClipEncoder(model, shape, self.decoders)
         self.stats = Stats(max_rows)
-        self.max_rows, self.costs = max_rows, UNMEASURED
+        self.max_rows = max_rows
+        self.costs = UNMEASURED
         self.work = SolverWork.of(solver)
 
     def start(self, graphs: bool = True) -> None:
-        """Readies kernels, and graphs where the device has them, and says what will serve."""
+        """Installs kernels, captures graphs on a GPU, measures step costs and logs the result."""
         model = self.model
         if graphs:
             self.kernels = install_kernels(model, self.cache.shape.block_size)
@@ -67,7 +73,7 @@ class Talker:
         if graphs and model.device.type == "cuda":
             self.capture(CudaCapture(model.device))
         self.costs = measure_costs(self.runner.time_stages, self.max_rows, self.work)
-        return_freed_memory()  # that the checks and the compilers used
+        return_freed_memory()  # what the checks and the compilers used
         kernels = [name for name, fault in self.kernels.items() if not fault]
         logger.info(
             "talker=voxcpm2-talker device=%s dtype=%s graphs=%s kernels=%s",
@@ -85,9 +91,9 @@ class Talker:
 
     @torch.inference_mode()
     def step(self, plan: StepPlan) -> Results:
-        """One result for each span, and for each new prompt that fails.
+        """Runs one step, and returns a result for each span and each new prompt that fails.
 
-        It raises only if the device is lost.
+        Raises only if the device is lost.
         """
         self.cache.in_use = True
         self.registry.release(plan.finished_req_ids)
@@ -103,10 +109,10 @@ class Talker:
         for state in self.registry.among(healthy()):
             span = plan.spans[state.req_id]
             if state.clips:
-                results |= self._listen(state, span.positions.stop)
+                results |= self._encode_clips(state, span.positions.stop)
             if state.paused:
                 state.paused.is_cached &= self.ledger.holds_newest(state, span)
-        # Each alone, so that blocks which others will reuse owe nothing to this step's company.
+        # Each runs alone, so that blocks which others will reuse do not depend on this batch.
         for req_id, span in batch.shared_spans(healthy(), self.registry).items():
             results |= self._run(self._prefill, {req_id: span})
         together = self._run_together(healthy(), plan.evaluations)
@@ -118,18 +124,18 @@ class Talker:
             self.registry.add(self.clip_encoder.new_state(req_id, prompt))
         except Exception as error:
             cause: Cause = "bad_prompt" if isinstance(error, ValueError) else "exception"
-            return self._fail(cause, {req_id: self._survive(error)})
+            return self._fail(cause, {req_id: self._recover(error)})
         return {}
 
-    def _listen(self, state: RequestState, stop: int) -> Results:
+    def _encode_clips(self, state: RequestState, stop: int) -> Results:
         try:
             self.clip_encoder.listen(state, stop)
         except Exception as error:
-            return self._fail("exception", {state.req_id: self._survive(error)})
+            return self._fail("exception", {state.req_id: self._recover(error)})
         return {}
 
     def _run(self, launch: Callable[[Spans], Results], spans: Spans) -> Results:
-        """A pass can be repeated, so one that goes wrong runs again without those at fault."""
+        """Runs a pass. If it fails, runs it again without the requests that are at fault."""
         if not spans:
             return {}
         try:
@@ -141,42 +147,47 @@ class Talker:
             rest = {req_id: span for req_id, span in spans.items() if req_id not in failed}
             return failed | self._run(launch, rest)
         except Exception as error:
-            why = self._survive(error)
+            why = self._recover(error)
         # Outside the handler, whose traceback holds the failed pass's memory.
         if len(spans) == 1:
             return self._fail("exception", dict.fromkeys(spans, why))
         alone = [self._run(launch, {req_id: span}) for req_id, span in spans.items()]
         return {req_id: result for results in alone for req_id, result in results.items()}
 
-    def _run_apart(self, spans: Spans, most: int | None) -> Results:
+    def _run_apart(self, spans: Spans, max_evaluations: int | None) -> Results:
         failed = self._run(self._prefill, batch.prefill_spans(spans, self.registry))
         rest = {req_id: span for req_id, span in spans.items() if req_id not in failed}
-        return failed | self._run(partial(self._decode, most=most), batch.decode_spans(rest))
+        return failed | self._run(
+            partial(self._decode, max_evaluations=max_evaluations), batch.decode_spans(rest)
+        )
 
-    def _run_together(self, spans: Spans, most: int | None) -> Results | None:
-        """One pass for prefill and decode rows, since a CPU waits mostly for the weights.
+    def _run_together(self, spans: Spans, max_evaluations: int | None) -> Results | None:
+        """Runs prefill and decode rows in one pass, since a CPU mostly waits for the weights.
 
-        None leaves them to separate passes. After an error too: those find who is at fault.
+        Returns None if they need separate passes. That includes any error, because separate passes
+        find the request that is at fault.
         """
         if self.model.device.type != "cpu" or self.runner.graphs.replays:
             return None
-        if not batch.is_mixed(spans := batch.private_spans(spans, self.registry)):
+        spans = batch.private_spans(spans, self.registry)
+        if not batch.is_mixed(spans):
             return None
         try:
             self.ledger.check(spans, self.registry)
             self.ledger.begin(spans, self.registry)
-            return self._prefill_and_decode(spans, most)
+            return self._prefill_and_decode(spans, max_evaluations)
         except RowMismatch:
             return None
         except Exception as error:
-            self._survive(error)
+            self._recover(error)
             return None
 
-    def _prefill_and_decode(self, spans: Spans, most: int | None) -> Results:
-        registry, size = self.registry, self.cache.shape.block_size
+    def _prefill_and_decode(self, spans: Spans, max_evaluations: int | None) -> Results:
+        registry = self.registry
+        size = self.cache.shape.block_size
         prefills = batch.prefill_batch(batch.prefill_spans(spans, registry), registry, size)
         decodes = batch.decode_batch(batch.decode_spans(spans), registry, size)
-        self.runner.launch(decodes, most, self.prefiller.with_decodes(prefills))
+        self.runner.launch(decodes, max_evaluations, self.prefiller.with_decodes(prefills))
         return self._finish(spans)
 
     def _prefill(self, spans: Spans) -> Results:
@@ -185,20 +196,20 @@ class Talker:
         self.ledger.commit(spans, self.registry)
         return {}
 
-    def _decode(self, spans: Spans, most: int | None) -> Results:
+    def _decode(self, spans: Spans, max_evaluations: int | None) -> Results:
         rows = batch.decode_batch(spans, self.registry, self.cache.shape.block_size)
-        self.runner.launch(rows, most)
+        self.runner.launch(rows, max_evaluations)
         return self._finish(spans)
 
     def _finish(self, spans: Spans) -> Results:
-        self._meanwhile(spans)
+        self._overlap_with_device(spans)
         generated = self.runner.collect()
         results = {i: self._deliver(self.registry[i], new) for i, new in generated.items()}
         self.runner.commit()  # last, so that a pass which raised has moved no decoder state
         return results
 
-    def _meanwhile(self, spans: Spans) -> None:
-        """The host's work that needs no output. A repeated pass may safely do it again."""
+    def _overlap_with_device(self, spans: Spans) -> None:
+        """Does the host's work that needs no output, while the device runs. Safe to repeat."""
         self.ledger.commit(spans, self.registry)
         for state in self.registry.among(spans):
             state.noise.draw_ahead()
@@ -210,7 +221,7 @@ class Talker:
         if not new.is_finite:
             return self._fail("non_finite", {state.req_id: NOT_FINITE})[state.req_id]
         state.append(new)
-        self.stats.count_take(state)
+        self.stats.count_generation(state)
         return StepResult(new.audio, state.finish_reason, shareable=state.shared)
 
     def _refuse(self, mismatch: RowMismatch, spans: Spans) -> Results:
@@ -218,7 +229,8 @@ class Talker:
         faults = {req_id: why for req_id, why in mismatch.faults.items() if req_id in spans}
         return self._fail("mismatch", faults or dict.fromkeys(spans, "the batch has a stray row"))
 
-    def _survive(self, error: Exception) -> str:
+    def _recover(self, error: Exception) -> str:
+        """Logs the error and returns its description. Raises if the device is lost."""
         if self.model.device.type == "cuda":
             torch.cuda.synchronize(self.model.device)  # raises after a device fault
         why = f"{type(error).__name__}: {error}"
@@ -226,7 +238,7 @@ class Talker:
         return why
 
     def _fail(self, cause: Cause, faults: dict[str, str]) -> Results:
-        """The states stay until the host lists their ids as finished, like any other."""
+        """Fails these requests. Their states stay until the engine lists them as finished."""
         for req_id, why in faults.items():
             self.stats.count_failure(req_id, cause, why)
             if state := self.registry.get(req_id):

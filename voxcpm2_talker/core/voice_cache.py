@@ -11,7 +11,7 @@ MAX_BYTES = 64 << 20  # nearly three hours of clips at full size
 
 
 class VoiceCache:
-    """A request copies what it takes from here, so an eviction can cost it only time."""
+    """An LRU cache of encoded clips. Requests copy from it, so an eviction costs only time."""
 
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
@@ -25,9 +25,9 @@ class VoiceCache:
         return self.entries.get(name)
 
     def keep(self, name: str, patches: Tensor) -> None:
-        """For a clip that was not found, and has now been encoded."""
+        """Stores a newly encoded clip, and counts the miss."""
         self.misses += 1
-        if not patches.isfinite().all():  # a passing fault must not become the voice
+        if not patches.isfinite().all():  # a transient fault must not be cached
             return
         self.entries[name] = patches
         self.nbytes += patches.nbytes

@@ -20,18 +20,21 @@ class Buckets:
 
     @classmethod
     def exact(cls, max_rows: int, cache: CacheShape) -> "Buckets":
-        """Without graphs, padding would be paid for and buy nothing."""
+        """Returns a bucket for every size, since padding gains nothing without graphs."""
         return cls(range(1, max_rows + 1), range(1, cache.max_blocks + 1))
 
     @classmethod
     def for_decode(cls, max_rows: int, cache: CacheShape, by_context: bool) -> "Buckets":
-        """Rows go by multiples of 8 from 16 on, so that little of a wide batch is padding."""
+        """Returns the decode buckets. From 16 on rows go by eights, to keep padding small."""
         rows = *FEW_ROWS, *range(2 * ROW_STEP, max_rows + ROW_STEP, ROW_STEP)
         return cls(sorted({min(n, max_rows) for n in rows}), _widths(cache, by_context))
 
     @classmethod
     def for_prefill(cls, cache: CacheShape, by_context: bool) -> "Buckets":
-        """Each position is a row. Where rows pay for their width, only the narrowest serves."""
+        """Returns the prefill buckets, with one row for each position.
+
+        If attention pays for the block table's whole width, only the narrowest gets graphs.
+        """
         longest = min(cache.max_length, cache.num_blocks * cache.block_size)
         return cls(sorted({min(n, longest) for n in PREFILL_ROWS}), _widths(cache, by_context)[:1])
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Positions:
-    """What the LMs read, one row for each position. The host writes it before a pass."""
+    """The LMs' inputs, one row for each position. The host writes them before a pass."""
 
     token_ids: Tensor
     is_audio: Tensor
@@ -23,13 +23,13 @@ class Positions:
         return {name: tensor for name, tensor in vars(self).items() if tensor is not None}
 
     def first(self, rows: int) -> Self:
-        """Views of the leading rows: every bucket shares the same memory."""
+        """Returns views of the leading rows. All buckets share the same memory."""
         return type(self)(**{name: t.narrow(0, 0, rows) for name, t in self.tensors().items()})
 
 
 @dataclass(frozen=True)
 class Buffers(Positions):
-    """With what it takes to make a patch from each position."""
+    """The LMs' inputs, and the other inputs and outputs of a decode step."""
 
     # Written by the host, and all but the first then updated by the step.
     solver_settings: Tensor  # as `ops.solver_step` takes them

@@ -11,11 +11,14 @@ Capture = Callable[[Launch], Launch]  # takes eager code, returns its replay
 
 
 class CudaCapture:
-    """All graphs share one memory pool. Any order of replay is safe: results go to the buffers.
+    """Captures graphs into one shared memory pool.
 
-    Nothing but captures runs on their stream. torch gives cuBLAS a workspace for each stream, at
-    its first product, so this one's comes from the pool. `torch.compile` frees every workspace, and
-    one outside the pool would then pass to other tensors while the graphs still write to it.
+    Any order of replay is safe, since results go to the fixed buffers.
+
+    Nothing but captures runs on the capture stream. torch gives cuBLAS a workspace for each stream,
+    at its first product, so this stream's comes from the pool. `torch.compile` frees every
+    workspace, and one outside the pool would then pass to other tensors while the graphs still
+    write to it.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -47,7 +50,7 @@ class CudaCapture:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """A collection could free another graph or an event, and such a call spoils a capture."""
+    """Disables garbage collection, which could free a graph or an event and spoil a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

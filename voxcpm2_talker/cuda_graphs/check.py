@@ -1,4 +1,4 @@
-"""What must hold before anything is launched. Host integers only, so nothing waits for a device.
+"""Checks a batch before any launch, on host integers, so that nothing waits for the device.
 
 A graph reads its buffers blindly: one missing row would put every later request's input on its
 neighbour's slot.
@@ -18,7 +18,7 @@ Runs = list[tuple[str, range]]
 
 
 class RowMismatch(Exception):
-    """Nothing was launched. `faults` says which requests are to blame, and why."""
+    """Raised before any launch. `faults` says which requests are to blame, and why."""
 
     def __init__(self, faults: dict[str, str]) -> None:
         super().__init__(faults)
@@ -26,12 +26,13 @@ class RowMismatch(Exception):
 
 
 def check_rows(batch: Batch[Any], block_size: int) -> None:
-    """`residual_inputs` and `slot_mapping` must list the same positions in the same order."""
+    """Raises `RowMismatch` unless the rows and the slots list the same positions in order."""
     rows = [(r.req_id, range(r.start, r.start + len(r.patches))) for r in batch.residual_inputs]
     slots = [(s.req_id, s.positions) for s in batch.slot_mapping]
     if rows != slots:
         raise RowMismatch(_unequal(rows, slots) or _out_of_order(rows, slots))
-    if strays := [s.req_id for s in batch.slot_mapping if not _in_own_blocks(s, block_size)]:
+    strays = [s.req_id for s in batch.slot_mapping if not _in_own_blocks(s, block_size)]
+    if strays:
         raise RowMismatch(dict.fromkeys(strays, "slot_mapping leaves the request's own blocks"))
 
 
@@ -63,7 +64,7 @@ def _in_own_blocks(entry: Slots, size: int) -> bool:
 
 
 def block_faults(spans: Mapping[str, Span], cache: CacheShape) -> dict[str, str]:
-    """The requests whose blocks cannot be trusted, judged over the whole step."""
+    """Returns the requests whose KV blocks are invalid in this step, each with the reason."""
     blocks = list(chain.from_iterable(span.blocks for span in spans.values()))
     outside, shared = _odd_blocks(blocks, cache.num_blocks)
     faults = {req_id: _block_fault(span, cache, outside, shared) for req_id, span in spans.items()}
@@ -71,7 +72,7 @@ def block_faults(spans: Mapping[str, Span], cache: CacheShape) -> dict[str, str]
 
 
 def _odd_blocks(blocks: list[int], count: int) -> tuple[set[int], set[int]]:
-    """Those that the cache does not have, and those listed twice. One sort finds both."""
+    """Returns the blocks outside the cache, and those listed twice. One sort finds both."""
     ordered = np.sort(np.fromiter(blocks, np.int64, len(blocks)))
     outside = ordered[(ordered < 0) | (ordered >= count)]
     return set(outside.tolist()), set(ordered[1:][ordered[1:] == ordered[:-1]].tolist())

@@ -10,7 +10,7 @@ SILENCE = 0  # the slot that padding rows read. Nobody owns it, so it stays zero
 
 
 class DecoderPool:
-    """Lets one launch move a whole batch's states. It decides nothing about who is alive.
+    """Holds the decoder states in one tensor, so that one launch moves a whole batch's.
 
     An owner is a request's identity and never its id, which a later request may reuse.
     """
@@ -30,14 +30,15 @@ class DecoderPool:
         self[owner].zero_()
 
     def _grow(self) -> None:
-        """A preempted request keeps its slot, so there can be more owners than rows."""
+        """Adds slots. A preempted request keeps its slot, so owners can outnumber rows."""
         old = len(self.data)
         data = self.data.new_empty(old + old // 4 + 1, self.data.shape[1])
         data.narrow(0, 0, old).copy_(self.data)
-        self.data, self._free = data, list(range(old, len(data)))
+        self.data = data
+        self._free = list(range(old, len(data)))
 
     def keep_only(self, owners: Iterable[Hashable]) -> None:
-        """Frees all other slots. Told who remains, and not who left, it cannot miss a leaver."""
+        """Frees the slots of all other owners. Listing those that remain cannot leak a slot."""
         for owner in self._slots.keys() - owners:
             heappush(self._free, self._slots.pop(owner))
 

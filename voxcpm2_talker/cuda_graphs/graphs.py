@@ -22,7 +22,9 @@ TRIAL_REPLAYS = 20
 
 class Graphs:
     def __init__(self, model: VoxCPM2, cache: KVCache, buffers: Positions) -> None:
-        self._model, self._cache, self._buffers = model, cache, buffers
+        self._model = model
+        self._cache = cache
+        self.buffers = buffers
         self.replays: dict[Stage, Launch] = {}
         self.rejected: dict[Stage, str] = {}
 
@@ -31,20 +33,23 @@ class Graphs:
         launch()
 
     def run_with(self, stage: Stage, lms: Lms) -> None:
-        """Eagerly, since no graph knows this way through the LMs."""
-        run_stage(stage, self._model, self._cache, self._buffers, lms)
+        """Runs the stage with another LM pass. That is always eager, since no graph has it."""
+        run_stage(stage, self._model, self._cache, self.buffers, lms)
 
     def _eager(self, stage: Stage) -> Launch:
-        return partial(run_stage, stage, self._model, self._cache, self._buffers)
+        return partial(run_stage, stage, self._model, self._cache, self.buffers)
 
     @torch.inference_mode()
     def capture(self, stages: Iterable[Stage], capture: Capture) -> None:
-        """A stage that fails, or differs from eager torch, stays eager."""
+        """Captures and verifies each stage.
+
+        One that fails or differs from eager torch stays eager.
+        """
         if self._cache.in_use:
             raise RuntimeError("graphs are captured at start-up only: it overwrites the KV cache")
         self._capture = capture  # it owns the graphs' memory
         model = self._model
-        probe = Probe(self._buffers, self._cache, model.config.vocab_size, len(model.adapters))
+        probe = Probe(self.buffers, self._cache, model.config.vocab_size, len(model.adapters))
         for stage in stages:
             # After a device fault this raises too, outside the `try`, and start-up ends.
             probe.fill(stage, seed=0)
@@ -55,7 +60,7 @@ class Graphs:
                 logger.warning("graph %s will run eagerly: %s", stage, error)
 
     def time_replay(self, stage: Stage, capture: Capture) -> float:
-        """Returns the least seconds of a trial graph's replay, or infinity if it has none."""
+        """Returns the seconds of a trial graph's fastest replay, or infinity if capture fails."""
         try:
             replay = capture(self._eager(stage))
         except RuntimeError as error:

@@ -21,7 +21,7 @@ from voxcpm2_talker.step.rows import Batch, DecodeInputs, Generated, PausedSolve
 
 
 class DecodeRunner:
-    """A pass is `launch`, `collect` and `commit`. Until the last it can be begun again."""
+    """Runs a decode pass as `launch`, `collect` and `commit`. Before `commit` it can be redone."""
 
     def __init__(
         self,
@@ -31,8 +31,9 @@ class DecodeRunner:
         pool: DecoderPool,
         usual: SolverSettings,
     ) -> None:
-        """A batch whose rows all take the evaluations of `usual` is one graph."""
-        self._model, self._shape = model, cache.shape
+        """Allocates the buffers. A batch whose rows all solve like `usual` will be one graph."""
+        self._model = model
+        self._shape = cache.shape
         self._usual = usual.branches
         # Each row needs a block of its own, so a small cache bounds the batch too.
         self._buckets = Buckets.exact(min(max_rows, cache.shape.num_blocks), cache.shape)
@@ -40,29 +41,31 @@ class DecodeRunner:
         self.graphs = Graphs(model, cache, self._staging.buffers)
         self.replays = self.eager_steps = 0  # a step is eager if any of its stages is
         self._launched: list[DecodeInputs] = []  # this pass's, by row
-        self._most, self._unfinished = MAX_TIMESTEPS, 0  # evaluations a row; the leading rows
+        self._max_evaluations = MAX_TIMESTEPS  # for each row
+        self._unfinished = 0  # the leading rows, which this pass will pause
 
     @torch.inference_mode()
     def launch(
-        self, batch: Batch[DecodeInputs], most: int | None = None, lms: Lms | None = None
+        self, batch: Batch[DecodeInputs], max_evaluations: int | None = None, lms: Lms | None = None
     ) -> None:
         """Queues all of the device's work, and does not wait for it.
 
-        A row that needs more than `most` evaluations of the solver is paused after so many.
-        `lms` takes the place of the stages' own way through the LMs, and makes the pass eager.
-        Raises `RowMismatch`, with nothing touched, if the batch's two accounts differ.
+        A row that needs more than `max_evaluations` of the solver is paused after so many. `lms`
+        replaces the stages' own LM pass, and makes the pass eager. Raises `RowMismatch` before any
+        write if the batch's rows and slots differ.
         """
         check_rows(batch, self._shape.block_size)
         rows = list(zip(batch.residual_inputs, batch.slot_mapping, strict=True))
         rows.sort(key=lambda row: _left(row[0]), reverse=True)
-        self._launched, self._most = [inputs for inputs, _ in rows], most or MAX_TIMESTEPS
-        self._unfinished = sum(_left(inputs) > self._most for inputs in self._launched)
+        self._launched = [inputs for inputs, _ in rows]
+        self._max_evaluations = max_evaluations or MAX_TIMESTEPS
+        self._unfinished = sum(_left(inputs) > self._max_evaluations for inputs in self._launched)
         self._staging.load(rows, self._buckets.rows_for(len(rows)))
         self._run(rows, batch.is_adapted, lms)
         self._staging.fetch(len(rows))
 
     def collect(self) -> dict[str, Generated | PausedSolve]:
-        """Waits for the device."""
+        """Waits for the device, and returns each request's patch or paused solve."""
         made = enumerate(zip(self._launched, self._staging.read(len(self._launched)), strict=True))
         return {inputs.req_id: self._outcome(row, inputs, new) for row, (inputs, new) in made}
 
@@ -77,7 +80,7 @@ class DecodeRunner:
             context=before.context if before else buffers.context[row].clone(),
             history=buffers.history[row].clone(),
             wants_to_stop=new.wants_to_stop,
-            evaluations=inputs.solved + self._most,
+            evaluations=inputs.solved + self._max_evaluations,
         )
 
     @torch.inference_mode()
@@ -88,13 +91,15 @@ class DecodeRunner:
         self._launched = []
 
     def _run(self, rows: list[Row], adapted: bool, lms: Lms | None) -> None:
-        size, buffers = self._buckets.rows_for(len(rows)), self._staging.buffers
+        size = self._buckets.rows_for(len(rows))
+        buffers = self._staging.buffers
         first, solve = self._stages_for(rows, adapted, needs_lms=lms is not None)
         if not lms and all(stage in self.graphs.replays for stage in (*first, *solve)):
             self.replays += 1
         else:
             self.eager_steps += 1
-        if finishes := self._unfinished < len(rows):
+        finishes = self._unfinished < len(rows)
+        if finishes:
             self._staging.load_states(size)
         self._launch(first, lms)
         if solve:
@@ -113,11 +118,12 @@ class DecodeRunner:
     def _stages_for(
         self, rows: list[Row], adapted: bool, needs_lms: bool
     ) -> tuple[list[Stage], list[Stage]]:
-        """Those that make the contexts, and those that follow."""
-        size, paused = self._buckets.rows_for(len(rows)), [inputs.paused for inputs, _ in rows]
+        """Returns the stages that make the solver's contexts, and the stages that follow."""
+        size = self._buckets.rows_for(len(rows))
+        paused = [inputs.paused for inputs, _ in rows]
         newest = max(slots.start for _, slots in rows)
         blocks = self._buckets.blocks_for(newest // self._shape.block_size + 1)
-        solves = Counter(inputs.branches_left[: self._most] for inputs, _ in rows)
+        solves = Counter(inputs.branches_left[: self._max_evaluations] for inputs, _ in rows)
         if list(solves) == [self._usual] and not (self._unfinished or any(paused)):
             return [Stage("whole", size, blocks, adapted, self._usual)], []
         needs_lms |= not all(solve and solve.is_cached for solve in paused)
@@ -167,7 +173,7 @@ class DecodeRunner:
         dit.fuses_products = seconds[True] < seconds[False]
 
     def _all_stages(self, buckets: Buckets) -> Iterator[Stage]:
-        """Yields the largest first, so that the smaller graphs fit in the memory that it took."""
+        """Yields every stage, the largest first, so that smaller graphs reuse its memory."""
         for rows in reversed(buckets.rows):
             for blocks in reversed(buckets.blocks):
                 yield Stage("whole", rows, blocks, branches=self._usual)

@@ -1,6 +1,6 @@
-"""A pass, from buffers to buffers. This is the code that gets captured.
+"""The code that gets captured: a pass from buffers to buffers.
 
-It must never read a tensor's value on the host, or build a tensor from host data.
+This code must never read a tensor's value on the host, or build a tensor from host data.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,8 @@ from voxcpm2_talker.model.lora import LoraBatch
 from voxcpm2_talker.model.transformer import Attend
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
-# Another way through both LMs: takes the rows and their attention, and gives both outputs.
+# A replacement for the pass through both LMs. Takes the rows and their attention, and returns both
+# LMs' outputs.
 Lms = Callable[[Positions, Attend], tuple[Tensor, Tensor]]
 
 
@@ -33,7 +34,7 @@ class Stage:
     rows: int
     blocks: int = 0  # the block table's width, where the stage attends
     adapted: bool = False
-    branches: tuple[int, ...] = ()  # of guidance, for each evaluation of the DiT that it runs
+    branches: tuple[int, ...] = ()  # guidance branches in each evaluation of the DiT that it runs
 
     def __str__(self) -> str:
         lora = ", lora" if self.adapted else ""
@@ -42,7 +43,7 @@ class Stage:
 
 
 def with_adapted(stages: Iterable[Stage], model: VoxCPM2) -> Iterator[Stage]:
-    """Each stage, after its adapted twin if the model has a use for one."""
+    """Yields each stage, preceded by its LoRA variant if the model needs one."""
     for stage in stages:
         if len(model.adapters) and stage.name != "vae":
             yield replace(stage, adapted=True)

@@ -1,4 +1,4 @@
-"""Brings rows into the buffers and results out of them, in one copy each way."""
+"""Copies rows into the buffers and results out of them, in one transfer each way."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,10 @@ class PrefillStaging:
 
 class DecodeStaging:
     def __init__(self, model: VoxCPM2, cache: CacheShape, rows: int, pool: DecoderPool) -> None:
-        config, device, self._cache, self._pool = model.config, model.device, cache, pool
+        config = model.config
+        device = model.device
+        self._cache = cache
+        self._pool = pool
         self._inbound = Bundle(
             _solver_layout(config) | _position_layout(model, cache), rows, device
         )
@@ -52,7 +55,8 @@ class DecodeStaging:
 
     def load(self, rows: Sequence[Row], size: int) -> None:
         """Rewrites every input. Rows beyond the batch become padding on the scratch block."""
-        host, inputs = self._inbound.on_host(), [row for row, _ in rows]
+        host = self._inbound.on_host()
+        inputs = [row for row, _ in rows]
         _write_positions(host, rows, self._cache, size)
         solvers = [row.solver for row in inputs] + [DEFAULT_SOLVER] * (size - len(rows))
         host["solver_settings"].numpy()[:size] = list(map(_as_numbers, solvers))
@@ -63,7 +67,7 @@ class DecodeStaging:
         self._inbound.send(size)
 
     def load_states(self, size: int) -> None:
-        """For a pass that reaches the VAE."""
+        """Gathers the rows' decoder states from the pool, for a pass that reaches the VAE."""
         self._pool.read(*self._decoder_rows(range(size)))
 
     def load_paused(self, rows: Sequence[Row], size: int, after_lms: bool) -> None:
@@ -80,8 +84,10 @@ class DecodeStaging:
         self._outbound.fetch(count)
 
     def read(self, count: int) -> list[Generated]:
-        """Waits for `fetch`, and gives copies, never views: the next step rewrites the buffers."""
-        host = {name: twin.numpy()[:count] for name, twin in self._outbound.on_host().items()}
+        """Waits for `fetch`, and returns copies, since the next step rewrites the buffers."""
+        host = {
+            name: host_copy.numpy()[:count] for name, host_copy in self._outbound.on_host().items()
+        }
         # Each has memory of its own, or a chunk that is kept or pickled would bring the batch's.
         audio = [torch.from_numpy(samples.copy()) for samples in host["audio"]]
         flags = host["wants_to_stop"].tolist(), host["is_finite"].tolist()
@@ -134,7 +140,8 @@ def _output_layout(config: ModelConfig) -> Layout:
 def _write_positions(
     host: dict[str, Tensor], runs: Sequence[tuple[Inputs, Slots]], cache: CacheShape, size: int
 ) -> None:
-    inputs, entries = [run for run, _ in runs], [entry for _, entry in runs]
+    inputs = [run for run, _ in runs]
+    entries = [entry for _, entry in runs]
     _write(host["token_ids"], [token for run in inputs for token in run.token_ids], size)
     _write(host["is_audio"], [flag for run in inputs for flag in run.is_audio], size)
     _write_patches(host["previous"], [run.patches for run in inputs], size)
@@ -147,15 +154,19 @@ def _write_positions(
 
 
 def _write_blocks(buffer: Tensor, entries: Sequence[Slots], cache: CacheShape) -> None:
-    table, row, width = buffer.numpy(), 0, cache.max_blocks
+    table = buffer.numpy()
+    row = 0
+    width = cache.max_blocks
     table.fill(cache.scratch_block)
     for entry in entries:
-        blocks, end = entry.blocks[:width], row + len(entry.slots)
-        table[row:end, : len(blocks)], row = blocks, end
+        blocks = entry.blocks[:width]
+        end = row + len(entry.slots)
+        table[row:end, : len(blocks)] = blocks
+        row = end
 
 
 def lora_numbers(runs: Sequence[Inputs]) -> list[int]:
-    """One for each position."""
+    """Returns the adapter's number for each position."""
     return [run.lora for run in runs for _ in run.token_ids]
 
 
@@ -166,7 +177,7 @@ def _write(buffer: Tensor, values: Sequence[float], size: int, padding: int = 0)
 
 
 def _write_patches(buffer: Tensor, runs: Sequence[Floats], size: int) -> None:
-    """Through torch, since NumPy has no bfloat16."""
+    """Writes the patches and pads with zeros. Uses torch, since NumPy has no bfloat16."""
     if count := sum(map(len, runs)):
         buffer[:count] = torch.from_numpy(np.concatenate(runs))
     if count < size:

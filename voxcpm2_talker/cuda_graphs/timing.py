@@ -1,4 +1,4 @@
-"""Times a decode pass's stages at start-up, so that even the first callers are judged rightly."""
+"""Times the decode stages at start-up, so that even the first requests are scheduled well."""
 
 import time
 from collections.abc import Callable
@@ -13,7 +13,8 @@ HOST_SECONDS = 1e-3
 TEXT_SHARE, CLIP_SHARE = 0.04, 0.12
 MIN_SHARE = 1e-3  # of a stage's time, for a part of it that is lost in the noise
 
-Timer = Callable[[int], list[float]]  # of the LMs, one evaluation and the VAE, for so many rows
+# From rows to the seconds of the LMs, one evaluation and the VAE.
+Timer = Callable[[int], list[float]]
 
 
 def seconds_of(launch: Callable[[], object], device: torch.device) -> float:
@@ -52,5 +53,5 @@ def _line_through(alone: list[float], together: list[float], rows: int) -> StepC
 
 
 def _quickest(time_stages: Timer, rows: int) -> list[float]:
-    """Of two, since a first pass pays for its memory."""
+    """Returns the faster of two timings, since a first pass pays for allocating its memory."""
     return list(map(min, time_stages(rows), time_stages(rows)))

@@ -1,4 +1,4 @@
-"""The start-up comparison of a graph with eager torch, on this device and these weights."""
+"""Compares each graph with eager torch at start-up, on this device and these weights."""
 
 import torch
 from torch import Tensor
@@ -10,26 +10,31 @@ from voxcpm2_talker.model.grids import first_grid_row
 from voxcpm2_talker.model.kv_cache import KVCache
 from voxcpm2_talker.solver import DEFAULT_SOLVER
 
-# Of each row's norm. cuBLAS may order its sums otherwise in a graph. In bfloat16 that tips some
-# roundings, whose errors then grow from layer to layer. A wrong input changes a row by far more.
+# Relative to each row's norm. cuBLAS may order its sums otherwise in a graph. In bfloat16 that
+# flips some roundings, whose errors grow from layer to layer. A wrong input changes a row by far
+# more.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.06}
 TIPPED_FLAGS = {torch.float32: 0.0, torch.bfloat16: 0.1}  # the share of rows whose stop may differ
 FIRST_GRID_ROW = first_grid_row(DEFAULT_SOLVER.inference_timesteps)
 
 
 class Probe:
-    """Made-up rows. It overwrites the KV cache, so it is for use before the first request."""
+    """Runs stages on random rows. Overwrites the KV cache, so use it before the first request."""
 
     def __init__(
         self, buffers: Positions, cache: KVCache, vocab_size: int, adapters: int = 0
     ) -> None:
-        self._buffers, self._cache, self._vocab_size = buffers, cache, vocab_size
+        self._buffers = buffers
+        self._cache = cache
+        self._vocab_size = vocab_size
         self._adapters = adapters
         self._random = torch.Generator(cache.data.device)
         cache.data.normal_(generator=self._random)
 
     def fill(self, stage: Stage, seed: int) -> None:
-        b, shape, random = self._buffers, self._cache.shape, self._random.manual_seed(seed)
+        b = self._buffers
+        shape = self._cache.shape
+        random = self._random.manual_seed(seed)
         ranges = {
             "token_ids": (0, self._vocab_size),
             "is_audio": (0, 2),
@@ -53,7 +58,10 @@ class Probe:
         self._written().normal_(generator=random)
 
     def matches(self, stage: Stage, replay: Launch, eager: Launch) -> bool:
-        """On other rows than the capture saw, so that a value frozen into the graph shows."""
+        """Returns whether the replay matches eager torch.
+
+        The rows differ from those at capture, so that a value frozen into the graph shows.
+        """
         seeds = range(1, max(self._adapters, 1) + 1, stage.rows)  # until each adapter has had a row
         return all(self._agree(stage, replay, eager, seed) for seed in seeds)
 
@@ -81,7 +89,7 @@ class Probe:
 
 
 def _fill_settings(settings: Tensor, random: torch.Generator) -> None:
-    """Gives rows of both solvers, with and without an interval between their second branches."""
+    """Fills in random settings that cover both solvers, with and without a `cfg_interval`."""
     cfg_value, cfg_interval, is_ab2 = settings.unbind(1)
     cfg_value.uniform_(1.5, 3, generator=random)
     cfg_interval.random_(1, 3, generator=random)

@@ -1,4 +1,4 @@
-"""Made-up arguments for each kernel, in every form that one model will call it with."""
+"""Random arguments for each kernel, in every form that one model will call it with."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -31,7 +31,7 @@ SOLVER_ROWS = (
 
 
 def tokens_for(network: Transformer) -> Tensor:
-    """An input for a whole local transformer."""
+    """Returns a random input for a whole local transformer."""
     shape = BRANCHES, network.length, network.config.hidden
     return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(network.norm.weight)
 
@@ -62,7 +62,8 @@ class DecodeRows:
 
 class Examples:
     def __init__(self, model: VoxCPM2, block_size: int) -> None:
-        self._model, self._block_size = model, block_size
+        self._model = model
+        self._block_size = block_size
         self._random = torch.Generator().manual_seed(0)
 
     def __iter__(self) -> Iterator[Call]:
@@ -87,8 +88,10 @@ class Examples:
         yield "gate", (self._normal(ROWS, 2 * config.ffn),)
 
     def _fused(self, network: Transformer) -> Iterator[Call]:
-        """One build serves any number of outputs, so the weights can be small."""
-        config, tokens, outputs = network.config, (BRANCHES, network.length), 40
+        """Yields the fused products' calls, with small weights: one build serves any outputs."""
+        config = network.config
+        tokens = BRANCHES, network.length
+        outputs = 40
         normed = self._normal(*tokens, config.hidden), self._normal(config.hidden), config.eps
         weight = self._normal(2 * outputs, config.hidden) * config.hidden**-0.5
         yield "norm_gate", (*normed, weight)
@@ -108,10 +111,13 @@ class Examples:
             yield "attend_short", (qkv, *network.rotation(), network.config.kv_heads, *window)
 
     def _paged(self, network: Transformer) -> Iterator[Call]:
-        config, size, device = network.config, self._block_size, self._model.device
+        config = network.config
+        size = self._block_size
+        device = self._model.device
         width = max(POSITIONS) // size + 1
         blocks = torch.randperm(ROWS * width, generator=self._random).view(ROWS, width).to(device)
-        positions, slots = torch.tensor(POSITIONS, device=device), slots_of(blocks, size)
+        positions = torch.tensor(POSITIONS, device=device)
+        slots = slots_of(blocks, size)
         cache = self._normal(2, slots.numel(), config.kv_heads, config.head_dim)
         newest = slots.gather(1, positions.unsqueeze(1)).squeeze(1)
         rotation = network.rotation(positions % network.length)
@@ -123,7 +129,8 @@ class Examples:
 
     def _solver(self) -> Iterator[Call]:
         config, device = self._model.config, self._model.device
-        patch, rows = (config.patch_size, config.feat_dim), len(SOLVER_ROWS)
+        patch = config.patch_size, config.feat_dim
+        rows = len(SOLVER_ROWS)
         settings, steps = torch.tensor(SOLVER_ROWS, device=device).split(3, 1)
         for branches in (1, BRANCHES):
             velocities = self._normal(rows, 1, *patch) + self._normal(rows, branches, *patch)
@@ -134,7 +141,7 @@ class Examples:
             yield "solver_step", (history, x, velocities, settings, steps)
 
     def _vae_widths(self) -> list[int]:
-        """One that fills whole vectors, and those that do not if the model has such a layer."""
+        """Returns a width that fills whole vectors, and narrow ones if the model has any."""
         widths = [len(m.bias) for m in self._model.audio_vae.modules() if isinstance(m, Depthwise)]
         return [80, *(w for size, w in NARROW_WIDTHS.items() if any(n % size for n in widths))]
 
@@ -142,7 +149,7 @@ class Examples:
         return self._normal(*shape, dtype=torch.float32)
 
     def _past(self, frames: int, channels: int) -> Tensor:
-        """Its rows lie apart, like those of a piece of a flat state."""
+        """Returns past frames with strided rows, like a slice of a flat state."""
         return self._float(2, frames + 1, channels)[:, 1:]
 
     def _snakes(self, channels: int) -> Iterator[Call]:

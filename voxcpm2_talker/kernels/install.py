@@ -1,4 +1,4 @@
-"""Gives a model each kernel that matches plain torch on its device. This also compiles them."""
+"""Installs each kernel that matches plain torch on the model's device. The check compiles them."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -47,7 +47,7 @@ def install(model: VoxCPM2, block_size: int, operators: Mapping[str, Operator]) 
 
 @torch.inference_mode()
 def _fuse_layers(model: VoxCPM2, block_size: int) -> Verdicts:
-    """Whole layers are checked against their parts, which have all matched plain torch by now."""
+    """Installs the fused layers that match their parts, which have already matched plain torch."""
     verdicts = {**_fuse_local_layers(model), **_fuse_lm_layers(model, block_size)}
     for name, fault in verdicts.items():
         _report(name, fault)
@@ -57,7 +57,8 @@ def _fuse_layers(model: VoxCPM2, block_size: int) -> Verdicts:
 def _fuse_local_layers(model: VoxCPM2) -> Verdicts:
     from voxcpm2_talker.kernels.cpu.local_layers import fuse_local
 
-    dit, verdicts = model.feat_decoder.estimator, {}
+    dit = model.feat_decoder.estimator
+    verdicts = {}
     networks = {
         "encoder_layers": (model.feat_encoder.encoder, range(1)),
         "dit_layers": (dit.decoder, dit.wanted),
@@ -92,7 +93,8 @@ def _report(name: str, fault: str | None) -> None:
 
 
 def _fault(kernel: Operator, plain: Operator, args: tuple[Any, ...]) -> str | None:
-    want, loosely = _reference(plain, args), args[-1] is ops.TF32
+    want = _reference(plain, args)
+    loosely = args[-1] is ops.TF32
     try:
         pairs = zip(_outcome(kernel, args), want, strict=True)
         matches = all(_is_close(got, expected, loosely) for got, expected in pairs)
@@ -103,7 +105,7 @@ def _fault(kernel: Operator, plain: Operator, args: tuple[Any, ...]) -> str | No
 
 
 def _reference(plain: Operator, args: tuple[Any, ...]) -> list[Tensor]:
-    """Plain torch's outcome, from the CPU if it needs a library, such as cuDNN, that fails."""
+    """Returns plain torch's outputs. Uses the CPU if a library such as cuDNN fails on the GPU."""
     device = args[0].device
     try:
         with without_tf32():
@@ -116,14 +118,14 @@ def _reference(plain: Operator, args: tuple[Any, ...]) -> list[Tensor]:
 
 
 def _raise_device_fault(device: torch.device) -> None:
-    """After a bad access every call fails, and start-up must end there."""
+    """Raises if the GPU has faulted, since every later call would fail too."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """cuDNN uses TF32 by default, and then errs by more than a kernel may."""
+    """Turns TF32 off. cuDNN uses it by default, and then errs by more than a kernel may."""
     libraries: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
     before = [library.fp32_precision for library in libraries]
     try:
@@ -136,7 +138,7 @@ def without_tf32() -> Iterator[None]:
 
 
 def _outcome(operator: Operator, args: tuple[Any, ...]) -> list[Tensor]:
-    """The results, and the first argument, which an operator may write to."""
+    """Returns the operator's results and its first argument, which it may have written to."""
     written = args[0].clone()
     results = operator(written, *args[1:])
     return [*(results if isinstance(results, tuple) else [results]), written.nan_to_num()]

@@ -1,4 +1,4 @@
-"""The packer for a device, with our own matrix products in it where their compiler is present."""
+"""Builds a device's packer, with our own matrix products where Numba is available."""
 
 import logging
 

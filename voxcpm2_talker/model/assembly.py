@@ -16,7 +16,7 @@ from voxcpm2_talker.model.packing.precision import LMS, precision_of
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 VAE = "audio_vae."
-WIDE_VAE = 512  # from this width on, even its smallest weights have much work to do
+WIDE_VAE = 512  # from this decoder width on, even the VAE's smallest products have many rows
 MAX_FREED_BYTES = 8 << 20  # handing memory back takes longer than loading a small layer
 
 Fill = Callable[[str, Tensor], None]  # writes the parameter of that name into the tensor
@@ -36,6 +36,7 @@ def assemble(
     progress: Progress,
     adapters: Mapping[str, Adapter],
 ) -> VoxCPM2:
+    """Fills an empty model's parameters, packs them on a CPU, and adds the adapters."""
     owners = {name.rpartition(".")[0] for name, _ in model.named_parameters()}
     freed = 0
     for path in progress(sorted(owners)):
@@ -55,7 +56,7 @@ def assemble(
             freed = 0
     model.packer = packer
     model.adapters = Adapters(adapters, device, model.config.dtype)
-    model.to(device).feat_decoder.embed_moments(model.adapters)
+    model.to(device).feat_decoder.embed_times(model.adapters)
     return_freed_memory()
     return model
 

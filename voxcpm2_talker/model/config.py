@@ -75,12 +75,12 @@ class ModelConfig:
 
     @property
     def samples_in(self) -> int:
-        """Samples of a clip in one patch."""
+        """The input samples that are encoded into one patch."""
         return self.patch_size * math.prod(self.vae.encoder_rates)
 
     @property
     def samples_out(self) -> int:
-        """Samples of speech from one patch."""
+        """The output samples that are decoded from one patch."""
         return self.patch_size * math.prod(self.vae.decoder_rates)
 
 
@@ -138,7 +138,7 @@ def _base_lm(lm: dict[str, Any]) -> TransformerConfig:
 
 
 def _rope(lm: dict[str, Any]) -> RopeConfig:
-    """LongRoPE. The configured maximum picks the factors, never a request's length."""
+    """Reads the LongRoPE settings. The configured maximum length picks the factors."""
     scaling = lm["rope_scaling"]
     original = scaling["original_max_position_embeddings"]
     stretch = lm["max_position_embeddings"] / original

@@ -1,4 +1,4 @@
-"""Causal convolutions on [rows, time, channels], whose memory is one flat tensor a row.
+"""Causal convolutions on [rows, time, channels], whose streaming state is one flat tensor a row.
 
 With the channels last, every convolution that mixes them is a matrix product over windows.
 """
@@ -15,18 +15,19 @@ TAPS = 7
 
 
 class History:
-    """Deals a flat state out to the layers in call order, each with its place in the next state.
+    """Splits a flat state among the layers in call order, and collects the next state.
 
-    It deals from the end: the encoder's first layer keeps six values, which would otherwise put
-    all the others off the alignment that a GPU's vector loads need.
+    The slices are taken from the end. The encoder's first layer keeps six values, which would
+    otherwise put all the others off the alignment that a GPU's vector loads need.
     """
 
     def __init__(self, state: Tensor) -> None:
-        self._state, self._next = state, state.new_empty(state.shape)
+        self._state = state
+        self._next = state.new_empty(state.shape)
         self._left = state.shape[1]
 
-    def deal(self, length: int, channels: int) -> tuple[Tensor, Tensor]:
-        """Where the caller must keep `length` frames, and those that it kept the last time."""
+    def next_slice(self, length: int, channels: int) -> tuple[Tensor, Tensor]:
+        """Returns where the caller must keep `length` frames, and those that it kept last time."""
         self._left -= length * channels
         kept, past = (
             torch.unflatten(state.narrow(1, self._left, length * channels), 1, (length, channels))
@@ -35,8 +36,8 @@ class History:
         return kept, past
 
     def before(self, x: Tensor, length: int) -> Tensor:
-        """The `length` frames that came before `x`, whose own newest are kept."""
-        kept, past = self.deal(length, x.shape[2])
+        """Returns the `length` frames before `x`, and keeps the newest for the next call."""
+        kept, past = self.next_slice(length, x.shape[2])
         keep(kept, past, x)
         return past
 
@@ -52,13 +53,14 @@ class Convolution(ABC):
 
     @abstractmethod
     def arrange(self, name: str, stored: Tensor) -> Tensor:
-        """The weight or the bias, in our layout."""
+        """Returns the checkpoint's weight or bias in this layer's layout."""
 
 
 class Conv(Linear, Convolution):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1) -> None:
         super().__init__(kernel * inputs, outputs)
-        self.kernel, self.stride = kernel, stride
+        self.kernel = kernel
+        self.stride = stride
         self.stored = {"weight": (outputs, inputs, kernel), "bias": (outputs,)}
         self.state_size = (kernel - stride) * inputs
 
@@ -78,7 +80,8 @@ class Mix(Conv):
 
     def __init__(self, width: int, ops: Ops, precision: str) -> None:
         super().__init__(width, width, kernel=1)
-        self.ops, self.precision = ops, precision
+        self.ops = ops
+        self.precision = precision
 
     def onto(self, residual: Tensor, x: Tensor) -> Tensor:
         if isinstance(self.packed, FusingProduct):
@@ -93,7 +96,9 @@ class Upsample(Conv):
 
     def __init__(self, inputs: int, outputs: int, rate: int, ops: Ops, precision: str) -> None:
         super().__init__(inputs, rate * outputs, kernel=2)
-        self.rate, self.ops, self.precision = rate, ops, precision
+        self.rate = rate
+        self.ops = ops
+        self.precision = precision
         self.stored = {"weight": (inputs, outputs, 2 * rate), "bias": (outputs,)}
 
     def arrange(self, name: str, stored: Tensor) -> Tensor:
@@ -115,7 +120,8 @@ class Depthwise(nn.Module, Convolution):
         super().__init__()
         self.weight = nn.Parameter(torch.empty(TAPS, channels))
         self.bias = nn.Parameter(torch.empty(channels))
-        self.ops, self.lookback = ops, (TAPS - 1) * dilation
+        self.ops = ops
+        self.lookback = (TAPS - 1) * dilation
         self.stored = {"weight": (channels, 1, TAPS), "bias": (channels,)}
         self.state_size = self.lookback * channels
 
@@ -127,13 +133,16 @@ class Depthwise(nn.Module, Convolution):
         return self.ops.depthwise(x, past, self.weight, self.bias, None)
 
     def spread(self, x: Tensor, history: History, before: Tensor, after: Tensor | None) -> Tensor:
-        """The convolution between two snakes, of which the second is optional."""
-        kept, past = history.deal(self.lookback, x.shape[2])
+        """Applies a snake, the convolution, and a second snake if `after` is given."""
+        kept, past = history.next_slice(self.lookback, x.shape[2])
         return self.ops.spread(kept, past, x, before, self.weight, self.bias, after)
 
 
 class Mixdown(Depthwise):
-    """A convolution to one channel, once summed. Its windows would take seven times the memory."""
+    """A convolution to one channel, done as a depthwise one whose channels the caller sums.
+
+    As a matrix product, its windows would take seven times the memory.
+    """
 
     def __init__(self, channels: int, ops: Ops) -> None:
         super().__init__(channels, ops)

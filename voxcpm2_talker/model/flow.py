@@ -35,13 +35,16 @@ class TimeEmbedding(nn.Module):
         return lora(self.linear_2, F.silu(lora(self.linear_1, waves)))
 
     def table(self, times: Tensor, lora: LoraBatch) -> Tensor:
-        """For many times, most of which repeat."""
+        """Embeds many times at once, and computes each distinct one only once."""
         distinct, index = times.unique(return_inverse=True)
         return self.forward(distinct, lora).index_select(0, index)
 
 
 class DiT(nn.Module):
-    """Its tokens are the condition, the moment, the patch before, and the patch being made."""
+    """The diffusion transformer that estimates a patch's velocity.
+
+    Its tokens are the LMs' condition, the timestep, the previous patch and the noisy patch.
+    """
 
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
@@ -59,29 +62,31 @@ class DiT(nn.Module):
         self.context_shape = BRANCHES, CONDITION_TOKENS + config.patch_size, sum(self._widths)
         self.fuses_products = True  # until start-up has timed them against cuBLAS
 
-    def moments(self, time: Tensor, size: Tensor, lora: LoraBatch) -> Tensor:
+    def time_embeddings(self, time: Tensor, size: Tensor, lora: LoraBatch) -> Tensor:
         size = size if self.mean_mode else torch.zeros_like(size)
         return self.time_mlp.table(time, lora).add_(self.delta_time_mlp.table(size, lora))
 
     def context(self, condition: Tensor, previous: Tensor, lora: LoraBatch) -> Tensor:
-        """Returns the tokens that hold for a whole solve, as [rows, *context_shape].
+        """Returns the tokens that are constant during a solve, as [rows, *context_shape].
 
-        Each is followed by its queries, keys and values in the first layer, which hold as long.
+        Each is followed by its queries, keys and values in the first layer, which are constant too.
         """
         branches = torch.stack([condition, torch.zeros_like(condition)], 1)
         previous = _in_each(lora(self.cond_proj, previous), BRANCHES)
         tokens = torch.cat([branches, previous], 2)
         return torch.cat([tokens, self.decoder.first_qkv(tokens, lora)], 3)
 
-    def forward(self, x: Tensor, context: Tensor, moment: Tensor, lora: LoraBatch) -> Tensor:
+    def forward(
+        self, x: Tensor, context: Tensor, time_embedding: Tensor, lora: LoraBatch
+    ) -> Tensor:
         """Returns the velocity at `x` in each branch that `context` has: [rows, branches, ...]"""
         fixed, fixed_qkv = context.split(self._widths, 3)
-        moment = moment.unsqueeze(1)
+        time_embedding = time_embedding.unsqueeze(1)
         patch = lora(self.in_proj, x)
-        tokens = _in_order(fixed, moment, patch)
+        tokens = _in_order(fixed, time_embedding, patch)
         if self._can_fuse(x, lora):
             return run_fused(self.decoder, self.out_proj, tokens, self.wanted).unsqueeze(0)
-        changing_qkv = self.decoder.first_qkv(torch.cat([moment, patch], 1), lora)
+        changing_qkv = self.decoder.first_qkv(torch.cat([time_embedding, patch], 1), lora)
         qkv = _in_order(fixed_qkv, *changing_qkv.split([1, x.shape[1]], 1))
         hidden = self.decoder(tokens, self.wanted, lora, qkv)
         return torch.unflatten(lora(self.out_proj, hidden), 0, context.shape[:2])
@@ -92,16 +97,16 @@ class DiT(nn.Module):
         return self.decoder.ops.has_fused_products and self.decoder.norm.weight.itemsize == 2
 
     def _can_fuse(self, x: Tensor, lora: LoraBatch) -> bool:
-        """Only one stream gains. With more, arithmetic counts, which cuBLAS does best."""
+        """Returns whether to use Triton's products. With several rows, cuBLAS is faster."""
         is_small = x.is_cuda and len(x) == 1 and lora.numbers is None
         return is_small and self.fuses_products and self.has_fused_products
 
 
-def _in_order(fixed: Tensor, moment: Tensor, patch: Tensor) -> Tensor:
+def _in_order(fixed: Tensor, time_embedding: Tensor, patch: Tensor) -> Tensor:
     """Lays out each branch's sequence: [rows * branches, tokens, width]"""
     condition, previous = fixed.split([CONDITION_TOKENS, patch.shape[1]], 2)
     branches = fixed.shape[1]
-    parts = [condition, _in_each(moment, branches), previous, _in_each(patch, branches)]
+    parts = [condition, _in_each(time_embedding, branches), previous, _in_each(patch, branches)]
     return torch.cat(parts, 2).flatten(0, 1)
 
 
@@ -110,37 +115,49 @@ def _in_each(tokens: Tensor, branches: int) -> Tensor:
 
 
 class FlowMatching(nn.Module):
-    # By grid row. Sizes are zero beyond a grid's end.
+    # Tables with one entry for each grid row. Sizes are zero beyond a grid's end.
     times: Tensor
     sizes: Tensor
     steps: Tensor
-    moments: Tensor
-    # An adapter that changes the time embedding has its own table, further down in `moments`.
-    first_moment: Tensor | None = None  # by adapter, if there is such a one
+    time_embeddings: Tensor
+    # An adapter that changes the time embedding has its own table, further down in
+    # `time_embeddings`.
+    first_embedding: Tensor | None = None  # each adapter's offset, if any has a table
 
     def __init__(self, config: ModelConfig, ops: Ops) -> None:
         super().__init__()
-        self.estimator, self.ops = DiT(config, ops), ops
+        self.estimator = DiT(config, ops)
+        self.ops = ops
         times, sizes = time_grids(config.dtype).T
-        moments = torch.empty(len(times), config.dit.hidden, dtype=config.dtype, device="cpu")
-        tables = {"times": times, "sizes": sizes, "steps": step_table(sizes), "moments": moments}
+        time_embeddings = torch.empty(
+            len(times), config.dit.hidden, dtype=config.dtype, device="cpu"
+        )
+        tables = {
+            "times": times,
+            "sizes": sizes,
+            "steps": step_table(sizes),
+            "time_embeddings": time_embeddings,
+        }
         for name, table in tables.items():
             self.register_buffer(name, table.contiguous(), persistent=False)
 
-    def embed_moments(self, adapters: Adapters) -> None:
-        """Once the weights are in place."""
-        dit, device = self.estimator, self.times.device
+    def embed_times(self, adapters: Adapters) -> None:
+        """Precomputes the embedding of every grid row's time. Call it after loading the weights."""
+        dit = self.estimator
+        device = self.times.device
         numbers = adapters.changing(dit.time_mlp, dit.delta_time_mlp)
         choices = [PLAIN, *(adapters.choose(torch.tensor([n], device=device)) for n in numbers)]
-        self.moments = torch.cat([dit.moments(self.times, self.sizes, lora) for lora in choices])
+        self.time_embeddings = torch.cat(
+            [dit.time_embeddings(self.times, self.sizes, lora) for lora in choices]
+        )
         if numbers:
             tables = [numbers.index(n) + 1 if n in numbers else 0 for n in range(len(adapters) + 1)]
-            self.first_moment = torch.tensor(tables, device=device) * len(self.times)
+            self.first_embedding = torch.tensor(tables, device=device) * len(self.times)
 
-    def _moment(self, grid_row: Tensor, lora: LoraBatch) -> Tensor:
-        if self.first_moment is not None and lora.numbers is not None:
-            grid_row = grid_row + self.first_moment.index_select(0, lora.numbers)
-        return self.moments.index_select(0, grid_row)
+    def _time_embedding(self, grid_row: Tensor, lora: LoraBatch) -> Tensor:
+        if self.first_embedding is not None and lora.numbers is not None:
+            grid_row = grid_row + self.first_embedding.index_select(0, lora.numbers)
+        return self.time_embeddings.index_select(0, grid_row)
 
     def step(
         self,
@@ -152,6 +169,6 @@ class FlowMatching(nn.Module):
         lora: LoraBatch = PLAIN,
     ) -> Tensor:
         """Returns `x` after one step, and updates `history`. `ops.solver_step` defines both."""
-        velocities = self.estimator(x, context, self._moment(grid_row, lora), lora)
+        velocities = self.estimator(x, context, self._time_embedding(grid_row, lora), lora)
         steps = self.steps.index_select(0, grid_row)
         return self.ops.solver_step(history, x, velocities, settings, steps)

@@ -1,6 +1,6 @@
-"""A local transformer in five launches a layer in place of eight, for few tokens and no adapter.
+"""Runs a local transformer in five launches a layer, for few tokens and no adapter.
 
-It reads the weights themselves, so none may be packed.
+The ordinary path takes eight. This one reads the plain weights, so none may be packed.
 """
 
 import torch
@@ -10,18 +10,19 @@ from voxcpm2_talker.model.transformer import Layer, LocalTransformer, Rotation
 
 
 def run_fused(network: LocalTransformer, head: nn.Linear, x: Tensor, wanted: range) -> Tensor:
-    """`head(network(x, wanted))`"""
+    """Returns `head(network(x, wanted))`."""
     for layer in network.layers:
         assert isinstance(layer, Layer)
-        asking = wanted if layer is network.layers[-1] else range(network.length)
-        x = _mlp(layer, _attention(layer, x, network.rotation(), asking))
+        queries = wanted if layer is network.layers[-1] else range(network.length)
+        x = _mlp(layer, _attention(layer, x, network.rotation(), queries))
     norm = network.norm.weight, network.config.eps
     return network.ops.norm_product(x, *norm, head.weight, head.bias)
 
 
-def _attention(layer: Layer, x: Tensor, rotation: Rotation, asking: range) -> Tensor:
+def _attention(layer: Layer, x: Tensor, rotation: Rotation, queries: range) -> Tensor:
     ops, config, attention = layer.ops, layer.config, layer.self_attn
-    norm, window = (layer.input_layernorm.weight, config.eps), (asking.start, len(asking))
+    norm = layer.input_layernorm.weight, config.eps
+    window = queries.start, len(queries)
     qkv = ops.norm_product(x, *norm, attention.qkv_proj.weight, None)
     heads = torch.unflatten(qkv, -1, (-1, config.head_dim))
     attended = ops.attend_short(heads, *rotation, config.kv_heads, *window).flatten(-2)

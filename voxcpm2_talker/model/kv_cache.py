@@ -25,7 +25,7 @@ class CacheShape:
 
     @property
     def max_blocks(self) -> int:
-        """Of one request."""
+        """The most blocks that one request can need."""
         return math.ceil(self.max_length / self.block_size)
 
 
@@ -39,7 +39,7 @@ def bytes_per_position(config: ModelConfig) -> int:
 
 
 class KVCache:
-    """Starts as uninitialised memory: attention reads only the slots that a request wrote."""
+    """The keys and values of both LMs. Uninitialised, since attention reads only written slots."""
 
     def __init__(self, config: ModelConfig, shape: CacheShape, device: torch.device) -> None:
         if shape.max_length > config.max_positions:
@@ -53,7 +53,10 @@ class KVCache:
 
 @dataclass(frozen=True)
 class PagedAttention:
-    """One position a row. Shapes depend on the block table's alone, so it can be captured."""
+    """Attention for one position a row.
+
+    Its shapes depend only on the block table's, so a graph can capture it.
+    """
 
     ops: Ops
     cache: KVCache
@@ -62,18 +65,21 @@ class PagedAttention:
     blocks: Tensor
 
     def __call__(self, layer: int, qkv: Tensor, rotation: Rotation) -> Tensor:
-        data, block_size = self.cache.data[layer], self.cache.shape.block_size
+        data = self.cache.data[layer]
+        block_size = self.cache.shape.block_size
         q = self.ops.store(data, self.slots, qkv, *rotation)
         return self.ops.attend_paged(data, q, self.positions, self.blocks, block_size)
 
 
 class RunAttention:
-    """Runs of consecutive positions, end to end. Each run sees its own request's past."""
+    """Attention for runs of consecutive positions, each over its own request's KV blocks."""
 
     def __init__(
         self, ops: Ops, cache: KVCache, slots: Tensor, runs: Sequence[tuple[range, Sequence[int]]]
     ) -> None:
-        self.ops, self.cache, self.slots = ops, cache, slots
+        self.ops = ops
+        self.cache = cache
+        self.slots = slots
         self.counts = [len(positions) for positions, _ in runs]
         self.pasts = [self._past(positions, blocks) for positions, blocks in runs]
 
@@ -92,10 +98,13 @@ class RunAttention:
 
 @dataclass(frozen=True)
 class JoinedAttention:
-    """Two kinds of rows, end to end. The rest attend last: they may read what the first store."""
+    """Attention for two kinds of rows in one batch.
+
+    The `rest` attend last, since they may read what the `first` store.
+    """
 
     first: Attend
-    count: int  # of the first
+    count: int  # rows of the first kind
     rest: Attend
 
     def __call__(self, layer: int, qkv: Tensor, rotation: Rotation) -> Tensor:

@@ -24,7 +24,7 @@ class LanguageModel(Transformer):
     def forward(
         self, x: Tensor, positions: Tensor, attend: Attend, lora: LoraBatch = PLAIN
     ) -> Tensor:
-        """[tokens, hidden] -> the same"""
+        """Maps [tokens, hidden] to the last layer's normed output, of the same shape."""
         if self.fused and lora.numbers is None and isinstance(attend, PagedAttention):
             return self.fused(x, attend)
         rotation = self.rotation(positions)

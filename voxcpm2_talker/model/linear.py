@@ -1,4 +1,4 @@
-"""A matrix product whose weight a library may take over, in a layout of its own."""
+"""Linear layers whose weight can be replaced by a packed matrix product."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,24 +10,24 @@ Product = Callable[[Tensor], Tensor]
 
 
 class FusingProduct(ABC):
-    """A product that can also do what follows it, while its sums are still in the cache."""
+    """A matrix product that can fuse the next operation, while its sums are still in the cache."""
 
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor: ...
 
     @abstractmethod
     def gate(self, x: Tensor) -> Tensor:
-        """`ops.gate` of the product."""
+        """Returns `ops.gate` of the product."""
 
     @abstractmethod
     def add(self, x: Tensor, residual: Tensor) -> Tensor:
-        """The product plus `residual`."""
+        """Returns the product plus `residual`."""
 
     @abstractmethod
     def add_norm(
         self, x: Tensor, residual: Tensor, scale: float, weight: Tensor, eps: float
     ) -> tuple[Tensor, Tensor]:
-        """`ops.add_norm`, with the product as the update."""
+        """Returns `ops.add_norm`, with the product as the update."""
 
 
 class Linear(nn.Linear):
@@ -36,13 +36,14 @@ class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) if self.packed is None else self.packed(x)
 
-    def hand_over(self, packed: Product) -> None:
+    def use_packed(self, packed: Product) -> None:
+        """Switches to the packed product, and frees the plain weight."""
         self.packed = packed
         del self.weight
 
 
 class LayerLinear(Linear):
-    """Inside a transformer's layer, where nearly all weights are. Only these may be quantised."""
+    """A linear inside a transformer layer. These hold nearly all weights, and may be quantised."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)
@@ -57,6 +58,9 @@ class FusedLinear(LayerLinear):
 
 
 def empty_embedding(count: int, width: int) -> nn.Embedding:
-    """Random values on the meta device would import torch's compiler, which takes a second."""
+    """Returns an uninitialised embedding.
+
+    Random values on the meta device would import torch's compiler, which takes a second.
+    """
     table: nn.Embedding = nn.Embedding.from_pretrained(torch.empty(count, width))
     return table

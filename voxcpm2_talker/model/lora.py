@@ -17,14 +17,14 @@ from voxcpm2_talker.model.linear import FusingProduct, Linear
 
 NO_ADAPTER = 0  # adapters are numbered from 1
 ALIGNMENT = 8  # columns; cuBLAS's fast kernels want a multiple
-NOBODY = -1  # owns the columns that fill up to that
+NO_OWNER = -1  # the owner of the padding columns
 
 Owners = tuple[int, ...]  # for each column, its adapter's number
 
 
 @dataclass(frozen=True)
 class Factors:
-    """What one adapter adds to some of a linear's outputs: `up @ down`, with the scale in `up`."""
+    """One adapter's update to some of a linear's outputs: `up @ down`, with the scale in `up`."""
 
     linear: nn.Linear
     first_output: int
@@ -45,20 +45,25 @@ class Stack:
 
 
 class LoraBatch:
-    """The adapter of each row in one pass. `choice(linear, x)` is that linear, adapted."""
+    """The adapter of each row in one pass. `lora(linear, x)` applies that linear, adapted."""
 
     def __init__(
         self, numbers: Tensor | None, stacks: Mapping[nn.Linear, Stack], owners: Sequence[Tensor]
     ) -> None:
-        self.numbers, self._stacks = numbers, stacks
+        self.numbers = numbers
+        self._stacks = stacks
         self._foreign = [] if numbers is None else [numbers.view(-1, 1, 1) != o for o in owners]
 
     def __call__(self, linear: nn.Linear, x: Tensor) -> Tensor:
-        """Each row has an equal, consecutive share of `x`'s leading dimensions."""
+        """Applies the linear and each row's adapter.
+
+        Each row has an equal, consecutive share of `x`'s leading dimensions.
+        """
         out: Tensor = linear(x)
         if (stack := self._stacks.get(linear)) is None:
             return out
-        foreign, out = self._foreign[stack.layout], out.contiguous()
+        foreign = self._foreign[stack.layout]
+        out = out.contiguous()
         narrow = F.linear(x.reshape(-1, x.shape[-1]).to(stack.down.dtype), stack.down)
         # Selected, never multiplied: another adapter may overflow on this row. The zeros then meet
         # only `up`, which was proven finite when it was read.
@@ -71,7 +76,7 @@ class LoraBatch:
         return out
 
     def fusing(self, linear: Linear) -> FusingProduct | None:
-        """The linear's product, if it can go on to what follows: no adapter adds to it first."""
+        """Returns the linear's product if it can fuse the next operation and has no adapter."""
         product = None if linear in self._stacks else linear.packed
         return product if isinstance(product, FusingProduct) else None
 
@@ -85,7 +90,8 @@ class Adapters:
     def __init__(
         self, adapters: Mapping[str, Adapter], device: torch.device, dtype: torch.dtype
     ) -> None:
-        self.names, self._device = list(adapters), device
+        self.names = list(adapters)
+        self._device = device
         # Many CPUs only emulate bfloat16 products, and these matrices are too small to pack.
         self._dtype = torch.float32 if device.type == "cpu" else dtype
         self._layouts: dict[Owners, int] = {}
@@ -98,9 +104,10 @@ class Adapters:
 
     def _stack(self, linear: nn.Linear, parts: list[tuple[int, Factors]]) -> Stack:
         owners = [number for number, factors in parts for _ in range(len(factors.down))]
-        owners += [NOBODY] * (-len(owners) % ALIGNMENT)
+        owners += [NO_OWNER] * (-len(owners) % ALIGNMENT)
         down = torch.zeros(len(owners), linear.in_features, device=self._device, dtype=self._dtype)
-        up, column = down.new_zeros(linear.out_features, len(owners)), 0
+        up = down.new_zeros(linear.out_features, len(owners))
+        column = 0
         for _, factors in parts:
             outputs, rank = factors.up.shape
             down.narrow(0, column, rank).copy_(factors.down)
@@ -119,12 +126,15 @@ class Adapters:
         return self.names.index(name) + 1
 
     def changing(self, *modules: nn.Module) -> list[int]:
-        """The numbers of the adapters that change any linear inside these modules."""
+        """Returns the numbers of the adapters that change any linear inside these modules."""
         layouts = list(self._layouts)
         inside = {part for module in modules for part in module.modules()}
         stacks = (stack for linear, stack in self.stacks.items() if linear in inside)
-        return sorted({number for stack in stacks for number in layouts[stack.layout]} - {NOBODY})
+        return sorted({number for stack in stacks for number in layouts[stack.layout]} - {NO_OWNER})
 
     def choose(self, numbers: Tensor | None) -> LoraBatch:
-        """`numbers` has one for each row. It is read on the device only, so it can be captured."""
+        """Returns the `LoraBatch` for each row's adapter number.
+
+        The numbers are read only on the device, so a graph can capture this.
+        """
         return PLAIN if numbers is None else LoraBatch(numbers, self.stacks, self._owners)

@@ -46,7 +46,10 @@ class Target:
 
 
 def read_adapters(folders: Mapping[str, Path], model: nn.Module) -> dict[str, Adapter]:
-    """The model needs no weights yet, so a bad adapter is refused before they are loaded."""
+    """Reads and checks each adapter.
+
+    The model needs no weights yet, so a bad adapter is refused before they are loaded.
+    """
     adapters = {}
     for name, folder in folders.items():
         if not isinstance(name, str) or not NAME.fullmatch(name):
@@ -62,13 +65,15 @@ def read_adapters(folders: Mapping[str, Path], model: nn.Module) -> dict[str, Ad
 
 
 def _read_adapter(folder: Path, model: nn.Module) -> Adapter:
-    weights, settings = _find_weights(folder), _read_settings(folder / CONFIG)
+    weights = _find_weights(folder)
+    settings = _read_settings(folder / CONFIG)
     targets = targets_of(model, settings)
     if not targets:
         raise CheckpointError(f"{folder / CONFIG} enables no layer that this model has")
     file = TensorFile(weights)
     stored = _stored_names(file, {f"{path}.lora_{half}" for path in targets for half in "AB"})
-    rank, scale = settings["r"], settings["alpha"] / settings["r"]
+    rank = settings["r"]
+    scale = settings["alpha"] / settings["r"]
     return [
         Factors(
             to.linear,
@@ -111,14 +116,17 @@ def _check_setting(key: str, value: Any) -> None:
     if key not in DEFAULTS:
         raise ValueError(f"unknown setting {key!r:.40}; there are {', '.join(DEFAULTS)}")
     if key == "r":
-        wanted, fits = "a whole number from 1", type(value) is int and 0 < value < 2**31
+        wanted = "a whole number from 1"
+        fits = type(value) is int and 0 < value < 2**31
     elif isinstance(DEFAULTS[key], bool):
-        wanted, fits = "true or false", isinstance(value, bool)
+        wanted = "true or false"
+        fits = isinstance(value, bool)
     elif isinstance(DEFAULTS[key], list):
         wanted = "a list of names"
         fits = isinstance(value, list) and all(isinstance(name, str) for name in value)
     else:
-        wanted, fits = "a finite number", type(value) in (int, float) and math.isfinite(value)
+        wanted = "a finite number"
+        fits = type(value) in (int, float) and math.isfinite(value)
     if not fits:
         raise ValueError(f"{key} must be {wanted}, not {value!r:.40}")
 
@@ -128,7 +136,7 @@ def targets_of(model: nn.Module, settings: dict[str, Any]) -> dict[str, Target]:
 
 
 def _projections(model: nn.Module) -> dict[str, Target]:
-    """By their names in the checkpoint."""
+    """Returns the model's projections by their names in the checkpoint."""
     found = {}
     for path, module in model.named_modules():
         if isinstance(module, FusedLinear):
@@ -151,7 +159,10 @@ def _is_target(path: str, settings: dict[str, Any]) -> bool:
 
 
 def _stored_names(file: TensorFile, expected: set[str]) -> dict[str, str]:
-    """A model that was saved after `torch.compile` has one more part in some of its names."""
+    """Maps each expected tensor name to the file's, and refuses missing or unused tensors.
+
+    A model that was saved after `torch.compile` has one more part in some of its names.
+    """
     stored = {name.replace("._orig_mod.", "."): name for name in file.names}
     if any(".lora_A." in name for name in stored):
         raise CheckpointError(

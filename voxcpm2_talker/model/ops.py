@@ -25,14 +25,14 @@ def norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 def add_norm(
     x: Tensor, update: Tensor, scale: float, weight: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
-    """The residual stream after an update, and its norm for whatever comes next."""
+    """Returns the residual stream after an update, and its norm for the next operation."""
     x = x + (update if scale == 1 else update * scale)
     return x, norm(x, weight, eps)
 
 
 def gate(gate_up: Tensor) -> Tensor:
-    opening, up = gate_up.chunk(2, -1)
-    return F.silu(opening) * up
+    gate_input, up = gate_up.chunk(2, -1)
+    return F.silu(gate_input) * up
 
 
 def norm_product(
@@ -50,7 +50,7 @@ def add_product(x: Tensor, inputs: Tensor, weight: Tensor, scale: float) -> Tens
 
 
 def _split(qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int) -> list[Tensor]:
-    """Queries, keys and values, the first two rotated."""
+    """Returns the queries, keys and values, with RoPE applied to the first two."""
     heads = qkv.shape[-2] - 2 * kv_heads
     qk, v = qkv.split([heads + kv_heads, kv_heads], -2)
     if cos is not None and sin is not None:
@@ -60,7 +60,10 @@ def _split(qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int) -
 
 
 def _widen(x: Tensor) -> Tensor:
-    """A CPU attends in float32, which is several times faster without bfloat16 instructions."""
+    """Converts to float32 on a CPU, where attention is otherwise several times slower.
+
+    That holds for CPUs without bfloat16 instructions.
+    """
     return x.float() if x.is_cpu else x
 
 
@@ -76,7 +79,10 @@ def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tenso
 def attend_short(
     qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int, first: int, count: int
 ) -> Tensor:
-    """`count` tokens from `first` see their whole row. -> [rows, count, heads, head_dim]"""
+    """Attends from `count` tokens, starting at `first`, to all tokens of their row.
+
+    Returns [rows, count, heads, head_dim].
+    """
     q, k, v = (part.transpose(1, 2) for part in _split(_widen(qkv), cos, sin, kv_heads))
     out = _sdpa(q.narrow(2, first, count), k, v, None, grouped=True)
     return out.transpose(1, 2).to(qkv.dtype).contiguous()
@@ -85,20 +91,20 @@ def attend_short(
 def store(
     cache: Tensor, slots: Tensor, qkv: Tensor, cos: Tensor | None, sin: Tensor | None
 ) -> Tensor:
-    """Puts keys and values in one layer's [2, slots, kv_heads, head_dim], and gives the queries."""
+    """Writes keys and values to a [2, slots, kv_heads, head_dim] cache. Returns the queries."""
     q, k, v = _split(qkv, cos, sin, cache.shape[2])
     cache.index_copy_(1, slots, torch.stack([k, v]))
     return q.contiguous()
 
 
 def slots_of(blocks: Tensor, block_size: int) -> Tensor:
-    """[..., blocks] -> [..., blocks * block_size]"""
+    """Returns the blocks' slots: [..., blocks] -> [..., blocks * block_size]"""
     offsets = torch.arange(block_size, device=blocks.device)
     return torch.add(offsets, blocks.unsqueeze(-1), alpha=block_size).flatten(-2)
 
 
 def gather(cache: Tensor, slots: Tensor) -> tuple[Tensor, ...]:
-    """[rows, length] slots -> keys and values, each [rows, kv_heads, length, head_dim]"""
+    """Returns keys and values at [rows, length] slots, as [rows, kv_heads, length, head_dim]."""
     found = (half.index_select(0, slots.flatten()) for half in cache.unbind())
     return tuple(half.unflatten(0, slots.shape).transpose(1, 2) for half in found)
 
@@ -106,7 +112,10 @@ def gather(cache: Tensor, slots: Tensor) -> tuple[Tensor, ...]:
 def attend_paged(
     cache: Tensor, q: Tensor, positions: Tensor, blocks: Tensor, block_size: int
 ) -> Tensor:
-    """One query a row sees its blocks up to its position. This version pays for all of `blocks`."""
+    """Attends from one query a row to its KV blocks, up to its position.
+
+    This version pays for the whole width of `blocks`.
+    """
     history = slots_of(blocks, block_size)
     seen = torch.arange(history.shape[1], device=q.device) <= positions.unsqueeze(1)
     # A mask does not stop NaN, which an unwritten slot may hold. Read the row's first instead.
@@ -122,7 +131,7 @@ def solver_step(
     """Moves each row of `x` by one step of its own solver. A row of size 0 stays as it is.
 
     `velocities` is [rows, branches, ...], with the conditional branch first. A row that is due no
-    unconditional branch ignores it, so its result owes nothing to the rest of its batch.
+    unconditional branch ignores it, so its result does not depend on the rest of its batch.
     `history` is [rows, 2, ...]: the last velocity, and what guidance last added to one. It is
     updated in place, and never read before a solve has written it.
     """
@@ -144,7 +153,7 @@ def solver_step(
 
 
 def _guided(conditional: Tensor, unconditional: Tensor, cfg_value: Tensor) -> Tensor:
-    """The authors' guided velocity, in which the unconditional one is first scaled to fit."""
+    """Returns the authors' guided velocity, with the unconditional one first scaled to fit."""
     overlap = (conditional * unconditional).sum((1, 2), keepdim=True)
     base = unconditional * (overlap / (unconditional.square().sum((1, 2), keepdim=True) + 1e-8))
     return base + (cfg_value * (conditional - base)).to(base.dtype)
@@ -155,7 +164,7 @@ def snake(x: Tensor, alpha: Tensor) -> Tensor:
 
 
 def depthwise(x: Tensor, past: Tensor, taps: Tensor, bias: Tensor, alpha: Tensor | None) -> Tensor:
-    """A causal convolution of each channel, dilated to span `past`, and then perhaps a snake.
+    """Convolves each channel causally, dilated to span `past`, then applies any snake.
 
     Signals are [rows, time, channels], and `taps` is [kernel, channels].
     """
@@ -179,29 +188,29 @@ def spread(
     kept: Tensor, past: Tensor, x: Tensor,
     before: Tensor, taps: Tensor, bias: Tensor, after: Tensor | None,
 ) -> Tensor:  # fmt: skip
-    """`depthwise` behind a snake, whose newest outputs go to `kept`."""
+    """Applies a snake and then `depthwise`, and stores the snake's newest outputs in `kept`."""
     x = snake(x, before)
     keep(kept, past, x)
     return depthwise(x, past, taps, bias, after)
 
 
 def mix(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor, precision: str) -> Tensor:
-    """The end of a residual unit: a convolution one frame wide, added to the unit's input."""
+    """Ends a residual unit: applies a convolution one frame wide, and adds the unit's input."""
     return F.linear(x, weight, bias).add_(residual)
 
 
 def windows(x: Tensor, past: Tensor, kernel: int, stride: int) -> Tensor:
-    """What a causal convolution sees. -> [rows, time / stride, kernel * channels]"""
+    """Returns a causal convolution's input windows, as [rows, time / stride, kernel * channels]."""
     return torch.cat([past, x], 1).unfold(1, kernel, stride).transpose(2, 3).contiguous().flatten(2)
 
 
 def upsample(x: Tensor, past: Tensor, weight: Tensor, bias: Tensor, precision: str) -> Tensor:
-    """The product of each frame, behind the one before it, with `weight`. `past` is one frame."""
+    """Multiplies each frame, joined to the one before it, by `weight`. `past` is one frame."""
     return F.linear(windows(x, past, 2, 1), weight, bias)
 
 
 class Ops:
-    """The version of each that one model uses."""
+    """The implementation of each operator that one model uses: plain torch, or a kernel."""
 
     def __init__(self) -> None:
         self.add_norm = add_norm

@@ -35,7 +35,7 @@ class Rope(nn.Module):
             frequencies = 1.0 / rope.theta ** (torch.arange(0, head_dim, 2).float() / head_dim)
             stretched = torch.outer(torch.arange(length).float(), 1 / torch.tensor(rope.factors))
         angles = stretched * frequencies
-        # The trained weights have only been heard with tables rounded to the model's dtype.
+        # The authors' model only ever runs with these tables rounded to its dtype.
         cos, sin = ((t * rope.magnitude).to(dtype).float() for t in (angles.cos(), angles.sin()))
         self.register_buffer("cos", torch.cat([cos, cos], -1)[:, None], persistent=False)
         self.register_buffer("sin", torch.cat([-sin, sin], -1)[:, None], persistent=False)
@@ -49,7 +49,8 @@ class Rope(nn.Module):
 class Attention(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        q, kv = config.heads * config.head_dim, config.kv_heads * config.head_dim
+        q = config.heads * config.head_dim
+        kv = config.kv_heads * config.head_dim
         self.qkv_proj = FusedLinear(config.hidden, q_proj=q, k_proj=kv, v_proj=kv)
         self.o_proj = LayerLinear(q, config.hidden)
 
@@ -62,11 +63,12 @@ class MLP(nn.Module):
 
 
 class Layer(nn.Module):
-    """It hands on the next layer's norm with its output, so that one kernel can make both."""
+    """A transformer layer. Also returns the next layer's norm, so that one kernel can make both."""
 
     def __init__(self, config: TransformerConfig, ops: Ops) -> None:
         super().__init__()
-        self.config, self.ops = config, ops
+        self.config = config
+        self.ops = ops
         self.input_layernorm = RMSNorm(config)
         self.self_attn = Attention(config)
         self.post_attention_layernorm = RMSNorm(config)
@@ -75,7 +77,8 @@ class Layer(nn.Module):
         self.scale = 1.0 if depth is None else depth / math.sqrt(config.layers)
 
     def linears(self) -> tuple[Linear, ...]:
-        attention, mlp = self.self_attn, self.mlp
+        attention = self.self_attn
+        mlp = self.mlp
         return attention.qkv_proj, attention.o_proj, mlp.gate_up_proj, mlp.down_proj
 
     def qkv(self, normed: Tensor, lora: LoraBatch) -> Tensor:
@@ -85,7 +88,8 @@ class Layer(nn.Module):
     def forward(
         self, x: Tensor, attended: Tensor, next_norm: RMSNorm, lora: LoraBatch
     ) -> tuple[Tensor, Tensor]:
-        attention, between = self.self_attn.o_proj, self.post_attention_layernorm
+        attention = self.self_attn.o_proj
+        between = self.post_attention_layernorm
         x, normed = self._add(x, attention, attended.flatten(-2), between, lora)
         return self._add(x, self.mlp.down_proj, self._gate(normed, lora), next_norm, lora)
 
@@ -108,7 +112,9 @@ class Transformer(nn.Module):
         self, config: TransformerConfig, length: int, dtype: torch.dtype, ops: Ops
     ) -> None:
         super().__init__()
-        self.config, self.length, self.ops = config, length, ops
+        self.config = config
+        self.length = length
+        self.ops = ops
         layers = [Layer(config, ops) for _ in range(config.layers)]
         self.layers = nn.ModuleList(layers)
         self.norm = RMSNorm(config)
@@ -120,13 +126,13 @@ class Transformer(nn.Module):
         return (None, None) if self.rope is None else self.rope(positions)
 
     def first_norm(self, x: Tensor) -> Tensor:
-        """`add_norm` with nothing added, since that is one kernel where torch's norm is several."""
+        """Applies the first layer's norm, as `add_norm` of nothing: one kernel, and not several."""
         weight = self.steps[0][0].input_layernorm.weight
         return self.ops.add_norm(x, x, 0.0, weight, self.config.eps)[1]
 
 
 class LocalTransformer(Transformer):
-    """Short sequences in which every token sees every other."""
+    """A transformer for short sequences, in which every token attends to every other."""
 
     # A kernel that stands in for `forward` where no row has an adapter.
     fused: Callable[[Tensor, range, Tensor], Tensor] | None = None
@@ -142,7 +148,10 @@ class LocalTransformer(Transformer):
     def forward(
         self, x: Tensor, wanted: range, lora: LoraBatch = PLAIN, first_qkv: Tensor | None = None
     ) -> Tensor:
-        """[rows, length, hidden] -> the outputs at `wanted`. The last layer makes no others."""
+        """Returns the outputs at the `wanted` tokens of [rows, length, hidden].
+
+        The last layer computes no others.
+        """
         qkv = self.first_qkv(x, lora) if first_qkv is None else first_qkv
         if self.fused and lora.numbers is None:
             return self.fused(x, wanted, qkv)
@@ -156,7 +165,8 @@ class LocalTransformer(Transformer):
             attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, 0, self.length)
             x, normed = layer(x, attended, next_norm, lora)
             qkv = following.qkv(normed, lora)
-        last, window = self.steps[-1][0], (wanted.start, len(wanted))
+        last = self.steps[-1][0]
+        window = wanted.start, len(wanted)
         attended = self.ops.attend_short(qkv, *rotation, self.config.kv_heads, *window)
         out: Tensor = last(x.narrow(1, *window), attended, self.norm, lora)[1]
         return out

@@ -27,7 +27,8 @@ from voxcpm2_talker.model.ops import EXACT, TF32, Ops
 class Snake(nn.Module):
     def __init__(self, channels: int, ops: Ops) -> None:
         super().__init__()
-        self.alpha, self.ops = nn.Parameter(torch.empty(1, channels, 1)), ops
+        self.alpha = nn.Parameter(torch.empty(1, channels, 1))
+        self.ops = ops
 
     @property
     def alphas(self) -> Tensor:
@@ -112,7 +113,7 @@ class Encoder(nn.Module):
         self.state_size = _state_size(self)
 
     def encode(self, samples: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        """[samples] -> [frames, latent_dim], and the next state. None starts a clip."""
+        """Returns the samples' [frames, latent_dim] and the next state. None starts a clip."""
         history = History(samples.new_zeros(1, self.state_size) if state is None else state)
         first, stages = self._parts
         x = first.convolve(samples.view(1, -1, 1), history)
@@ -126,24 +127,28 @@ class Decoder(nn.Module):
         super().__init__()
         latent, rates = config.latent_dim, config.decoder_rates
         widths = [config.decoder_dim >> i for i in range(len(rates) + 1)]
-        self._opening = Depthwise(latent, ops), Conv(latent, widths[0], 1)
-        self._closing = Snake(widths[-1], ops), Mixdown(widths[-1], ops)
-        self.model = nn.ModuleList(self._opening)
+        self._first_layers = Depthwise(latent, ops), Conv(latent, widths[0], 1)
+        self._last_layers = Snake(widths[-1], ops), Mixdown(widths[-1], ops)
+        self.model = nn.ModuleList(self._first_layers)
         self.sr_cond_model = nn.ModuleDict()
         for (wide, narrow), rate in zip(pairwise(widths), rates, strict=True):
             self.sr_cond_model[str(len(self.model))] = RateCondition(config, wide)
             self.model.append(DecoderStage(wide, narrow, rate, ops, precision))
-        self.model.extend(self._closing)
+        self.model.extend(self._last_layers)
         self.state_size = _state_size(self)
 
     def decode(self, latents: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """[rows, frames, latent_dim] -> [rows, samples], and the next state. Zeros start a clip."""
-        x, history = latents, History(state)
-        for layer in self._opening:
+        """Decodes [rows, frames, latent_dim] to [rows, samples], and returns the next state too.
+
+        A state of zeros starts a clip.
+        """
+        x = latents
+        history = History(state)
+        for layer in self._first_layers:
             x = layer.convolve(x, history)
         for index, condition in self.sr_cond_model.items():
             x = self.model[int(index)](condition(x), history)
-        snake, mixdown = self._closing
+        snake, mixdown = self._last_layers
         return mixdown.spread(x, history, snake.alphas, None).sum(2).tanh_(), history.next_state()
 
 

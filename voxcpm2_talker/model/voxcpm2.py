@@ -48,7 +48,7 @@ class Quantiser(nn.Module):
 
 
 class VoxCPM2(nn.Module):
-    packer: Packer  # what became of the matrix products, once the weights are in
+    packer: Packer  # records how the weights were packed, once they are loaded
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -74,7 +74,7 @@ class VoxCPM2(nn.Module):
         return self.base_lm.norm.weight.device
 
     def embed_patches(self, patches: Tensor, lora: LoraBatch = PLAIN) -> Tensor:
-        """[rows, patch_size, feat_dim] -> [rows, hidden]"""
+        """Embeds patches for the LMs: [rows, patch_size, feat_dim] -> [rows, hidden]"""
         return lora(self.enc_to_lm_proj, self.feat_encoder(patches))
 
     def run_lms(
@@ -86,7 +86,7 @@ class VoxCPM2(nn.Module):
         attend: Attend,
         lora: LoraBatch = PLAIN,
     ) -> tuple[Tensor, Tensor]:
-        """Both LMs' outputs. `audio` holds embedded patches, and counts only where `is_audio`."""
+        """Returns both LMs' outputs. `audio` holds embedded patches, used only where `is_audio`."""
         is_audio = is_audio.unsqueeze(1)
         text = self.base_lm.embed_tokens(token_ids) * self.config.embedding_scale
         base = self.base_lm(torch.where(is_audio, audio, text), positions, attend, lora)
@@ -99,7 +99,7 @@ class VoxCPM2(nn.Module):
     def context(
         self, base: Tensor, residual: Tensor, previous: Tensor, lora: LoraBatch = PLAIN
     ) -> Tensor:
-        """What the solver needs of both LMs' outputs and the patch before."""
+        """Returns the solver's context, from both LMs' outputs and the previous patch."""
         tokens = [lora(self.lm_to_dit_proj, base), lora(self.res_to_dit_proj, residual)]
         return self.feat_decoder.estimator.context(torch.stack(tokens, 1), previous, lora)
 
@@ -108,12 +108,12 @@ class VoxCPM2(nn.Module):
         return torch.gt(stop, go_on)
 
     def encode_clip(self, samples: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Whole patches of samples -> [patches, patch_size, feat_dim], and the state to go on."""
+        """Encodes samples to [patches, patch_size, feat_dim], and returns the next state too."""
         frames, state = self.audio_vae.encoder.encode(samples.to(self.device), state)
         return frames.reshape(-1, self.config.patch_size, self.config.feat_dim), state
 
     def decoder_state_after(self, patches: Tensor) -> Tensor:
-        """The VAE decoder's state once it has heard `patches`."""
+        """Returns the VAE decoder's state after it has decoded `patches`."""
         decoder = self.audio_vae.decoder
         silence = torch.zeros(1, decoder.state_size, device=self.device)
         _, state = decoder.decode(patches.to(self.device).flatten(0, 1).unsqueeze(0), silence)

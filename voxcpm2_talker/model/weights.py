@@ -25,7 +25,8 @@ Shapes = dict[str, tuple[int, ...]]
 
 class TensorFile:
     def __init__(self, path: Path) -> None:
-        self.path, self._mapped_bytes = path, 0
+        self.path = path
+        self._mapped_bytes = 0
         self._file: safe_open | None = None
         with self._reading():
             self._pickled = None if path.suffix == ".safetensors" else _unpickle(path)
@@ -60,7 +61,8 @@ class TensorFile:
         self._mapped_bytes += tensor.nbytes
         # An open file stays mapped, and its pages would be a second copy of the weights.
         if self._mapped_bytes > MAX_MAPPED_BYTES:
-            self._file, self._mapped_bytes = None, 0
+            self._file = None
+            self._mapped_bytes = 0
         return tensor
 
     @contextmanager
@@ -89,7 +91,7 @@ def _unpickle(path: Path) -> dict[str, Tensor]:
 
 
 def weight_files(folder: Path) -> tuple[Path, Path]:
-    """The files of the main network and of the VAE."""
+    """Returns the paths of the main network's weights and of the VAE's."""
     vae = folder / "audiovae.safetensors"
     return folder / "model.safetensors", vae if vae.exists() else folder / "audiovae.pth"
 
@@ -116,9 +118,10 @@ class StoredWeights:
 
 
 def _sources(model: nn.Module, name: str) -> Shapes:
-    """The checkpoint's tensors that make up one of our parameters."""
+    """Returns the names and shapes of the checkpoint's tensors that make up one parameter."""
     path, _, leaf = name.rpartition(".")
-    module, shape = model.get_submodule(path), tuple(model.get_parameter(name).shape)
+    module = model.get_submodule(path)
+    shape = tuple(model.get_parameter(name).shape)
     stored = name.removeprefix(VAE)
     if isinstance(module, FusedLinear):
         parent = path.rpartition(".")[0]
@@ -131,7 +134,7 @@ def _sources(model: nn.Module, name: str) -> Shapes:
 
 
 def _fold(length: Tensor, direction: Tensor) -> Tensor:
-    """Weight norm stores the two apart."""
+    """Folds weight norm's length and direction into one weight."""
     wide = direction.float()
     folded: Tensor = wide * (length / wide.norm(dim=(1, 2), keepdim=True))
     return folded

@@ -1,1 +1,1 @@
-"""Who is admitted, and who runs in each step. Both engines ask here."""
+"""Decides which requests are admitted and which run in each step, for both engines."""

@@ -1,4 +1,7 @@
-"""Who holds KV blocks and a state. Those who are seated need not all have a row in each step."""
+"""Assigns batch slots, which entitle a job to KV blocks and a state.
+
+A job with a batch slot need not have a row in every step.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -6,7 +9,7 @@ from dataclasses import dataclass, field
 
 from voxcpm2_talker.scheduling.job import Job
 
-HEAD_START = 10.0  # seconds by which a stream goes before the background, when blocks are short
+HEAD_START = 10.0  # seconds by which a live stream precedes background jobs, when blocks are short
 
 
 def max_batch_slots(rows: int) -> int:
@@ -14,7 +17,7 @@ def max_batch_slots(rows: int) -> int:
 
 
 def max_streams(rows: int) -> int:
-    """The background has as many seats as rows, and so have listeners' later segments."""
+    """Returns the slots for live streams. Background and queued jobs have `rows` slots each."""
     return max_batch_slots(rows) - 2 * rows
 
 
@@ -27,34 +30,40 @@ class SlotChanges:
 def assign_batch_slots(
     jobs: Iterable[Job], rows: int, free: int, blocks_of: Callable[[Job], int]
 ) -> SlotChanges:
-    """`blocks_of` gives what a job needs, or what it holds. Nobody passes one that lacks blocks."""
-    seating, jobs = SlotChanges(), list(jobs)
-    if not (waiting := [job for job in jobs if not job.has_batch_slot]):
-        return seating
-    seated = [job for job in jobs if job.has_batch_slot]
-    taken = Counter(map(_kind, seated))
-    seats = {"stream": max_streams(rows), "background": rows, "queued": rows}
-    # Once each, so that evictions starve nobody.
-    evictable = [job for job in seated if not (job.is_stream or job.was_evicted)]
-    for job in sorted(waiting, key=_place_in_line):
-        if taken[_kind(job)] >= seats[_kind(job)]:
+    """Returns the waiting jobs to admit, and the jobs to evict for their blocks.
+
+    `blocks_of` gives the KV blocks that a job needs or holds. No job overtakes one that is waiting
+    for blocks.
+    """
+    changes = SlotChanges()
+    jobs = list(jobs)
+    waiting = [job for job in jobs if not job.has_batch_slot]
+    if not waiting:
+        return changes
+    holders = [job for job in jobs if job.has_batch_slot]
+    taken = Counter(map(_kind, holders))
+    limits = {"stream": max_streams(rows), "background": rows, "queued": rows}
+    # A job is evicted at most once, so that none starves.
+    evictable = [job for job in holders if not (job.is_stream or job.was_evicted)]
+    for job in sorted(waiting, key=_admission_order):
+        if taken[_kind(job)] >= limits[_kind(job)]:
             continue
         needed = blocks_of(job)
         if needed > free and job.is_stream and needed <= free + sum(map(blocks_of, evictable)):
             while needed > free:
-                seating.evicted.append(evictable.pop())
-                free += blocks_of(seating.evicted[-1])
+                changes.evicted.append(evictable.pop())
+                free += blocks_of(changes.evicted[-1])
         if needed > free:
             break
-        seating.admitted.append(job)
+        changes.admitted.append(job)
         taken[_kind(job)] += 1
         free -= needed
-    return seating
+    return changes
 
 
 def _kind(job: Job) -> str:
     return "stream" if job.is_stream else "queued" if job.is_queued else "background"
 
 
-def _place_in_line(job: Job) -> tuple[bool, float]:
+def _admission_order(job: Job) -> tuple[bool, float]:
     return job.is_queued, job.since + (0 if job.is_stream else HEAD_START)

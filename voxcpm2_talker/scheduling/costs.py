@@ -1,4 +1,4 @@
-"""What a step takes on this machine, as a sum over its parts."""
+"""Models a step's time on this machine as a sum over its parts."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,20 +8,22 @@ import numpy as np
 from voxcpm2_talker.solver import BRANCHES, DEFAULT_SOLVER, SolverSettings
 
 PATCH_SECONDS = 0.16
-# A quantum is the longest step of work that nobody listens to. A new caller may wait that long.
+# A quantum is the longest that a step of background work may take. A new request may wait that
+# long.
 QUANTUM_IN_PATCHES, MIN_QUANTUM, MAX_QUANTUM = 3, 0.05, 0.5
 
-# In the logarithms of the costs: how far they may be off together, each alone, and in one step.
-COMMON_DOUBT, OWN_DOUBT, NOISE = 0.5, 0.4, 0.2
+# Standard deviations of the costs' logarithms: of all costs together, of each alone, and of one
+# step's measurement.
+COMMON_STD, OWN_STD, MEASUREMENT_STD = 0.5, 0.4, 0.2
 FORGETTING = 1e-3
-MAX_SURPRISE = 0.7  # a step in which the process was stopped says little of the next
+MAX_INNOVATION = 0.7  # so that a step in which the process was paused moves the costs little
 
 
 class SolverWork(NamedTuple):
-    """What solving one patch takes. Both solvers cost the same for each evaluation."""
+    """The work of solving one patch. Both solvers cost the same for each evaluation."""
 
     evaluations: int
-    width: float = 1  # of an average evaluation, where one with both branches has 1
+    width: float = 1  # an average evaluation's share of the two guidance branches
 
     @classmethod
     def of(cls, settings: SolverSettings) -> "SolverWork":
@@ -41,7 +43,11 @@ DEFAULT_WORK = SolverWork.of(DEFAULT_SOLVER)
 
 
 class StepCosts(NamedTuple):
-    """Seconds. A pass of a network has a cost of its own, mostly for reading its weights."""
+    """The seconds that each part of a step takes.
+
+    Each network has a cost for each row, and a fixed cost for each pass, mostly for reading its
+    weights.
+    """
 
     step: float
     lms: float
@@ -77,7 +83,7 @@ class StepCosts(NamedTuple):
         return min(MAX_QUANTUM, max(MIN_QUANTUM, QUANTUM_IN_PATCHES * self.of_patches(1)))
 
     def keeps_up(self, work: SolverWork, patch_seconds: float = PATCH_SECONDS) -> bool:
-        """Whether such a stream can be made as fast as it plays, and without holding others up."""
+        """Returns whether such a stream is made in real time, and within one quantum a patch."""
         return self.of_patches(1, work) <= min(self.quantum, patch_seconds)
 
 
@@ -86,20 +92,23 @@ ROW_COSTS = [index for index, name in enumerate(StepCosts._fields) if name.endsw
 
 
 class CostMeter:
-    """Follows the machine's speed, from how long whole steps take.
+    """Tracks the step costs as the machine's speed changes, from how long whole steps take.
 
-    It is a Kalman filter on the costs' logarithms, so none turns negative. A surprise goes to the
-    parts that it knows least: a first wide batch corrects the rows' costs, and a busy host all.
+    This is a Kalman filter on the costs' logarithms, so that none turns negative. An error goes to
+    the least certain costs: a first wide batch corrects the rows' costs, and a busy host corrects
+    all of them.
     """
 
     def __init__(self, measured: StepCosts) -> None:
         self.costs = measured
         self._logs = np.log(measured)
         self._anchor = self._logs  # as start-up or the last wide batch left them
-        self._first_doubt = self._doubt = COMMON_DOUBT**2 + OWN_DOUBT**2 * np.eye(len(measured))
+        self._initial_covariance = self._covariance = COMMON_STD**2 + OWN_STD**2 * np.eye(
+            len(measured)
+        )
 
     def learn(self, counts: StepCosts, seconds: float, is_wide: bool = True) -> None:
-        """`counts` says how often the step did each part.
+        """Updates the costs from one step, which did each part as often as `counts` says.
 
         A step that is not `is_wide` may raise the rows' costs, but never takes them below what the
         last wide one showed. A GPU's first rows are nearly free, and say nothing of a full batch.
@@ -107,12 +116,12 @@ class CostMeter:
         if seconds <= 0:
             return
         parts = np.exp(self._logs) * counts
-        surprise = min(MAX_SURPRISE, max(-MAX_SURPRISE, np.log(seconds / parts.sum())))
+        innovation = min(MAX_INNOVATION, max(-MAX_INNOVATION, np.log(seconds / parts.sum())))
         shares = parts / parts.sum()
-        spread = self._doubt @ shares
-        gain = spread / (shares @ spread + NOISE**2)
-        self._logs = self._logs + gain * surprise
-        self._doubt = self._doubt - np.outer(gain, spread)
+        cross_covariance = self._covariance @ shares
+        gain = cross_covariance / (shares @ cross_covariance + MEASUREMENT_STD**2)
+        self._logs = self._logs + gain * innovation
+        self._covariance = self._covariance - np.outer(gain, cross_covariance)
         self._forget()
         if not is_wide:
             self._logs[ROW_COSTS] = np.maximum(self._logs, self._anchor)[ROW_COSTS]
@@ -121,7 +130,12 @@ class CostMeter:
         self.costs = StepCosts(*np.exp(self._logs).tolist())
 
     def _forget(self) -> None:
-        """Pulls the costs' proportions toward the anchor's, or lone steps would let them drift."""
+        """Pulls the costs' proportions toward the anchor's.
+
+        Costs that always occur together would otherwise drift.
+        """
         moved = self._logs - self._anchor
         self._logs = self._logs - FORGETTING * (moved - moved.mean())
-        self._doubt = self._doubt + FORGETTING * (self._first_doubt - self._doubt)
+        self._covariance = self._covariance + FORGETTING * (
+            self._initial_covariance - self._covariance
+        )

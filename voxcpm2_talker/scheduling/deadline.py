@@ -1,12 +1,12 @@
-"""When a generation's audio is needed. This is all that an engine learns of a listener."""
+"""When a generation's audio is needed. This is all that an engine learns of a live stream."""
 
 from typing import NamedTuple
 
 
 class Deadline(NamedTuple):
-    """It has no clock's time in it, since the engine may be on another host."""
+    """A deadline in relative times, since the engine may be on a host with another clock."""
 
     live_stream: str
-    order: int  # among the listener's generations, which it plays from the lowest up
-    lead: float  # seconds of audio that it has before this one, at least
-    patch_seconds: float  # for which a patch plays, after `speed`
+    order: int  # among the live stream's generations, which play from the lowest up
+    lead: float  # seconds of audio, at least, that the stream has buffered before this generation
+    patch_seconds: float  # how long a patch plays, after `speed`

@@ -1,4 +1,4 @@
-"""What an engine keeps for the policy: its jobs, their listeners' clocks, and its own speed."""
+"""An engine's scheduling state: its jobs, their playback clocks, and its measured costs."""
 
 import math
 from bisect import insort
@@ -17,14 +17,16 @@ RECENT_PATCHES = 300
 
 
 class DeadlineScheduler:
-    """Call `choose` before each step, and `record` after it."""
+    """Chooses each step's jobs by deadline. Call `choose` before a step, and `record` after it."""
 
     def __init__(self, costs: StepCosts, clock: Clock, usual: SolverWork) -> None:
         self._usual = usual
         self.jobs: dict[str, Job] = {}
-        self.meter, self._clock = CostMeter(costs), clock
-        self._playlists: dict[str, list[tuple[int, Job]]] = {}  # by listener
-        self._choice, self._last_turn = Choice(), -math.inf
+        self.meter = CostMeter(costs)
+        self._clock = clock
+        self._playlists: dict[str, list[tuple[int, Job]]] = {}  # by live stream
+        self._choice = Choice()
+        self._last_background = -math.inf
         self._began: float | None = None
         self._prefill = 0.0
         self._max_rows = 1
@@ -41,33 +43,41 @@ class DeadlineScheduler:
         return job
 
     def remove(self, req_id: str, is_whole: bool = False) -> None:
-        """Audio that is not whole may never be played, so the next job cannot count on it."""
+        """Removes a job, and passes its playback clock to its live stream's next job.
+
+        Unless `is_whole`, its audio may never be played, so a queued job's is not counted.
+        """
         if (job := self.jobs.pop(req_id, None)) and job.deadline:
             playlist = self._playlists[job.deadline.live_stream]
-            del playlist[place := playlist.index((job.deadline.order, job))]
-            if place < len(playlist):
-                _hand_on(job, playlist[place][1], is_whole)
+            index = playlist.index((job.deadline.order, job))
+            del playlist[index]
+            if index < len(playlist):
+                _pass_playback(job, playlist[index][1], is_whole)
             elif not playlist:
                 del self._playlists[job.deadline.live_stream]
         if not self.jobs:
             self._began = None
 
-    def choose(self, seated: Iterable[Job], limits: Limits) -> Choice:
+    def choose(self, jobs: Iterable[Job], limits: Limits) -> Choice:
         now = self._clock()
         self._max_rows = limits.rows
         self._began = now if self._began is None else self._began
-        policy = Policy(self.meter.costs, limits, now, self._last_turn, self._usual)
-        self._choice = policy.choose(seated)
+        policy = Policy(self.meter.costs, limits, now, self._last_background, self._usual)
+        self._choice = policy.choose(jobs)
         return self._choice
 
     def record(self, spans: Mapping[str, Span], results: Mapping[str, StepResult]) -> None:
-        """A step's time runs from the end of the one before, so the host's own work counts."""
-        now, jobs = self._clock(), {i: self.jobs[i] for i in spans if i in self.jobs}
+        """Updates the jobs and the costs from a finished step.
+
+        The step is timed from the end of the one before, so that the engine's own work counts.
+        """
+        now = self._clock()
+        jobs = {i: self.jobs[i] for i in spans if i in self.jobs}
         if spans and len(jobs) == len(spans) and self._began is not None:
             self.meter.learn(self._counts(spans), now - self._began, self._is_wide(spans))
         self._began = now if self.jobs else None
         if self._choice.is_leftover:
-            self._last_turn = now
+            self._last_background = now
         for req_id, job in jobs.items():
             self._advance(job, spans[req_id], results.get(req_id, StepResult()), now)
 
@@ -88,7 +98,7 @@ class DeadlineScheduler:
             self.remove(job.req_id, is_whole=result.finish_reason == "stop")
 
     def _is_wide(self, spans: Mapping[str, Span]) -> bool:
-        """Whether the step had at least half the rows that a full load of streams would give it."""
+        """Returns whether the step had at least half the rows of a full load of live streams."""
         full = min(self._max_rows, self.capacity(self._max_rows).streams)
         return 2 * sum(span.generates for span in spans.values()) >= full
 
@@ -97,16 +107,16 @@ class DeadlineScheduler:
         filled = {i: s.positions[: len(s.positions) - s.generates] for i, s in spans.items()}
         positions = sum(map(len, filled.values()))
         clips = sum(self.jobs[req_id].clips_in(each) for req_id, each in filled.items() if each)
-        most = self._choice.evaluations or math.inf
-        solves = [min(job.left, most) for job in rows]
+        max_evaluations = self._choice.evaluations or math.inf
+        solves = [min(job.left, max_evaluations) for job in rows]
         lms = bool(positions) or not all(job.is_paused for job in rows)
-        vae = any(job.left <= most for job in rows)
+        vae = any(job.left <= max_evaluations for job in rows)
         solver = max(solves, default=0), sum(solves) * width_of(rows)
         passes = lms, lms * len(rows), *solver, vae, vae * len(rows)
         return StepCosts(1, *passes, positions - clips, clips)
 
 
-def _hand_on(ended: Job, following: Job, is_whole: bool) -> None:
+def _pass_playback(ended: Job, following: Job, is_whole: bool) -> None:
     if ended.is_queued:
         following.seconds += ended.seconds * is_whole
     else:

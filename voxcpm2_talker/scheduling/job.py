@@ -18,16 +18,18 @@ class Job:
         deadline: Deadline | None,
         now: float,
     ) -> None:
-        self.req_id, self.deadline = req_id, deadline
+        self.req_id = req_id
+        self.deadline = deadline
         self.arrival = self.since = now  # `since` moves on with each patch
         self._clips = list(accumulate(is_audio, initial=0))
-        self.length, self.computed = len(self._clips) - 1, 0
-        self.work = work  # of each patch
-        self.left = work.evaluations  # of the patch under way
+        self.length = len(self._clips) - 1
+        self.computed = 0
+        self.work = work  # for each patch
+        self.left = work.evaluations  # evaluations left in the current patch
         self.is_paused = False  # in the middle of a patch's solve
         self.has_batch_slot = self.was_evicted = False
-        self.is_queued = False  # its listener plays another job first
-        self.seconds = 0.0  # that it has made, with those of ended jobs that play just before it
+        self.is_queued = False  # its live stream plays another job first
+        self.seconds = 0.0  # of its audio, and that of ended jobs that play just before it
         self.playback = Playback()
         self.playback.runs_out_at = now + (deadline.lead if deadline else 0)
 
@@ -37,12 +39,12 @@ class Job:
 
     @property
     def is_stream(self) -> bool:
-        """Someone plays its audio next."""
+        """Whether a client plays this job's audio next."""
         return self.deadline is not None and not self.is_queued
 
     @property
-    def is_newcomer(self) -> bool:
-        """Its listener has heard nothing yet, so a wait is no gap."""
+    def is_new_stream(self) -> bool:
+        """Whether its live stream has had no audio yet, so that a wait is not an underrun."""
         return not self.is_playing and not (self.deadline and self.deadline.order)
 
     @property
@@ -55,7 +57,10 @@ class Job:
         return self.length - 1 - self.computed
 
     def clips_in(self, positions: range) -> int:
-        """Its own patches count, since a recompute takes them through the local encoder too."""
+        """Counts the audio positions among these.
+
+        Generated patches count, since a recompute takes them through the local encoder too.
+        """
         return self._clips_before(positions.stop) - self._clips_before(positions.start)
 
     def _clips_before(self, position: int) -> int:
@@ -68,12 +73,14 @@ class Job:
         return costs.of_prefill(count, self.clips_in(range(self.computed, self.computed + count)))
 
     def prefill_within(self, costs: StepCosts, seconds: float) -> int:
+        """Returns how many of its prefill positions can be computed in `seconds`."""
         counts = range(1, self.prefill + 1)
         return bisect_right(counts, seconds, key=lambda count: self.prefill_seconds(costs, count))
 
     def pause(self, evaluations: int) -> None:
-        """The position will be scheduled again."""
-        self.is_paused, self.left = True, max(1, self.left - evaluations)
+        """Records a partly solved patch, whose position will be scheduled again."""
+        self.is_paused = True
+        self.left = max(1, self.left - evaluations)
         self.computed = self.length - 1
 
     def add_patch(self, now: float) -> None:
@@ -81,4 +88,6 @@ class Job:
             self.seconds += self.deadline.patch_seconds
             self.playback.add(self.deadline.patch_seconds, now)
         self.length += 1
-        self.is_paused, self.left, self.since = False, self.work.evaluations, now
+        self.is_paused = False
+        self.left = self.work.evaluations
+        self.since = now

@@ -1,4 +1,4 @@
-"""A clip in a request's prompt, on its way through the encoder."""
+"""A prompt's clip that has not been fully encoded yet."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,11 @@ from torch import Tensor
 class PendingClip:
     name: str  # its fingerprint
     samples: Tensor
-    positions: list[int]  # of its patches in the prompt
+    positions: list[int]  # where its patches lie in the prompt
     is_continued: bool
-    heard: int = 0  # patches encoded so far
+    num_encoded: int = 0  # patches encoded so far
     encoder_state: Tensor | None = None
 
     @property
     def next_position(self) -> int:
-        return self.positions[self.heard]
+        return self.positions[self.num_encoded]

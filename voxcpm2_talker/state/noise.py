@@ -4,17 +4,17 @@ import torch
 
 from voxcpm2_talker.step.rows import Floats
 
-PATCHES_A_DRAW = 8
+PATCHES_PER_DRAW = 8
 GROUP = 16  # torch makes normal values in such groups, so a draw of whole groups can be cut up
 
 
 class Noise:
-    """Draws once for each patch, so a refused or repeated pass cannot shift what follows."""
+    """Draws noise once for each patch, so that a repeated pass cannot shift what follows."""
 
     def __init__(self, seed: int, frames: int, channels: int) -> None:
         self._generator = torch.Generator().manual_seed(seed)
-        patches = 1 if frames * channels % GROUP else PATCHES_A_DRAW
-        self._draw_shape = patches, channels, frames  # the authors', so a seed gives their take
+        patches = 1 if frames * channels % GROUP else PATCHES_PER_DRAW
+        self._draw_shape = patches, channels, frames  # as the authors draw it, so seeds match
         self.ready: list[Floats] = []  # this patch's first, each [1, frames, channels]
         self.draw_ahead()
 

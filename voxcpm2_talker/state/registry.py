@@ -1,14 +1,14 @@
 """The live requests."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from voxcpm2_talker.state.request_state import RequestState
 
 
 class Registry:
-    """A state enters with a new request, and leaves only through `finished_req_ids`.
+    """Holds each request's state, from its first step until it is in `finished_req_ids`.
 
-    Being absent from a batch means nothing: the request may be preempted, or waiting its turn.
+    Being absent from a batch means nothing: the request may be preempted, or waiting to run.
     """
 
     def __init__(self) -> None:
@@ -20,7 +20,7 @@ class Registry:
         self._states[state.req_id] = state
 
     def release(self, finished_req_ids: Iterable[str]) -> None:
-        """An unknown id is normal: a request can be aborted before it is ever scheduled."""
+        """Drops these states, and ignores the ids of requests aborted before their first step."""
         for req_id in finished_req_ids:
             self._states.pop(req_id, None)
 
@@ -28,7 +28,7 @@ class Registry:
         return self._states.get(req_id)
 
     def among(self, req_ids: Iterable[str]) -> list[RequestState]:
-        """The states of those ids that have one, in their order."""
+        """Returns the states of those ids that have one, in the given order."""
         return [self._states[req_id] for req_id in req_ids if req_id in self._states]
 
     def identities(self) -> list[Hashable]:
@@ -36,6 +36,9 @@ class Registry:
 
     def __getitem__(self, req_id: str) -> RequestState:
         return self._states[req_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._states)
 
     def __len__(self) -> int:
         return len(self._states)

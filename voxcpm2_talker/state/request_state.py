@@ -11,7 +11,7 @@ from voxcpm2_talker.state.noise import Noise
 from voxcpm2_talker.step.plan import FinishReason, Prompt
 from voxcpm2_talker.step.rows import DecodeInputs, Floats, Generated, Inputs, PausedSolve
 
-MIN_PATCHES = 4  # the stop head is not heeded before this patch
+MIN_PATCHES = 4  # the stop head is ignored before this patch
 
 
 class RequestState:
@@ -29,8 +29,9 @@ class RequestState:
         self.req_id = req_id
         self.identity = object()  # the id would not do, since a later request may reuse it
         self.prompt = prompt
-        self.length, self.generated = len(prompt), 0
-        self.shared = shared  # leading positions, in whole blocks, decided by reference and adapter
+        self.length = len(prompt)
+        self.generated = 0
+        self.shared = shared  # leading positions, in whole blocks, that the prefix cache may share
         self.finish_reason: FinishReason | None = None
         self.paused: PausedSolve | None = None
         self.clips = clips  # those not yet encoded to their end, in order
@@ -46,11 +47,11 @@ class RequestState:
         self.noise = Noise(prompt.seed, *patch_shape)
 
     def kv_owner(self, position: int) -> Hashable:
-        """Equal for two requests only where their keys and values are."""
+        """Returns a key that two requests share only where their keys and values are equal."""
         return self._voice if position < self.shared else self.identity
 
-    def authors(self, blocks: int, block_size: int) -> list[Hashable]:
-        """`kv_owner` for each of the leading blocks."""
+    def kv_owners(self, blocks: int, block_size: int) -> list[Hashable]:
+        """Returns `kv_owner` for each of the leading blocks."""
         shared = min(blocks, self.shared // block_size)
         return [self._voice] * shared + [self.identity] * (blocks - shared)
 
@@ -59,16 +60,16 @@ class RequestState:
             return "prefill"
         return "decode" if positions.start == self.length - 1 else "recompute"
 
-    def hear(self, patches: Tensor) -> None:
-        """Takes the next patches of the first pending clip."""
+    def add_clip_patches(self, patches: Tensor) -> None:
+        """Stores the next encoded patches of the first pending clip."""
         clip = self.clips[0]
-        self.patches[clip.positions[clip.heard :][: len(patches)]] = patches
-        clip.heard += len(patches)
-        if clip.heard == len(clip.positions):
+        self.patches[clip.positions[clip.num_encoded :][: len(patches)]] = patches
+        clip.num_encoded += len(patches)
+        if clip.num_encoded == len(clip.positions):
             self.clips.pop(0)
 
     def inputs(self, positions: range) -> Inputs | None:
-        """As many of these positions as the request has. None once it has ended."""
+        """Returns the inputs that the request has at these positions, or None once it has ended."""
         if self.finish_reason:
             return None
         return Inputs(
@@ -81,7 +82,7 @@ class RequestState:
         return self._token_ids[rows], self._is_audio[rows], self._patches[rows]
 
     def decode_inputs(self) -> DecodeInputs | None:
-        """The newest position by the request's own count, whatever the scheduler believes."""
+        """Returns the newest position's inputs, by the request's count and not the scheduler's."""
         if self.finish_reason:
             return None
         return DecodeInputs(

@@ -1,1 +1,1 @@
-"""The plain data that a host, the request state and the graphs exchange in one step."""
+"""The plain data that an engine, the request state and the graphs exchange in one step."""

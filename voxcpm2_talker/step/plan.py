@@ -1,4 +1,4 @@
-"""What a host and the talker exchange in one step, as plain data."""
+"""The plain data that an engine and the talker exchange in one step."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ class Prompt:
     is_audio: Tensor  # [positions]: true where a clip's patch stands in place of a token
     # Samples, a whole number of patches, or a precomputed voice's [patches, patch_size, feat_dim].
     reference: Tensor  # empty without such a clip
-    continuation: Tensor  # the same
+    continuation: Tensor  # likewise
     seed: int
     cfg_value: float
     inference_timesteps: int
@@ -37,29 +37,33 @@ class Prompt:
         return len(self.token_ids)
 
     def solver_settings(self) -> SolverSettings:
-        """Raises `ValueError` for a bad one. They lie flat here, as vllm-omni's messages need."""
+        """Returns the solver's settings, or raises `ValueError` for a bad one.
+
+        They are stored as flat fields because vllm-omni's messages need that.
+        """
         return SolverSettings(
             self.solver, self.inference_timesteps, self.cfg_value, self.cfg_interval
         )
 
 
 def fingerprint(samples: Tensor) -> str:
-    """A clip's name in every cache. It comes from the sound, never from a voice's name or URL."""
+    """Returns a clip's cache key, a hash of its samples and never of a voice's name or URL."""
     digest = hashlib.sha256(bytes([samples.ndim]))  # no clip can pass for a precomputed voice
     digest.update(samples.contiguous().numpy().data)
     return digest.hexdigest()
 
 
 def is_encoded(clip: Tensor) -> bool:
+    """Returns whether the clip holds a precomputed voice's patches, and not samples."""
     return clip.ndim > 1
 
 
-def patches_in(clip: Tensor, samples_a_patch: int) -> int:
-    return len(clip) if is_encoded(clip) else len(clip) // samples_a_patch
+def patches_in(clip: Tensor, samples_per_patch: int) -> int:
+    return len(clip) if is_encoded(clip) else len(clip) // samples_per_patch
 
 
 def cache_salt(prompt: Prompt) -> str:
-    """Equal for two prompts only if their reference clips leave the same keys and values."""
+    """Returns a salt that two prompts share only if their reference clips' KV blocks are equal."""
     clip = prompt.reference_hash or fingerprint(prompt.reference)
     if not prompt.lora:
         return clip
@@ -80,14 +84,14 @@ class StepPlan:
     finished_req_ids: AbstractSet[str] = frozenset()
     new: Mapping[str, Prompt] = field(default_factory=dict)
     spans: Mapping[str, Span] = field(default_factory=dict)
-    # The most that the solver gives any row. One that needs more is paused, and its result is
-    # empty: the host schedules its position again.
+    # The most solver evaluations that any row gets. A row that needs more is paused and gives an
+    # empty result, and the engine schedules its position again.
     evaluations: int | None = None
 
 
 @dataclass(frozen=True)
 class StepResult:
-    """One request's share of a step. It is empty in a prefill, and while a solve is paused."""
+    """One request's output from a step. Empty during a prefill, and while a solve is paused."""
 
     audio: Tensor | None = None  # one patch of float32 samples, on the host
     finish_reason: FinishReason | None = None

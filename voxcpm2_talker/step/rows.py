@@ -38,10 +38,10 @@ class PausedSolve:
     """A patch whose solve is spread over several steps. All of it is copied out of the buffers."""
 
     x: Floats  # [1, patch_size, feat_dim]
-    context: Tensor  # what the LMs gave, on the device
+    context: Tensor  # the LMs' output, on the device
     history: Tensor  # what the solver keeps from one evaluation for the next, on the device
     wants_to_stop: bool
-    evaluations: int  # that are done
+    evaluations: int  # done so far
     is_cached: bool = True  # its position is still in the KV cache, so the LMs need not run
 
 
@@ -51,7 +51,7 @@ class DecodeInputs(Inputs):
 
     noise: Floats  # [1, patch_size, feat_dim]
     solver: SolverSettings
-    owner: Hashable  # of the decoder state to go on from
+    owner: Hashable  # its key in the decoder pool
     paused: PausedSolve | None = None
 
     @property
@@ -60,7 +60,7 @@ class DecodeInputs(Inputs):
 
     @property
     def branches_left(self) -> tuple[int, ...]:
-        """How many branches each of its remaining evaluations needs."""
+        """The number of guidance branches in each of its remaining evaluations."""
         return self.solver.branches[self.solved :]
 
 
@@ -86,7 +86,7 @@ AnyInputs = TypeVar("AnyInputs", bound=Inputs)
 
 @dataclass(slots=True)
 class Batch(Generic[AnyInputs]):
-    """Two accounts of the same rows, from two sources, so that each can check the other."""
+    """The same rows as two independent sources describe them, so that they can be compared."""
 
     residual_inputs: Sequence[AnyInputs]  # from the registry
     slot_mapping: Sequence[Slots]  # from the scheduler

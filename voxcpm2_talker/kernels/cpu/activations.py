@@ -1,4 +1,4 @@
-"""Functions of one vector. The C library's take one value at a time."""
+"""Activation functions on one vector, since the C library's take one value at a time."""
 
 import math
 
@@ -36,9 +36,9 @@ def exp(x: Vector) -> Vector:
 
 
 @inline
-def gated(opening: Vector, up: Vector, like: Array) -> Vector:
-    """SiLU of one times the other, rounded in between as torch does."""
-    return rounded(opening / (1 + exp(0 - opening)), like) * up
+def gated(gate_input: Vector, up: Vector, like: Array) -> Vector:
+    """Returns SiLU of `gate_input` times `up`, rounded in between as torch does."""
+    return rounded(gate_input / (1 + exp(0 - gate_input)), like) * up
 
 
 @inline

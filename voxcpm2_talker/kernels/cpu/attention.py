@@ -10,7 +10,7 @@ from torch import Tensor
 
 from voxcpm2_talker.kernels.cpu.activations import exp
 from voxcpm2_talker.kernels.cpu.jit import Array, array, inline, kernel, routine
-from voxcpm2_talker.kernels.cpu.team import member, mine, threads_for, together
+from voxcpm2_talker.kernels.cpu.team import parallel, thread_id, thread_range, threads_for
 from voxcpm2_talker.kernels.cpu.vectors import (
     LANES,
     at_least,
@@ -26,7 +26,7 @@ PUBLISHED_DIM = 128  # known to the compiler, it unrolls the loops over a head
 
 
 class Task(NamedTuple):
-    """What a task works on, in float32. The kernels are given one for each thread."""
+    """One task's float32 working memory. A kernel is given one for each thread."""
 
     queries: Array  # [queries, dim]
     keys: Array  # [length, dim]
@@ -50,32 +50,35 @@ def attend_short(
     qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int, first: int, count: int
 ) -> Tensor:
     rows, length, all_heads, dim = qkv.shape
-    heads, threads = all_heads - 2 * kv_heads, threads_for(qkv.numel())
+    heads = all_heads - 2 * kv_heads
+    threads = threads_for(qkv.numel())
     out = qkv.new_empty(rows, count, heads, dim)
-    room = tasks(threads, count * heads // kv_heads, length, dim)
-    _short(threads, (array(qkv), *rotation(cos, sin, length, dim), first, array(out), room))
+    workspace = tasks(threads, count * heads // kv_heads, length, dim)
+    _short(threads, (array(qkv), *rotation(cos, sin, length, dim), first, array(out), workspace))
     return out
 
 
 @kernel
 def _short(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, short_tasks, args)
+    parallel(threads, short_tasks, args)
 
 
 @routine
-def short_tasks(qkv: Array, cos: Array, sin: Array, first: int, out: Array, room: Task) -> None:
+def short_tasks(
+    qkv: Array, cos: Array, sin: Array, first: int, out: Array, workspace: Task
+) -> None:
     rows, count, heads, _ = out.shape
     length, kv_heads = qkv.shape[1], (qkv.shape[2] - heads) // 2
-    group, task = heads // kv_heads, _own(room, count * heads // kv_heads, length)
-    for index in mine(rows * kv_heads):
+    group, task = heads // kv_heads, _own(workspace, count * heads // kv_heads, length)
+    for index in thread_range(rows * kv_heads):
         row, kv_head = divmod(index, kv_heads)
         for t in range(length):
-            _turn(qkv[row, t, heads + kv_head], cos[t], sin[t], task.keys[t])
+            _rotate(qkv[row, t, heads + kv_head], cos[t], sin[t], task.keys[t])
             copy(qkv[row, t, heads + kv_heads + kv_head], task.values[t])
         for t in range(count):
             for head in range(group):
                 query = qkv[row, first + t, kv_head * group + head]
-                _turn(query, cos[first + t], sin[first + t], task.queries[t * group + head])
+                _rotate(query, cos[first + t], sin[first + t], task.queries[t * group + head])
         _attend(task)
         for t in range(count):
             for head in range(group):
@@ -95,55 +98,56 @@ def store_keys(
 
 
 def require_within(indices: Array, size: int) -> None:
-    """Kernels check no bounds, and a wrong slot must end a request, not the process."""
+    """Raises for an index out of range. Kernels check no bounds, and would crash the process."""
     if indices.min() < 0 or indices.max() >= size:
         raise IndexError(f"an index is outside the {size} that the KV cache has")
 
 
 @kernel
 def _store(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, store_rows, args)
+    parallel(threads, store_rows, args)
 
 
 @routine
 def store_rows(cache: Array, slots: Array, qkv: Array, cos: Array, sin: Array, q: Array) -> None:
     heads, kv_heads = q.shape[1], cache.shape[2]
-    for row in mine(len(q)):
+    for row in thread_range(len(q)):
         for head in range(heads):
-            _turn(qkv[row, head], cos[row], sin[row], q[row, head])
+            _rotate(qkv[row, head], cos[row], sin[row], q[row, head])
         for head in range(kv_heads):
-            _turn(qkv[row, heads + head], cos[row], sin[row], cache[0, slots[row], head])
+            _rotate(qkv[row, heads + head], cos[row], sin[row], cache[0, slots[row], head])
             copy(qkv[row, heads + kv_heads + head], cache[1, slots[row], head])
 
 
 def attend_paged(
     cache: Tensor, q: Tensor, positions: Tensor, blocks: Tensor, block_size: int
 ) -> Tensor:
-    (rows, heads, dim), out = q.shape, q.new_empty(q.shape)
+    rows, heads, dim = q.shape
+    out = q.new_empty(q.shape)
     newest, table = array(positions, rows), array(blocks.int(), rows, -1)
     require_within(newest, table.shape[1] * block_size)
     require_within(table, cache.shape[1] // block_size)
     longest = int(newest.max()) + 1
     threads = threads_for(rows * longest * dim)
-    room = tasks(threads, heads // cache.shape[2], longest, dim)
-    _paged(threads, (array(cache), array(q), newest, table, block_size, array(out), room))
+    workspace = tasks(threads, heads // cache.shape[2], longest, dim)
+    _paged(threads, (array(cache), array(q), newest, table, block_size, array(out), workspace))
     return out
 
 
 @kernel
 def _paged(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, paged_tasks, args)
+    parallel(threads, paged_tasks, args)
 
 
 @routine
 def paged_tasks(
-    cache: Array, q: Array, positions: Array, blocks: Array, size: int, out: Array, room: Task
+    cache: Array, q: Array, positions: Array, blocks: Array, size: int, out: Array, workspace: Task
 ) -> None:
     rows, kv_heads = len(q), cache.shape[2]
     group = q.shape[1] // kv_heads
-    for index in mine(kv_heads * rows):
+    for index in thread_range(kv_heads * rows):
         kv_head, row = divmod(index, rows)  # so that two threads share a long row
-        task = _own(room, group, positions[row] + 1)
+        task = _own(workspace, group, positions[row] + 1)
         for t in range(len(task.keys)):
             slot = blocks[row, t // size] * size + t % size
             copy(cache[0, slot, kv_head], task.keys[t])
@@ -156,14 +160,14 @@ def paged_tasks(
 
 
 @inline
-def _own(room: Task, queries: int, length: int) -> Task:
-    me = member()
-    keys, values = room.keys[me][:length], room.values[me][:length]
-    return Task(room.queries[me][:queries], keys, values, room.weights[me])
+def _own(workspace: Task, queries: int, length: int) -> Task:
+    me = thread_id()
+    keys, values = workspace.keys[me][:length], workspace.values[me][:length]
+    return Task(workspace.queries[me][:queries], keys, values, workspace.weights[me])
 
 
 @inline
-def _turn(x: Array, cos: Array, sin: Array, out: Array) -> None:
+def _rotate(x: Array, cos: Array, sin: Array, out: Array) -> None:
     half = len(x) // 2
     for i in range(0, half, LANES):
         low, high = load(x, i), load(x, half + i)
@@ -173,7 +177,7 @@ def _turn(x: Array, cos: Array, sin: Array, out: Array) -> None:
 
 @routine
 def _attend(task: Task) -> None:
-    """Each query is replaced by what it finds."""
+    """Replaces each query by its attention output."""
     if task.keys.shape[1] == PUBLISHED_DIM:
         _attend_in(task, PUBLISHED_DIM)
     else:

@@ -1,4 +1,4 @@
-"""How Python functions become kernels, and tensors their arguments."""
+"""Compiles Python functions to kernels, and converts tensors to their arguments."""
 
 import hashlib
 from collections.abc import Callable
@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Array = NDArray[Any]
-NOTHING = np.empty(0, np.float32)  # in place of None, which would be compiled apart
+NOTHING = np.empty(0, np.float32)  # stands for None, which would need its own compilation
 
-# Kernels allocate nothing, so they need no reference counts, over which threads would fight.
+# Kernels allocate nothing, so they need no reference counts, for which threads would contend.
 OPTIONS = {"error_model": "numpy", "nogil": True, "_nrt": False}
 INNER = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # spares compile time
 SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-EDITION = hashlib.sha256(SOURCES).hexdigest()[:8]
+SOURCE_HASH = hashlib.sha256(SOURCES).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Compiles a function that Python calls, and keeps its machine code on disk."""
-    function.__qualname__ += EDITION  # Numba's cache would miss a change in another file
+    function.__qualname__ += SOURCE_HASH  # Numba's cache would miss a change in another file
     try:
         return numba.njit(cache=True, **OPTIONS)(function)  # type: ignore[no-any-return]
     except RuntimeError:  # there is no folder to keep the machine code in
@@ -41,15 +41,15 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def array(tensor: Tensor, *shape: int) -> Array:
-    """The tensor's memory, with a bfloat16 as its bits, since NumPy has no such type.
+    """Returns the tensor's memory, with a bfloat16 as its bits, since NumPy has no such type.
 
-    Always contiguous: any other layout would be compiled anew, in mid-request.
+    The array is always contiguous: any other layout would be compiled anew, during a request.
     """
     bits = tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor
     return np.ascontiguousarray(bits.numpy()).reshape(shape or tensor.shape)
 
 
 def tensor(values: Array) -> Tensor:
-    """The inverse of `array`."""
+    """Returns the tensor that shares the array's memory. This is the inverse of `array`."""
     bits = torch.from_numpy(values)
     return bits.view(torch.bfloat16) if bits.dtype == torch.uint16 else bits

@@ -1,4 +1,4 @@
-"""What the kernels that run whole transformer layers in one call have in common.
+"""Shared parts of the kernels that run whole transformer layers in one call.
 
 The weights push the interpreter out of the caches, so that each call from Python costs 30 to
 100 µs, and a step would make 800 of them. The arithmetic is that of the separate kernels.
@@ -15,7 +15,7 @@ from voxcpm2_talker.kernels.cpu.matmul.multiply import (
     GATED,
     NORMED,
     PLAIN,
-    Ending,
+    Epilogue,
     Scratch,
     Weights,
     share,
@@ -41,7 +41,7 @@ class LayerWeights(NamedTuple):
 
 
 class Activations(NamedTuple):
-    """One row for each token that asks, but for `qkv`, which has all tokens."""
+    """A layer's activations, with one row for each query token. `qkv` has all tokens."""
 
     qkv: Array
     attended: Array
@@ -59,7 +59,7 @@ def fusable(network: Transformer, products: list[list[object]]) -> Products | No
 
 
 class FusedLayers:
-    """A transformer's weights, and room for its activations, as the kernels take them."""
+    """A transformer's weights and activation buffers, as the kernels take them."""
 
     def __init__(self, network: Transformer, products: Products) -> None:
         self._network = network
@@ -70,7 +70,10 @@ class FusedLayers:
         self._records = records_of(self._layers)
 
     def _activations(self, x: Array, qkv: Array) -> Activations:
-        """Both are [tokens, width], and are written to."""
+        """Allocates the other activations.
+
+        `x` and `qkv` are [tokens, width], and are written to.
+        """
         config = self._network.config
         attended = np.empty((len(x), config.heads * config.head_dim), x.dtype)
         gated = np.empty((len(x), config.ffn), x.dtype)
@@ -91,20 +94,20 @@ def _weights_of(layer: Layer, next_norm: RMSNorm, products: list[PanelProduct]) 
 
 @routine
 def before_attention(w: LayerWeights, a: Activations, s: Scratch) -> None:
-    share(a.normed, w.qkv, s, _ending(PLAIN, a.qkv, w.after, w, a))
+    share(a.normed, w.qkv, s, _epilogue(PLAIN, a.qkv, w.after, w, a))
     barrier()
 
 
 @routine
 def after_attention(w: LayerWeights, a: Activations, s: Scratch) -> None:
     barrier()
-    share(a.attended, w.attention_out, s, _ending(NORMED, a.x, w.between, w, a))
+    share(a.attended, w.attention_out, s, _epilogue(NORMED, a.x, w.between, w, a))
     barrier()
-    share(a.normed, w.gate_up, s, _ending(GATED, a.gated, w.after, w, a))
+    share(a.normed, w.gate_up, s, _epilogue(GATED, a.gated, w.after, w, a))
     barrier()
-    share(a.gated, w.down, s, _ending(NORMED, a.x, w.after, w, a))
+    share(a.gated, w.down, s, _epilogue(NORMED, a.x, w.after, w, a))
 
 
 @inline
-def _ending(kind: int, out: Array, norm: Array, w: LayerWeights, a: Activations) -> Ending:
-    return Ending(kind, out, a.x, w.scale, norm, w.eps, a.normed)
+def _epilogue(kind: int, out: Array, norm: Array, w: LayerWeights, a: Activations) -> Epilogue:
+    return Epilogue(kind, out, a.x, w.scale, norm, w.eps, a.normed)

@@ -1,4 +1,4 @@
-"""All layers of an LM in one call, for decode rows."""
+"""Runs all layers of an LM in one call, for decode rows."""
 
 from typing import NamedTuple
 
@@ -20,13 +20,13 @@ from voxcpm2_talker.kernels.cpu.layers import (
 )
 from voxcpm2_talker.kernels.cpu.matmul.multiply import Scratch
 from voxcpm2_talker.kernels.cpu.records import read
-from voxcpm2_talker.kernels.cpu.team import barrier, together
+from voxcpm2_talker.kernels.cpu.team import barrier, parallel
 from voxcpm2_talker.model.kv_cache import PagedAttention
 from voxcpm2_talker.model.language_model import LanguageModel
 
 
 class Pages(NamedTuple):
-    """What attention needs: each row's place in the KV cache, and its activations by head."""
+    """Attention's arguments: each row's KV slots and blocks, and its activations by head."""
 
     slots: Array
     positions: Array
@@ -37,11 +37,14 @@ class Pages(NamedTuple):
     qkv: Array
     queries: Array
     attended: Array
-    room: Task
+    workspace: Task
 
 
 def fuse_lm(network: LanguageModel) -> "FusedLmLayers | None":
-    """Takes only packed products. A prefill uses those too, so both give a row the same bits."""
+    """Returns the LM's fused layers, or None unless all of its weights are packed in panels.
+
+    A prefill uses the same products, so both give a row the same bits.
+    """
     linears = (layer.linears() for layer, _ in network.steps)
     products = fusable(network, [[linear.packed for linear in own] for own in linears])
     return FusedLmLayers(network, products) if products else None
@@ -54,7 +57,8 @@ class FusedLmLayers(FusedLayers):
 
     def __call__(self, x: Tensor, paged: PagedAttention) -> Tensor:
         """Does what `LanguageModel.forward` does."""
-        config, threads = self._network.config, torch.get_num_threads()
+        config = self._network.config
+        threads = torch.get_num_threads()
         stream = array(x).copy()
         qkv_width = (config.heads + 2 * config.kv_heads) * config.head_dim
         flat = self._activations(stream, np.empty((len(x), qkv_width), stream.dtype))
@@ -65,8 +69,10 @@ class FusedLmLayers(FusedLayers):
         return tensor(flat.normed)
 
     def _pages(self, paged: PagedAttention, flat: Activations, threads: int) -> Pages:
-        config, block_size = self._network.config, paged.cache.shape.block_size
-        rows, dim = len(flat.x), config.head_dim
+        config = self._network.config
+        block_size = paged.cache.shape.block_size
+        rows = len(flat.x)
+        dim = config.head_dim
         slots = array(paged.slots, rows)
         positions = array(paged.positions, rows)
         blocks = array(paged.blocks.int(), rows, -1)
@@ -77,13 +83,13 @@ class FusedLmLayers(FusedLayers):
         attended = flat.attended.reshape(rows, -1, dim)
         by_head = flat.qkv.reshape(rows, -1, dim), np.empty_like(attended), attended
         longest = int(positions.max()) + 1
-        room = attention.tasks(threads, config.heads // config.kv_heads, longest, dim)
-        return Pages(slots, positions, blocks, block_size, *rotation, *by_head, room)
+        workspace = attention.tasks(threads, config.heads // config.kv_heads, longest, dim)
+        return Pages(slots, positions, blocks, block_size, *rotation, *by_head, workspace)
 
 
 @kernel
 def _layers(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _steps, args)
+    parallel(threads, _steps, args)
 
 
 @routine
@@ -95,6 +101,6 @@ def _steps(
         before_attention(w, a, s)
         store_rows(cache, p.slots, p.qkv, p.cos, p.sin, p.queries)
         barrier()
-        paged_tasks(cache, p.queries, p.positions, p.blocks, p.block_size, p.attended, p.room)
+        paged_tasks(cache, p.queries, p.positions, p.blocks, p.block_size, p.attended, p.workspace)
         after_attention(w, a, s)
         barrier()

@@ -1,4 +1,4 @@
-"""The layers of the DiT or the local encoder, all but the last in one call."""
+"""Runs the layers of the DiT or the local encoder, all but the last in one call."""
 
 from typing import NamedTuple
 
@@ -21,21 +21,21 @@ from voxcpm2_talker.kernels.cpu.layers import (
 from voxcpm2_talker.kernels.cpu.matmul.multiply import Scratch
 from voxcpm2_talker.kernels.cpu.matmul.product import PanelProduct, forms_for
 from voxcpm2_talker.kernels.cpu.records import read
-from voxcpm2_talker.kernels.cpu.team import barrier, together
+from voxcpm2_talker.kernels.cpu.team import barrier, parallel
 from voxcpm2_talker.model.linear import Linear, Product
 from voxcpm2_talker.model.packing.libraries import is_small
 from voxcpm2_talker.model.transformer import LocalTransformer
 
 
 class Heads(NamedTuple):
-    """What attention needs: `qkv` and `attended` once more, as [rows, tokens, heads, dim]."""
+    """Attention's arguments, with views of `qkv` and `attended` as [rows, tokens, heads, dim]."""
 
     qkv: Array
     attended: Array
     cos: Array
     sin: Array
     first: int
-    room: Task
+    workspace: Task
 
 
 def fuse_local(network: LocalTransformer) -> "FusedLocalLayers | None":
@@ -45,7 +45,7 @@ def fuse_local(network: LocalTransformer) -> "FusedLocalLayers | None":
 
 
 def _product_of(linear: Linear) -> Product | None:
-    """A weight that is too small to gain from panels by itself gains in a whole layer."""
+    """Returns the linear's product. Packs a small weight too, since it gains in a fused layer."""
     if linear.packed is not None:
         return linear.packed
     forms = forms_for(linear.weight, "full") if is_small(linear.weight) else []
@@ -63,7 +63,8 @@ class FusedLocalLayers(FusedLayers):
     def __call__(self, x: Tensor, wanted: range, first_qkv: Tensor) -> Tensor:
         """Does what `LocalTransformer.forward` does."""
         earlier, last = self._records.rows[:-1], self._records.rows[-1:]
-        stream, qkv = array(x).copy(), array(first_qkv).copy()
+        stream = array(x).copy()
+        qkv = array(first_qkv).copy()
         if len(earlier):
             normed = self._run(earlier, stream, qkv, first=0)
             self._project_for_last_layer(normed, wanted, qkv)
@@ -72,26 +73,28 @@ class FusedLocalLayers(FusedLayers):
 
     def _project_for_last_layer(self, normed: Array, wanted: range, qkv: Array) -> None:
         """Fills in every token's keys and values, but only the wanted tokens' queries."""
-        asking = slice(wanted.start, wanted.stop)
+        queries = slice(wanted.start, wanted.stop)
         qkv[:, :, self._query_width :] = array(self._last_keys(tensor(normed)))
-        qkv[:, asking, : self._query_width] = array(self._last_queries(tensor(normed[:, asking])))
+        qkv[:, queries, : self._query_width] = array(self._last_queries(tensor(normed[:, queries])))
 
     def _run(self, layers: Array, x: Array, qkv: Array, first: int) -> Array:
         """Updates `x`, and returns its norm. `qkv` is given for the first of these layers."""
-        config, threads = self._network.config, torch.get_num_threads()
+        config = self._network.config
+        threads = torch.get_num_threads()
         rows, count, _ = x.shape
-        length, dim = qkv.shape[1], config.head_dim
+        length = qkv.shape[1]
+        dim = config.head_dim
         flat = self._activations(x.reshape(rows * count, -1), qkv.reshape(rows * length, -1))
         by_head = qkv.reshape(rows, length, -1, dim), flat.attended.reshape(rows, count, -1, dim)
-        room = attention.tasks(threads, count * config.heads // config.kv_heads, length, dim)
-        rest = flat, Heads(*by_head, *self._rotation, first, room), self._scratch()
+        workspace = attention.tasks(threads, count * config.heads // config.kv_heads, length, dim)
+        rest = flat, Heads(*by_head, *self._rotation, first, workspace), self._scratch()
         _layers(threads, (layers, self._records.first, *rest))
         return flat.normed.reshape(x.shape)
 
 
 @kernel
 def _layers(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _steps, args)
+    parallel(threads, _steps, args)
 
 
 @routine
@@ -101,5 +104,5 @@ def _steps(layers: Array, like: LayerWeights, a: Activations, h: Heads, s: Scrat
         if index:
             barrier()
             before_attention(w, a, s)
-        short_tasks(h.qkv, h.cos, h.sin, h.first, h.attended, h.room)
+        short_tasks(h.qkv, h.cos, h.sin, h.first, h.attended, h.workspace)
         after_attention(w, a, s)

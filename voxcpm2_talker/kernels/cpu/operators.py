@@ -1,4 +1,7 @@
-"""Which calls the kernels take: those in whole vectors, as all of the published model's are."""
+"""Sends calls in whole vectors to the kernels, and any others to plain torch.
+
+All calls of the published model are in whole vectors.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +19,8 @@ def _width_fills(vectors: int) -> Fits:
     return lambda args: args[0].shape[-1] % (vectors * LANES) == 0
 
 
-def _signal_folds(place: int) -> Fits:
-    return lambda args: args[place].shape[-2] % vae.fold_of(args[place]) == 0
+def _signal_folds(index: int) -> Fits:
+    return lambda args: args[index].shape[-2] % vae.fold_of(args[index]) == 0
 
 
 KERNELS: dict[str, tuple[Callable[..., Any], Fits]] = {
@@ -33,7 +36,8 @@ KERNELS: dict[str, tuple[Callable[..., Any], Fits]] = {
 
 
 def _where_it_fits(name: str) -> Callable[..., Any]:
-    (kernel, fits), plain = KERNELS[name], getattr(ops, name)
+    kernel, fits = KERNELS[name]
+    plain = getattr(ops, name)
 
     def operator(*args: Any) -> Any:
         return (kernel if fits(args) else plain)(*args)

@@ -1,11 +1,11 @@
-"""Norms and activations. They round where torch does."""
+"""Norm and activation kernels, which round where torch does."""
 
 import numpy as np
 from torch import Tensor
 
 from voxcpm2_talker.kernels.cpu.activations import gated
 from voxcpm2_talker.kernels.cpu.jit import Array, array, inline, kernel, routine
-from voxcpm2_talker.kernels.cpu.team import mine, threads_for, together
+from voxcpm2_talker.kernels.cpu.team import parallel, thread_range, threads_for
 from voxcpm2_talker.kernels.cpu.vectors import LANES, Vector, full, load, rounded, store, total
 
 
@@ -20,14 +20,14 @@ def add_norm(
 
 @kernel
 def _add_norm(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _add_norm_rows, args)
+    parallel(threads, _add_norm_rows, args)
 
 
 @routine
 def _add_norm_rows(
     x: Array, update: Array, summed: Array, normed: Array, weight: Array, scale: float, eps: float
 ) -> None:
-    for row in mine(len(x)):
+    for row in thread_range(len(x)):
         for i in range(0, len(weight), LANES):
             store(summed[row], i, added(load(x[row], i), load(update[row], i), scale, x))
         norm_row(summed[row], weight, eps, normed[row])
@@ -57,11 +57,11 @@ def gate(gate_up: Tensor) -> Tensor:
 
 @kernel
 def _gate(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _gate_rows, args)
+    parallel(threads, _gate_rows, args)
 
 
 @routine
 def _gate_rows(gate_up: Array, out: Array) -> None:
-    for row in mine(len(out)):
+    for row in thread_range(len(out)):
         for i in range(0, out.shape[1], LANES):
             store(out[row], i, gated(load(gate_up[row, 0], i), load(gate_up[row, 1], i), out))

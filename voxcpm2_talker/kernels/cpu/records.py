@@ -18,14 +18,14 @@ T = TypeVar("T")
 
 
 class Records(NamedTuple, Generic[T]):
-    """`rows` holds only addresses, so whoever made it must keep the values alive."""
+    """Tuples in Numba's own layout. `rows` holds only addresses, so keep the values alive."""
 
     rows: Array  # [values, RECORD_BYTES]
     first: T  # tells the compiler their type
 
 
 def records_of(values: Sequence[T]) -> Records[T]:
-    """The values must all have the same Numba type."""
+    """Converts the values, which must all have the same Numba type."""
     rows = np.zeros((len(values), RECORD_BYTES), np.uint8)
     for row, value in zip(rows, values, strict=True):
         _write(row, value)

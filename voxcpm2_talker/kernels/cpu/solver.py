@@ -1,4 +1,4 @@
-"""The solver's update, as `model.ops.solver_step` defines it. It rounds where torch does."""
+"""The solver's update, as `model.ops.solver_step` defines it, with torch's roundings."""
 
 import numpy as np
 from torch import Tensor
@@ -10,7 +10,7 @@ from voxcpm2_talker.kernels.cpu.vectors import LANES, Vector, full, load, rounde
 def solver_step(
     history: Tensor, x: Tensor, velocities: Tensor, settings: Tensor, steps: Tensor
 ) -> Tensor:
-    """Runs on one thread, since a patch is too small to share. torch would need 35 calls."""
+    """Runs one solver step in one call, where torch needs 35. A patch needs only one thread."""
     rows = len(x)
     here = array(x, rows, -1)
     out = np.empty_like(here)

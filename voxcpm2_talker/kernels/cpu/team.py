@@ -21,7 +21,7 @@ PREFIX = "voxcpm2_"  # another library may have loaded another OpenMP under the 
 
 
 def _link_openmp() -> None:
-    """GNU's names are in LLVM's and Intel's runtimes too."""
+    """Binds torch's OpenMP functions by GNU's names, which LLVM's and Intel's runtimes have too."""
     runtime = ctypes.CDLL(torch._C.__file__)
     for name in ("GOMP_parallel", "GOMP_barrier", "omp_get_thread_num", "omp_get_num_threads"):
         if not hasattr(runtime, name):
@@ -33,12 +33,12 @@ _link_openmp()
 
 
 def threads_for(elements: int) -> int:
-    """All or one: OpenMP would end the threads that a smaller team leaves out."""
+    """Returns all threads or one, since OpenMP would end those that a smaller team leaves out."""
     return torch.get_num_threads() if elements >= MIN_SHARED else 1
 
 
 @intrinsic
-def together(typing: Any, threads: Any, work: Any, args: Any) -> Any:
+def parallel(typing: Any, threads: Any, work: Any, args: Any) -> Any:
     """Calls `work(*args)` on each of `threads` threads, and waits for all."""
     compiled = work.dispatcher.get_compile_result(work.get_call_type(typing, args.types, {}))
 
@@ -62,29 +62,29 @@ def _openmp(name: str, result: Any, machine_type: Any) -> Any:
 
 
 barrier = _openmp("GOMP_barrier", types.void, ir.VoidType())
-member = _openmp("omp_get_thread_num", types.int32, WORD)
-members = _openmp("omp_get_num_threads", types.int32, WORD)
+thread_id = _openmp("omp_get_thread_num", types.int32, WORD)
+num_threads = _openmp("omp_get_num_threads", types.int32, WORD)
 
 
 @intrinsic
-def next_ticket(_: Any, counter: Any) -> Any:
+def fetch_and_increment(_: Any, counter: Any) -> Any:
     """Reads `counter[0]` and adds one, so that no two threads read the same."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        place = context.make_array(counter)(context, builder, values[0]).data
-        return builder.atomic_rmw("add", place, place.type.pointee(1), "monotonic")
+        address = context.make_array(counter)(context, builder, values[0]).data
+        return builder.atomic_rmw("add", address, address.type.pointee(1), "monotonic")
 
     return counter.dtype(counter), emit
 
 
 @inline
 def part(count: int, index: int, parts: int) -> tuple[int, int]:
-    """The start and the stop of one of `parts` nearly equal runs."""
+    """Returns the start and the stop of one of `parts` nearly equal runs."""
     return count * index // parts, count * (index + 1) // parts
 
 
 @inline
-def mine(count: int) -> range:
-    """This thread's share of `range(count)`."""
-    start, stop = part(count, member(), members())
+def thread_range(count: int) -> range:
+    """Returns this thread's share of `range(count)`."""
+    start, stop = part(count, thread_id(), num_threads())
     return range(start, stop)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from voxcpm2_talker.kernels.cpu.activations import snaked
 from voxcpm2_talker.kernels.cpu.jit import NOTHING, Array, array, inline, kernel, routine
-from voxcpm2_talker.kernels.cpu.team import member, mine, threads_for, together
+from voxcpm2_talker.kernels.cpu.team import parallel, thread_id, thread_range, threads_for
 from voxcpm2_talker.kernels.cpu.vectors import LANES, copy, load, store
 from voxcpm2_talker.model.convolutions import TAPS
 
@@ -21,7 +21,7 @@ MIN_RUN = 128  # frames, since a task repeats that snake for the 54 that it may 
 
 
 def fold_of(x: Tensor) -> int:
-    """The fewest frames that fill whole vectors."""
+    """Returns the fewest frames that fill whole vectors."""
     return LANES // math.gcd(x.shape[-1], LANES)
 
 
@@ -30,7 +30,8 @@ def _repeated(weight: Tensor, fold: int) -> Array:
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
-    out, alphas = x.new_empty(x.shape), _repeated(alpha, fold_of(x))
+    out = x.new_empty(x.shape)
+    alphas = _repeated(alpha, fold_of(x))
     width = len(alphas)
     _snake(threads_for(x.numel()), (array(x, -1, width), alphas, array(out, -1, width)))
     return out
@@ -38,12 +39,12 @@ def snake(x: Tensor, alpha: Tensor) -> Tensor:
 
 @kernel
 def _snake(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _snake_share, args)
+    parallel(threads, _snake_share, args)
 
 
 @routine
 def _snake_share(x: Array, alpha: Array, out: Array) -> None:
-    share = mine(len(x))
+    share = thread_range(len(x))
     _snake_frames(x[share.start : share.stop], alpha, out[share.start : share.stop])
 
 
@@ -60,21 +61,24 @@ def spread(
     kept: Tensor, past: Tensor, x: Tensor,
     before: Tensor, taps: Tensor, bias: Tensor, after: Tensor | None,
 ) -> Tensor:  # fmt: skip
-    (rows, lookback, channels), fold = past.shape, fold_of(x)
+    rows, lookback, channels = past.shape
+    fold = fold_of(x)
     spare = -lookback % fold  # older frames, which only fill the first vector
     padded = F.pad(past, (0, 0, spare, 0)) if spare else past
-    out, newest = x.new_empty(x.shape), past.new_empty(padded.shape)
+    out = x.new_empty(x.shape)
+    newest = past.new_empty(padded.shape)
     signals = [array(each, rows, -1, fold * channels) for each in (newest, padded, x, out)]
     weights = [_repeated(each, fold) for each in (before, taps, bias)]
     weights.append(NOTHING if after is None else _repeated(after, fold))
-    threads, step = threads_for(x.numel()), lookback // (TAPS - 1) * channels
-    _spread(threads, (*signals, tuple(weights), step, _room(threads, *signals[1:3])))
+    threads = threads_for(x.numel())
+    step = lookback // (TAPS - 1) * channels
+    _spread(threads, (*signals, tuple(weights), step, _workspace(threads, *signals[1:3])))
     kept.copy_(newest.narrow(1, spare, lookback))
     return out
 
 
-def _room(threads: int, past: Array, x: Array) -> Array:
-    """For each thread, what one run sees."""
+def _workspace(threads: int, past: Array, x: Array) -> Array:
+    """Allocates each thread's buffer for one run of frames and its lookback."""
     rows, frames, channels = x.shape
     run = min(max(MIN_RUN, RUN_VALUES // channels), frames, -(-rows * frames // threads))
     return np.empty((threads, past.shape[1] + run, channels), np.float32)
@@ -82,21 +86,21 @@ def _room(threads: int, past: Array, x: Array) -> Array:
 
 @kernel
 def _spread(threads: int, args: tuple[object, ...]) -> None:
-    together(threads, _spread_runs, args)
+    parallel(threads, _spread_runs, args)
 
 
 @routine
 def _spread_runs(
     kept: Array, past: Array, x: Array, out: Array,
-    weights: tuple[Array, ...], step: int, room: Array,
+    weights: tuple[Array, ...], step: int, workspace: Array,
 ) -> None:  # fmt: skip
     (rows, frames, _), lookback = x.shape, past.shape[1]
-    (before, taps, bias, after), run = weights, room.shape[1] - lookback
+    (before, taps, bias, after), run = weights, workspace.shape[1] - lookback
     runs = -(-frames // run)
-    for task in mine(rows * runs):
+    for task in thread_range(rows * runs):
         row, start = task // runs, task % runs * run
         stop = min(start + run, frames)
-        seen, result = room[member()][: lookback + stop - start], out[row][start:stop]
+        seen, result = workspace[thread_id()][: lookback + stop - start], out[row][start:stop]
         old = max(0, lookback - start)
         _copy_frames(past[row][lookback - old :], seen)
         _snake_frames(x[row][start + old - lookback : stop], before, seen[old:])
@@ -113,7 +117,7 @@ def _copy_frames(x: Array, out: Array) -> None:
 
 @routine
 def _convolve(seen: Array, step: int, taps: Array, bias: Array, after: Array, out: Array) -> None:
-    """Taps lie `step` values apart, so their loads reach past a frame into the next ones."""
+    """Convolves one run. Taps lie `step` values apart, so loads reach into the next frames."""
     first = seen.size - out.size - (TAPS - 1) * step
     for start in range(0, len(out), FRAMES):
         frames = out[start : start + FRAMES]

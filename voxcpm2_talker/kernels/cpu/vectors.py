@@ -36,7 +36,7 @@ def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def spread(builder: Any, value: Any, lanes: int = LANES) -> Any:
+def broadcast(builder: Any, value: Any, lanes: int = LANES) -> Any:
     """Emits a vector with `value` in every lane."""
     one = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, WORD(0))
     return builder.shuffle_vector(one, one, ir.VectorType(WORD, lanes)(0))
@@ -51,7 +51,7 @@ def pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: int = 
 
 @intrinsic
 def load(_: Any, row: Any, index: Any) -> Any:
-    """The values from `row[index]` on, out of float32, int32 or a bfloat16's bits."""
+    """Loads a vector from `row[index]` on, out of float32, int32 or a bfloat16's bits."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = builder.load(pointer(context, builder, signature, args), align=1)
@@ -81,7 +81,7 @@ def store(_: Any, row: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def rounded(_: Any, value: Any, like: Any) -> Any:
-    """What `value` would be after a stay in the array `like`."""
+    """Returns `value` rounded to the precision of the array `like`."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         if like.dtype == types.float32:
@@ -92,7 +92,7 @@ def rounded(_: Any, value: Any, like: Any) -> Any:
 
 
 def _bfloat16(builder: Any, value: Any) -> Any:
-    """The nearest one's bits, with ties to even."""
+    """Emits the bits of the nearest bfloat16, with ties to even."""
     bits = builder.bitcast(value, WORDS)
     odd = builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1))
     return builder.lshr(builder.add(builder.add(bits, WORDS(0x7FFF)), odd), WORDS(16))
@@ -101,7 +101,7 @@ def _bfloat16(builder: Any, value: Any) -> Any:
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
     if kind == VECTOR:
         return value
-    return spread(builder, context.cast(builder, value, kind, types.float32))
+    return broadcast(builder, context.cast(builder, value, kind, types.float32))
 
 
 def _unary(emit: Callable[..., Any], result: Any = VECTOR) -> Any:
@@ -112,7 +112,7 @@ def _unary(emit: Callable[..., Any], result: Any = VECTOR) -> Any:
 
 
 def _binary(emit: Callable[..., Any]) -> Any:
-    """Either operand may be a number, which then stands in every lane."""
+    """Returns an intrinsic of two vectors. Either may be a number, which is broadcast."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = zip(args, signature.args, strict=True)
@@ -128,7 +128,7 @@ def _arithmetic(instruction: str, *symbols: Any) -> None:
 
 
 def _total(builder: Any, value: Any) -> Any:
-    """Halves are added to halves, so the order is the same on every CPU."""
+    """Emits the sum of all lanes, by halves, so that the order is the same on every CPU."""
     for step in (8, 4, 2, 1):
         partners = WORDS([lane ^ step for lane in range(LANES)])
         value = builder.fadd(value, builder.shuffle_vector(value, value, partners))
@@ -140,7 +140,7 @@ def _neighbours(builder: Any, value: Any) -> Any:
 
 
 def _peak(builder: Any, x: Any, y: Any) -> Any:
-    """As integers, the bits of NaN are above those of infinity, so neither is lost."""
+    """Emits the greater magnitude. Compares bits as integers, so NaN and infinity survive."""
     x, y = (builder.and_(builder.bitcast(v, WORDS), WORDS(0x7FFFFFFF)) for v in (x, y))
     return builder.bitcast(builder.select(builder.icmp_signed(">", x, y), x, y), FLOATS)
 
@@ -171,6 +171,6 @@ at_most = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), y, x))
 
 @inline
 def copy(row: Array, out: Array) -> None:
-    """From one type of element to another."""
+    """Copies a row, and converts its elements to `out`'s type."""
     for i in range(0, len(row), LANES):
         store(out, i, load(row, i))

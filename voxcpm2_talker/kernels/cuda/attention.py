@@ -19,7 +19,10 @@ THREADS = {"num_warps": 8, "num_stages": 1}  # loops too short to pipeline
 
 @triton.jit
 def _rotated(heads, cos, sin, angles, column, inside, DIM: tl.constexpr):
-    """`heads` points to the start of each head, and `angles` to its row of the tables."""
+    """Loads heads with RoPE applied.
+
+    `heads` points to the start of each head, and `angles` to its row of the tables.
+    """
     x = load(heads + column, inside)
     if cos is not None:
         partner = load(heads + (column + DIM // 2) % DIM, inside)
@@ -30,7 +33,7 @@ def _rotated(heads, cos, sin, angles, column, inside, DIM: tl.constexpr):
 
 @triton.jit
 def _factor(tile, like, NARROW: tl.constexpr):
-    """A [member, token, column] tile as a matrix for `dot`.
+    """Reshapes a [member, token, column] tile to a matrix for `dot`.
 
     The sum of one term stops the compiler from moving RoPE behind the change of layout, where
     every warp would do all of the keys again, in 255 registers.
@@ -46,7 +49,7 @@ def _attend_short(
     TOKENS: tl.constexpr, GROUP: tl.constexpr, KV_HEADS: tl.constexpr, DIM: tl.constexpr,
     MEMBERS: tl.constexpr, TILE: tl.constexpr, COLUMNS: tl.constexpr, NARROW: tl.constexpr,
 ):  # fmt: skip
-    """One program rotates a KV head's keys once, for every token of the heads that share it.
+    """Attends for one KV head, whose keys it rotates once for all heads that share it.
 
     Tiles are [member, token, column], so a thread holds each angle once for all the members.
     """
@@ -80,7 +83,8 @@ def attend_short(
     qkv: Tensor, cos: Tensor | None, sin: Tensor | None, kv_heads: int, first: int, count: int
 ) -> Tensor:
     rows, tokens, all_heads, dim = qkv.shape
-    group, narrow = all_heads // kv_heads - 2, has_narrow_dots(qkv)
+    group = all_heads // kv_heads - 2
+    narrow = has_narrow_dots(qkv)
     out = qkv.new_empty(rows, count, group * kv_heads, dim)
     sizes = {"TOKENS": tokens, "GROUP": group, "KV_HEADS": kv_heads, "DIM": dim}
     tile = {"MEMBERS": triton.next_power_of_2(group), "TILE": tile_for(tokens)}
@@ -111,7 +115,8 @@ def _store(
 def store(
     cache: Tensor, slots: Tensor, qkv: Tensor, cos: Tensor | None, sin: Tensor | None
 ) -> Tensor:
-    (rows, all_heads, dim), kv_heads = qkv.shape, cache.shape[2]
+    rows, all_heads, dim = qkv.shape
+    kv_heads = cache.shape[2]
     heads = all_heads - 2 * kv_heads
     queries = qkv.new_empty(rows, heads, dim)
     args = *cache.unbind(), slots, qkv.contiguous(), cos, sin, queries

@@ -1,7 +1,7 @@
-"""What the kernels share.
+"""Helpers that the Triton kernels share.
 
-They compute in float32, and round wherever the torch version does. A size that differs between
-calls is never a compile-time constant, so a request cannot cause a compilation.
+The kernels compute in float32, and round wherever the torch version does. A size that differs
+between calls is never a compile-time constant, so a request cannot cause a compilation.
 """
 
 from typing import Any
@@ -25,22 +25,22 @@ def tile_for(count: int) -> int:
 
 
 def capability(device: torch.device) -> tuple[int, int]:
-    """Triton's interpreter, on a CPU, counts as a card that can do nothing special."""
+    """Returns the GPU's compute capability, or (0, 0) for Triton's interpreter on a CPU."""
     return torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
 
 
 def has_narrow_dots(x: Tensor) -> bool:
-    """Whether tensor cores multiply its dtype. They learnt bfloat16 with sm_80."""
+    """Returns whether tensor cores multiply `x`'s dtype. bfloat16 needs sm_80."""
     return x.dtype != torch.float32 and capability(x.device) >= (8, 0)
 
 
 def columns_for(dim: int, narrow: bool) -> int:
-    """How much of a head one `dot` sums. Without tensor cores a thread holds whole rows of it."""
+    """Returns how much of a head one `dot` sums. Without tensor cores a thread holds whole rows."""
     return dim if narrow else min(dim, 2 * MIN_TILE)
 
 
 def vector_for(*signals: Tensor) -> int:
-    """How many values one load may take from these [rows, time, channels]: 16 bytes, or one.
+    """Returns how many values one load may take from [rows, time, channels]: 16 bytes, or one.
 
     Kernels count in such vectors. That states the alignment, and no size need be specialised.
     """
@@ -55,7 +55,7 @@ def row_stride(x: Tensor) -> int:
 
 @triton.jit
 def row_of(signal, row, stride, VECTOR: tl.constexpr):
-    """The start of a row, in a piece of a flat state. `stride` counts vectors."""
+    """Returns the address of a row in a slice of a flat state. `stride` counts vectors."""
     return tl.multiple_of(signal + row * stride * VECTOR, 4 * VECTOR)
 
 
@@ -66,7 +66,7 @@ def load(pointers, inside):
 
 @triton.jit
 def dot(left, right, total, like, NARROW: tl.constexpr):
-    """`total + left @ right`, exact either way: the factors are values of `like`'s dtype."""
+    """Returns `total + left @ right`. Narrowing is exact: the factors are of `like`'s dtype."""
     if NARROW:
         left, right = left.to(like.dtype.element_ty), right.to(like.dtype.element_ty)
     return tl.dot(left, right, total, input_precision="ieee")
@@ -74,5 +74,5 @@ def dot(left, right, total, like, NARROW: tl.constexpr):
 
 @triton.jit
 def rounded(value, like):
-    """To the precision of the tensor that `like` points into."""
+    """Rounds `value` to the precision of the tensor that `like` points into."""
     return value.to(like.dtype.element_ty).to(tl.float32)

@@ -21,13 +21,16 @@ from voxcpm2_talker.kernels.cuda.common import (
 Grid = tuple[int, int]
 
 # A tile's tokens and depth, and as many stages of loads as fit in 48 KiB of shared memory.
-OPENING = 32, 128, 3
-CLOSING = 16, 256, 4  # it has few outputs, so it splits the tokens too
+NORM_TILING = 32, 128, 3
+ADD_TILING = 16, 256, 4  # it has few outputs, so it splits the tokens too
 
 
 @triton.jit
 def _tile(ROWS: tl.constexpr, OUTPUTS: tl.constexpr):
-    """Neighbouring programs share their weights, which then come from memory once."""
+    """Returns this program's tokens and outputs.
+
+    Neighbouring programs share their weights, which then come from memory once.
+    """
     token = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     return token, tl.program_id(1) * OUTPUTS + tl.arange(0, OUTPUTS)
 
@@ -38,9 +41,10 @@ def _norm_product(
     INPUTS: tl.constexpr, GATED: tl.constexpr,
     ROWS: tl.constexpr, OUTPUTS: tl.constexpr, DEPTH: tl.constexpr, NARROW: tl.constexpr,
 ):  # fmt: skip
-    """The norm's divisor is applied to the sums, so that `x` is read once, beside the weight.
+    """Multiplies the norm of `x` by the weight.
 
-    That leaves out one of torch's roundings.
+    The norm's divisor is applied to the sums, so that `x` is read once, beside the weight. That
+    leaves out one of torch's roundings.
     """
     token, output = _tile(ROWS, OUTPUTS)
     lines = weight + tl.minimum(output, outputs - 1)[:, None] * INPUTS
@@ -60,8 +64,8 @@ def _norm_product(
     if bias is not None:
         total += load(bias + output[None, :], is_output)
     if GATED:
-        opening = rounded(total, x)
-        total = rounded(opening * tl.sigmoid(opening), x) * rounded(up * unit, x)
+        gate_input = rounded(total, x)
+        total = rounded(gate_input * tl.sigmoid(gate_input), x) * rounded(up * unit, x)
     tl.store(out + token * outputs + output[None, :], total, mask=is_output & (token < tokens))
 
 
@@ -83,20 +87,22 @@ def _add_product(
 
 
 def _tiling(out: Tensor, rows: int, depth: int, stages: int) -> tuple[Grid, dict[str, int]]:
-    """The grid, and the constants that go with it."""
-    outputs, narrow = out.shape[-1], has_narrow_dots(out)
+    """Returns the grid, and the constants that go with it."""
+    outputs = out.shape[-1]
+    narrow = has_narrow_dots(out)
     grid = triton.cdiv(out.numel() // outputs, rows), triton.cdiv(outputs, MIN_TILE)
     tile = {"ROWS": rows, "OUTPUTS": MIN_TILE, "DEPTH": columns_for(depth, narrow)}
     return grid, tile | {"NARROW": narrow, "num_stages": stages if narrow else 1}
 
 
-def _opening(
+def _launch_norm_product(
     x: Tensor, gain: Tensor, eps: float, weight: Tensor, bias: Tensor | None, gated: bool
 ) -> Tensor:
-    outputs, inputs = len(weight) // (2 if gated else 1), len(gain)
+    outputs = len(weight) // (2 if gated else 1)
+    inputs = len(gain)
     out = x.new_empty(*x.shape[:-1], outputs)
     args = x.contiguous(), gain, weight, bias, out, eps, x.numel() // inputs, outputs
-    grid, constants = _tiling(out, *OPENING)
+    grid, constants = _tiling(out, *NORM_TILING)
     launch(_norm_product, grid, *args, INPUTS=inputs, GATED=gated, **constants)
     return out
 
@@ -104,16 +110,17 @@ def _opening(
 def norm_product(
     x: Tensor, gain: Tensor, eps: float, weight: Tensor, bias: Tensor | None
 ) -> Tensor:
-    return _opening(x, gain, eps, weight, bias, gated=False)
+    return _launch_norm_product(x, gain, eps, weight, bias, gated=False)
 
 
 def norm_gate(x: Tensor, gain: Tensor, eps: float, weight: Tensor) -> Tensor:
-    return _opening(x, gain, eps, weight, None, gated=True)
+    return _launch_norm_product(x, gain, eps, weight, None, gated=True)
 
 
 def add_product(x: Tensor, inputs: Tensor, weight: Tensor, scale: float) -> Tensor:
-    out, (outputs, width) = x.new_empty(x.shape), weight.shape
+    out = x.new_empty(x.shape)
+    outputs, width = weight.shape
     args = x.contiguous(), inputs.contiguous(), weight, out, scale, x.numel() // outputs, outputs
-    grid, constants = _tiling(out, *CLOSING)
+    grid, constants = _tiling(out, *ADD_TILING)
     launch(_add_product, grid, *args, INPUTS=width, **constants)
     return out

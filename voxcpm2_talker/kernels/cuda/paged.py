@@ -1,5 +1,7 @@
-"""Attention over the paged cache. A row's keys are split among programs, and a second launch
-merges their parts, so that one stream keeps a whole card busy.
+"""Attention over the paged KV cache.
+
+A row's keys are split among programs, and a second launch merges their parts, so that one stream
+keeps a whole GPU busy.
 
 The grid depends on shapes alone, which suits a graph. Where a row's keys are cut depends on its
 own length and on the number of rows, never on what the others hold.
@@ -36,7 +38,7 @@ def _scores(
     queries, is_query, keys, is_key, like,
     DIM: tl.constexpr, COLUMNS: tl.constexpr, NARROW: tl.constexpr,
 ):  # fmt: skip
-    """`queries` and `keys` are columns of pointers, each to the start of a head."""
+    """Returns scaled scores. `queries` and `keys` are columns of pointers to heads."""
     scores = tl.zeros([queries.shape[0], keys.shape[0]], tl.float32)
     for start in range(0, DIM, COLUMNS):
         column = start + tl.arange(0, COLUMNS)[None, :]
@@ -104,17 +106,21 @@ def _merge_parts(
 def attend_paged(
     cache: Tensor, q: Tensor, positions: Tensor, blocks: Tensor, block_size: int
 ) -> Tensor:
-    (rows, heads, dim), kv_heads, narrow = q.shape, cache.shape[2], has_narrow_dots(q)
+    rows, heads, dim = q.shape
+    kv_heads = cache.shape[2]
+    narrow = has_narrow_dots(q)
     longest = triton.cdiv(blocks.shape[1] * block_size, MIN_TILES * KEYS)
     parts = min(triton.cdiv(PROGRAMS, rows * kv_heads), longest, MAX_PARTS)
     means = q.new_empty(rows, heads, parts, dim, dtype=torch.float32)
-    masses, out = means.new_empty(rows, heads, parts), q.new_empty(q.shape)
+    masses = means.new_empty(rows, heads, parts)
+    out = q.new_empty(q.shape)
 
     cuts = {"DIM": dim, "KEYS": KEYS, "MIN_TILES": MIN_TILES}
     sizes = {"BLOCK": block_size, "GROUP": heads // kv_heads, "KV_HEADS": kv_heads}
     tile = {"QUERIES": tile_for(heads // kv_heads), "COLUMNS": columns_for(dim, narrow)}
     args = *cache.unbind(), q.contiguous(), positions, blocks, means, masses, blocks.stride(0)
-    grid, tuning = (rows, kv_heads, parts), {"NARROW": narrow, "num_stages": 3 if narrow else 1}
+    grid = rows, kv_heads, parts
+    tuning = {"NARROW": narrow, "num_stages": 3 if narrow else 1}
     launch(_attend_part, grid, *args, parts, **sizes, **cuts, **tile, **tuning)
     merged = means, masses, positions, out, parts
     launch(_merge_parts, (rows * heads,), *merged, **cuts, HEADS=heads, MAX_PARTS=MAX_PARTS)

@@ -25,7 +25,9 @@ def _add_norm(
 def add_norm(
     x: Tensor, update: Tensor, scale: float, weight: Tensor, eps: float
 ) -> tuple[Tensor, Tensor]:
-    summed, normed, width = x.new_empty(x.shape), x.new_empty(x.shape), x.shape[-1]
+    summed = x.new_empty(x.shape)
+    normed = x.new_empty(x.shape)
+    width = x.shape[-1]
     tensors = x.contiguous(), update.contiguous(), weight, summed, normed
     tile = triton.next_power_of_2(width)
     launch(_add_norm, (x.numel() // width,), *tensors, scale, eps, WIDTH=width, TILE=tile)
@@ -37,9 +39,11 @@ def _gate(gate_up, out, WIDTH: tl.constexpr, TILE: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * TILE + tl.arange(0, TILE)
     inside = column < WIDTH
-    opening = load(gate_up + row * 2 * WIDTH + column, inside)
+    gate_input = load(gate_up + row * 2 * WIDTH + column, inside)
     up = load(gate_up + (row * 2 + 1) * WIDTH + column, inside)
-    tl.store(out + row * WIDTH + column, rounded(opening * tl.sigmoid(opening), out) * up, inside)
+    tl.store(
+        out + row * WIDTH + column, rounded(gate_input * tl.sigmoid(gate_input), out) * up, inside
+    )
 
 
 def gate(gate_up: Tensor) -> Tensor:
@@ -90,7 +94,8 @@ def _solver_step(
 def solver_step(
     history: Tensor, x: Tensor, velocities: Tensor, settings: Tensor, steps: Tensor
 ) -> Tensor:
-    out, width = x.new_empty(x.shape), x.numel() // len(x)
+    out = x.new_empty(x.shape)
+    width = x.numel() // len(x)
     inputs = (each.contiguous() for each in (x, velocities, settings, steps))
     sizes = {"BRANCHES": velocities.shape[1], "WIDTH": width, "TILE": triton.next_power_of_2(width)}
     launch(_solver_step, (len(x),), history.view(-1), *inputs, out, **sizes)

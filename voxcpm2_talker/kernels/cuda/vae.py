@@ -15,7 +15,7 @@ RUN = 8  # outputs of a lane, which reads and activates six more inputs than tha
 
 @triton.jit
 def _activated(x, alpha):
-    """The snake. CUDA's own sine has a slow path, which needs a stack and bloats unrolled code."""
+    """Applies the snake. CUDA's own sine has a slow path, which needs a stack and bloats code."""
     turns = alpha * x * 0.3183098861837907  # the sine's square repeats after pi
     angle = (turns - tl.floor(turns + 0.5)) * 3.141592653589793
     square = angle * angle
@@ -34,8 +34,11 @@ def _snake(x, alpha, out, size, channels, LANES: tl.constexpr, VECTOR: tl.conste
 
 
 def snake(x: Tensor, alpha: Tensor) -> Tensor:
-    out, vector = x.new_empty(x.shape), vector_for(x := x.contiguous())
-    size, channels = x.numel() // len(x) // vector, len(alpha) // vector
+    out = x.new_empty(x.shape)
+    x = x.contiguous()
+    vector = vector_for(x)
+    size = x.numel() // len(x) // vector
+    channels = len(alpha) // vector
     grid = triton.cdiv(size, LANES), len(x)
     launch(_snake, grid, x, alpha, out, size, channels, LANES=LANES, VECTOR=vector)
     return out
@@ -65,9 +68,10 @@ def _depthwise(
     size, channels, spacing, past_stride, kept_stride,
     TAPS: tl.constexpr, RUN: tl.constexpr, LANES: tl.constexpr, VECTOR: tl.constexpr,
 ):  # fmt: skip
-    """A row is `size` vectors, and one tap's input lies `spacing` vectors from the next's.
+    """Convolves each channel, with an optional snake before and after.
 
-    A lane makes RUN outputs that lie `spacing` apart too, so they share most of their inputs.
+    A row is `size` vectors, and one tap's input lies `spacing` vectors from the next's. A lane
+    makes RUN outputs that lie `spacing` apart too, so they share most of their inputs.
     """
     row = tl.program_id(1).to(tl.int64)
     lane = tl.program_id(0) * LANES + tl.arange(0, LANES)[:, None]
@@ -110,9 +114,12 @@ def _convolve(
     kept: Tensor | None, past: Tensor, x: Tensor,
     before: Tensor | None, taps: Tensor, bias: Tensor, after: Tensor | None,
 ) -> Tensor:  # fmt: skip
-    """The rows of `past` and `kept` may lie apart, since they are pieces of a flat state."""
-    x, out, states = x.contiguous(), x.new_empty(x.shape), (past, past if kept is None else kept)
-    vector, spacing = vector_for(x, *states), past.shape[1] // (len(taps) - 1) * len(bias)
+    """Launches `_depthwise`. `past` and `kept` are slices of a flat state, with strided rows."""
+    x = x.contiguous()
+    out = x.new_empty(x.shape)
+    states = past, (past if kept is None else kept)
+    vector = vector_for(x, *states)
+    spacing = past.shape[1] // (len(taps) - 1) * len(bias)
     counts = x.numel() // len(x), len(bias), spacing, *map(row_stride, states)
     lanes = triton.cdiv(counts[0], RUN * spacing) * spacing // vector
     args = x, past, kept, before, taps, bias, after, out, *(n // vector for n in counts)

@@ -14,7 +14,10 @@ TILE, DEPTH = 64, 32
 
 @triton.jit
 def _factors(pointers, inside, PRECISION: tl.constexpr):
-    """Tensor cores cut a float32 short. That bias adds up over the layers, and costs 15 dB."""
+    """Loads factors, rounded to nearest for TF32.
+
+    Tensor cores would truncate them. That bias adds up over the layers, and costs 15 dB.
+    """
     x = load(pointers, inside)
     if PRECISION == "tf32":
         # Half of the last place is added as a float, since a NaN's bits would overflow.
@@ -26,7 +29,7 @@ def _factors(pointers, inside, PRECISION: tl.constexpr):
 
 @triton.jit
 def _accumulated(total, signal, weights, inputs, DEPTH: tl.constexpr, PRECISION: tl.constexpr):
-    """`signal` and `weights` are columns of pointers, each to the first of `inputs` values."""
+    """Adds a product to `total`. `signal` and `weights` are columns of pointers to rows."""
     for start in range(0, inputs, DEPTH):
         column = start + tl.arange(0, DEPTH)[None, :]
         left = _factors(signal + column, column < inputs, PRECISION)
@@ -40,7 +43,7 @@ def _product(
     x, past, weight, bias, residual, out, count, frames, inputs, outputs, past_stride,
     TILE: tl.constexpr, DEPTH: tl.constexpr, VECTOR: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """There are `count` frames, `frames` of them to a row. The other sizes count vectors."""
+    """Multiplies `count` frames, `frames` to a row, by the weight. Other sizes count vectors."""
     inputs, outputs, across = inputs * VECTOR, outputs * VECTOR, tl.cdiv(outputs * VECTOR, TILE)
     # Neighbouring programs share their frames, which then come from memory once.
     frame = tl.program_id(0) // across * TILE + tl.arange(0, TILE)[:, None]
@@ -70,8 +73,10 @@ def _multiply(
     x: Tensor, past: Tensor | None, weight: Tensor, bias: Tensor, residual: Tensor | None,
     precision: str,
 ) -> Tensor:  # fmt: skip
-    (rows, frames, inputs), outputs = x.shape, len(bias)
-    x, out = x.contiguous(), x.new_empty(rows, frames, outputs)
+    rows, frames, inputs = x.shape
+    outputs = len(bias)
+    x = x.contiguous()
+    out = x.new_empty(rows, frames, outputs)
     earlier = x if past is None else past
     vector = vector_for(x, out, earlier)
     sizes = (n // vector for n in (inputs, outputs, row_stride(earlier)))

@@ -13,9 +13,9 @@ from voxcpm2_talker.model.packing.precision import Precision
 from voxcpm2_talker.model.packing.rounding import normalise, quantise
 
 Method = Callable[[Tensor, Tensor | None], Product]  # from a weight and a bias
-Rows = Literal["one", "some", "many"]  # that a stream brings to a product
+Rows = Literal["one", "some", "many"]  # how many rows one stream gives a product
 
-USUAL_ROWS = 22  # the DiT's, for one stream; oneDNN takes it as a hint
+USUAL_ROWS = 22  # the DiT's rows for one stream, as a hint to oneDNN
 SMALL_WEIGHT = 1 << 18  # in float32, below this the call costs more than the layout saves
 ZERO_POINT, STEP = 128, 1 / 127  # inputs from -1 to 1, as bytes
 
@@ -26,7 +26,7 @@ def onednn(weight: Tensor, bias: Tensor | None) -> Product:
 
 
 def fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
-    """float32 arithmetic on 16-bit weights. float16 holds any bfloat16 from 2^-17 up exactly."""
+    """Packs 16-bit weights for float32 arithmetic. float16 holds any bfloat16 from 2^-17 up."""
     wide = None if bias is None else bias.float()
     packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), wide)
     return lambda x: torch.ops.quantized.linear_dynamic_fp16(x.float(), packed).to(x.dtype)
@@ -61,12 +61,18 @@ def fbgemm_int8(weight: Tensor, bias: Tensor | None) -> Product:
 
 
 def _top_level() -> int:
-    """Without VNNI, pairs of products are summed in 16 bits, so the weights give up one bit."""
+    """Returns the largest weight level.
+
+    Without VNNI, pairs of products are summed in 16 bits, so the weights give up one bit.
+    """
     return 127 if torch.cpu._is_vnni_supported() else 63
 
 
 def _row_by_row(multiply: Product, factors: Tensor) -> Product:
-    """The libraries would scale a batch as a whole, and one request would disturb the others."""
+    """Wraps a product so that each row has its own scale.
+
+    The libraries would scale a batch as a whole, and one request would disturb the others.
+    """
 
     def product(x: Tensor) -> Tensor:
         rows, peaks = normalise(x, factors)
@@ -80,9 +86,10 @@ def is_small(weight: Tensor) -> bool:
 
 
 def methods_for(weight: Tensor, precision: Precision, rows: Rows) -> list[Method]:
-    """The best first. In int8, fbgemm has the cheaper call and oneDNN the faster arithmetic.
+    """Returns the libraries' methods to try, the best first.
 
-    The libraries have nothing narrower than int8, and leave a float32 weight as it is.
+    In int8, fbgemm has the cheaper call and oneDNN the faster arithmetic. The libraries have
+    nothing narrower than int8, and leave a float32 weight as it is.
     """
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     if precision in ("int8", "int4"):

@@ -1,4 +1,4 @@
-"""Hands each weight on a CPU to the best product that matches plain torch on it."""
+"""Packs each weight on a CPU for the best product that matches plain torch on it."""
 
 import logging
 from collections import Counter
@@ -18,10 +18,10 @@ from voxcpm2_talker.presets import Quantization
 
 logger = logging.getLogger(__name__)
 
-# From a weight, its precision, and its rows. The best first.
+# Gives the methods to try, the best first, for a weight, its precision and its rows.
 Methods = Callable[[Tensor, Precision, Rows], list[Method]]
 
-# Of a result's size: far above rounding, and far below a wrong result.
+# Relative to a result's size: far above rounding, and far below a wrong result.
 TOLERANCE = 0.02
 QUANTISED_TOLERANCES: dict[Precision, float] = {"int8": 0.1, "int4": 0.2}
 # Products take other paths for other counts: each height of a tile, the DiT's rows for eight
@@ -30,7 +30,10 @@ ROW_COUNTS = (*range(1, 33), 176, 272)
 
 
 class Packer:
-    """Every weight is checked on one row, and the first of each shape on all of `ROW_COUNTS`."""
+    """Packs weights, and checks each against plain torch.
+
+    Every weight is checked on one row, and the first of each shape on all of `ROW_COUNTS`.
+    """
 
     def __init__(self, quantization: Quantization | None, methods: Methods = methods_for) -> None:
         self.quantization = quantization
@@ -47,7 +50,7 @@ class Packer:
             except Exception as error:  # the libraries and the compilers share no base class
                 self._reject(method.__name__, str(error))
             else:
-                linear.hand_over(product)
+                linear.use_packed(product)
                 self.used[method.__name__] += 1
                 return
         if precision in QUANTISED_TOLERANCES:
@@ -66,13 +69,16 @@ class Packer:
         is_new = kind not in self._proven
         _check_rows(product, linear, ROW_COUNTS if is_new else [1], tolerance)
         if is_new and isinstance(product, FusingProduct):
-            _check_endings(product, weight)
+            _check_epilogues(product, weight)
         self._proven.add(kind)
         return product
 
 
 def _check_rows(product: Product, linear: Linear, counts: Sequence[int], tolerance: float) -> None:
-    """Each output is judged by its usual size, or one huge one would decide for all by chance."""
+    """Raises unless the product matches plain torch at each count of rows.
+
+    Errors are relative to each output's typical size, so that one huge output cannot dominate.
+    """
     x = _normal(max(counts), linear.in_features, linear.weight.dtype)
     want, usual = _plain(x, linear)
     for count in counts:
@@ -82,9 +88,9 @@ def _check_rows(product: Product, linear: Linear, counts: Sequence[int], toleran
 
 
 def _plain(x: Tensor, linear: Linear) -> tuple[Tensor, Tensor]:
-    """The product, and each output's usual size.
+    """Returns the reference product, and each output's typical size.
 
-    In float32, since many CPUs only emulate bfloat16, and in slabs, to spare memory.
+    Works in float32, since many CPUs only emulate bfloat16, and in slabs, to save memory.
     """
     wide = (slab.float() for slab in linear.weight.split(SLAB))
     sums, sizes = zip(*((F.linear(x.float(), w), w.norm(dim=1)) for w in wide), strict=True)
@@ -92,13 +98,16 @@ def _plain(x: Tensor, linear: Linear) -> tuple[Tensor, Tensor]:
     return torch.cat(sums, 1) + bias, torch.cat(sizes) + bias.abs() + MIN_PEAK
 
 
-def _check_endings(product: FusingProduct, weight: Tensor) -> None:
-    (outputs, inputs), rows = weight.shape, 22
+def _check_epilogues(product: FusingProduct, weight: Tensor) -> None:
+    outputs, inputs = weight.shape
+    rows = 22
     x, residual = _normal(rows, inputs, weight.dtype), _normal(rows, outputs, weight.dtype)
-    plain, rest = product(x), (0.3, residual[0], 1e-5)
+    plain = product(x)
+    rest = 0.3, residual[0], 1e-5
     _require(product.gate(x), ops.gate(plain), "its gate")
     _require(product.add(x, residual), plain + residual, "its sum")
-    got, want = product.add_norm(x, residual, *rest), ops.add_norm(residual, plain, *rest)
+    got = product.add_norm(x, residual, *rest)
+    want = ops.add_norm(residual, plain, *rest)
     _require(torch.stack(got), torch.stack(want), "its norm")
 
 

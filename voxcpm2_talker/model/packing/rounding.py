@@ -31,8 +31,8 @@ STEPS_IN_RANGE = 16
 
 class Quantised(NamedTuple):
     levels: Tensor
-    scales: Tensor  # of each output
-    factors: Tensor  # of each input, before the rotation
+    scales: Tensor  # for each output
+    factors: Tensor  # for each input, before the rotation
 
 
 class Int4(NamedTuple):
@@ -44,12 +44,12 @@ class Int4(NamedTuple):
 
 
 def block_for(width: int) -> int:
-    """How many channels are mixed with each other."""
+    """Returns how many channels the rotation mixes with each other."""
     return math.gcd(width, WIDEST_BLOCK)
 
 
 def normalise(x: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row times `factors`, rotated and brought within -1 to 1, and the peak that it had."""
+    """Returns each row times `factors`, rotated and scaled to [-1, 1], and its peak before that."""
     block = block_for(x.shape[-1])
     rotated = ((x * factors).reshape(-1, block) @ _hadamard(block)).view(x.shape)
     peaks = rotated.abs().amax(-1, keepdim=True).clamp_(min=MIN_PEAK)
@@ -57,13 +57,16 @@ def normalise(x: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def quantise(weight: Tensor, top: int, normalise: Normalise) -> Quantised:
-    """The balanced and rotated weight, as levels from `-top` to `top`."""
-    signs, balance = _signs(weight.shape[1]), _balance(weight)
-    levels, scales = torch.empty_like(weight, dtype=torch.int8), torch.empty(len(weight))
+    """Returns the balanced and rotated weight, as levels from `-top` to `top`."""
+    signs = _signs(weight.shape[1])
+    balance = _balance(weight)
+    levels = torch.empty_like(weight, dtype=torch.int8)
+    scales = torch.empty(len(weight))
     for start in range(0, len(weight), SLAB):
         slab = slice(start, start + SLAB)
         rows, peaks = normalise(weight[slab], signs / balance)
-        levels[slab], scales[slab] = rows.mul_(top).round_(), peaks.view(-1) / top
+        levels[slab] = rows.mul_(top).round_()
+        scales[slab] = peaks.view(-1) / top
     return Quantised(levels, scales, signs * balance)
 
 
@@ -75,16 +78,17 @@ def to_int4(levels: Tensor) -> Int4:
 
 def _slab_to_int4(levels: Tensor) -> Int4:
     groups = levels.float().unflatten(1, (-1, GROUP))
-    least, most = groups.amin(2, keepdim=True), groups.amax(2, keepdim=True)
-    steps = ((most - least) / STEPS_IN_RANGE).round_().clamp_(min=1)
-    lows = ((least + most - TOP_NIBBLE * steps) / 2).round_().clamp_(min=0)
+    lowest = groups.amin(2, keepdim=True)
+    highest = groups.amax(2, keepdim=True)
+    steps = ((highest - lowest) / STEPS_IN_RANGE).round_().clamp_(min=1)
+    lows = ((lowest + highest - TOP_NIBBLE * steps) / 2).round_().clamp_(min=0)
     lows = torch.minimum(lows, 255 - TOP_NIBBLE * steps)
     nibbles = groups.sub_(lows).div_(steps).round_().clamp_(0, TOP_NIBBLE)
     return Int4(*(part.flatten(1).to(torch.uint8) for part in (nibbles, steps, lows)))
 
 
 def _balance(weight: Tensor) -> Tensor:
-    """The root of each column's norm, which gives the least error if inputs are all of a size."""
+    """Returns the root of each column's norm, which minimises the error for inputs of one size."""
     squares = torch.zeros(weight.shape[1])
     for slab in weight.split(SLAB):
         squares += slab.float().square().sum(0)
@@ -93,7 +97,7 @@ def _balance(weight: Tensor) -> Tensor:
 
 
 def _signs(width: int) -> Tensor:
-    """Without random signs, the rotation would turn a row's mean into an outlier."""
+    """Returns fixed random signs, without which the rotation turns a row's mean into an outlier."""
     flips = torch.randint(2, (width,), generator=torch.Generator().manual_seed(0), device="cpu")
     return (1 - 2 * flips) / math.sqrt(block_for(width))
 

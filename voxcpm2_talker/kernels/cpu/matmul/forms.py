@@ -23,12 +23,14 @@ AMX_ROWS = 16  # of a register, each a cache line wide
 
 @dataclass(frozen=True)
 class Form:
+    """One variant of the matrix product: a weight type on one instruction set."""
+
     name: str
     features: tuple[str, ...]  # as LLVM names them
     weights: torch.dtype
     inputs: type[np.generic]  # as the tile reads them. A bfloat16 is its bits, a uint16.
     arithmetic: Arithmetic
-    depth: int  # inputs that one turn of the tile's loop takes
+    depth: int  # inputs that one iteration of the tile's loop takes
     is_int4: bool = False  # the tile widens each weight to a byte, in registers
 
     @property
@@ -37,12 +39,12 @@ class Form:
 
     @property
     def lanes(self) -> int:
-        """The sums in a register. A panel of weights is two registers wide."""
+        """The number of sums in a register. A panel of weights is two registers wide."""
         return 16 if "avx512f" in self.features else 8
 
     @property
     def rows(self) -> int:
-        """The most that a tile has registers for."""
+        """The most rows that a tile has registers for."""
         if self.is_amx:
             return 2 * AMX_ROWS
         if self.is_int4:  # a group's steps and lows take four registers
@@ -57,16 +59,16 @@ class Form:
 
     @property
     def pitch(self) -> int:
-        """Bytes from one row's chunk to the next's. The odd line spreads them over the cache."""
+        """The bytes between two rows' chunks. One extra cache line spreads them over the cache."""
         return self.chunk * np.dtype(self.inputs).itemsize + CACHE_LINE
 
     @property
     def layout(self) -> tuple[type[np.generic], int]:
-        """Equal for forms that lay their inputs out alike, and so can share scratch memory."""
+        """A key that is equal for forms that lay out inputs alike, and can share scratch memory."""
         return self.inputs, self.chunk
 
     @property
-    def turn_bytes(self) -> int:
+    def iteration_bytes(self) -> int:
         if self.is_int4:  # a byte holds two weights, and a word both outputs' steps and lows
             return self.lanes * (GROUP + 4)
         return 2 * self.lanes * self.depth * self.weights.itemsize
@@ -93,11 +95,11 @@ FORMS = (
 
 @cache
 def host_features() -> frozenset[str]:
-    """What the CPU has, less AVX-512 where `ATEN_CPU_CAPABILITY` keeps torch from it."""
+    """Returns the CPU's features, less AVX-512 where `ATEN_CPU_CAPABILITY` disables it."""
     present = {name for name, has in binding.get_host_cpu_features().items() if has}
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return frozenset(name for name in present if not name.startswith(("avx512", "amx")))
-    if "amx-tile" in present and not torch.cpu._init_amx():  # Linux lends AMX only on request
+    if "amx-tile" in present and not torch.cpu._init_amx():  # Linux enables AMX only on request
         present.remove("amx-tile")
     return frozenset(present)
 

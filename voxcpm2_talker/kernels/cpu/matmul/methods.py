@@ -1,4 +1,4 @@
-"""Whose product takes a weight: one of our forms, or a library where none fits."""
+"""Chooses the product for a weight: one of our forms, or a library's where none fits."""
 
 from torch import Tensor
 

@@ -22,7 +22,9 @@ CACHED_BYTES = 1 << 19  # a weight up to this size stays in each core's cache
 
 def pack(form: Form, weight: Tensor, bias: Tensor | None) -> Weights:
     inputs = weight.shape[1]
-    scales, factors, top = NOTHING, NOTHING, 0
+    scales = NOTHING
+    factors = NOTHING
+    top = 0
     if form.weights == torch.uint8:
         quantised = rounding.quantise(weight, MIDDLE - 1, normalise)
         weight = quantised.levels.view(torch.uint8).add_(MIDDLE)
@@ -37,9 +39,9 @@ def pack(form: Form, weight: Tensor, bias: Tensor | None) -> Weights:
         bias=NOTHING if bias is None else array(bias.detach().float()),
         tiles=tiles.addresses(form),
         lanes=form.lanes,
-        turn_bytes=form.turn_bytes,
+        iteration_bytes=form.iteration_bytes,
         chunk=form.chunk,
-        chunk_bytes=form.chunk // form.depth * form.turn_bytes,
+        chunk_bytes=form.chunk // form.depth * form.iteration_bytes,
         own_rows=_own_rows(form, panels),
         scales=scales,
         factors=factors,
@@ -50,7 +52,7 @@ def pack(form: Form, weight: Tensor, bias: Tensor | None) -> Weights:
 
 
 def some_outputs(form: Form, weights: Weights, outputs: slice) -> Weights:
-    """Returns a copy of `weights` with only these outputs, which keep their very bits."""
+    """Returns a copy of `weights` with only these outputs, which keep their exact bits."""
     if form.is_int4:
         raise ValueError("two outputs of an int4 weight share each byte")
     in_panels = tensor(weights.panels).view(torch.int32).unflatten(1, (-1, 2, form.lanes))
@@ -63,14 +65,15 @@ def some_outputs(form: Form, weights: Weights, outputs: slice) -> Weights:
 
 
 def _panels(form: Form, words: Tensor) -> Array:
-    """Takes [outputs, words], where a word is what one lane takes in one turn."""
+    """Lays out [outputs, words] in panels. A lane takes one word in each iteration."""
     return _in_pages(words.unflatten(0, (2, -1, form.lanes)).permute(1, 3, 0, 2))
 
 
 def _int4_panels(form: Form, levels: Tensor) -> Array:
-    """A lane's group is a word of steps and lows, then words whose bytes hold two nibbles each.
+    """Rounds the levels to int4, and lays them out in panels.
 
-    Low nibbles belong to the lane's output in the first half, and high ones to that in the second.
+    A lane's group is a word of steps and lows, then words whose bytes hold two nibbles each. Low
+    nibbles belong to the lane's output in the first half, and high ones to that in the second.
     """
     nibbles, steps, lows = (part.chunk(2) for part in rounding.to_int4(levels))
     head = torch.stack([steps[0], lows[0], steps[1], lows[1]], 2)
@@ -87,7 +90,10 @@ def _in_pages(words: Tensor) -> Array:
 
 
 def _own_rows(form: Form, panels: Array) -> int:
-    """AMX is so fast that no count of rows hides a second reading of the weight from memory."""
+    """Returns the fewest rows for which a thread should read the whole weight by itself.
+
+    AMX is so fast that no count of rows hides a second reading of the weight from memory.
+    """
     if panels.size <= CACHED_BYTES:
         return form.rows
     return sys.maxsize if form.is_amx else BLOCK // 2
@@ -96,7 +102,7 @@ def _own_rows(form: Form, panels: Array) -> int:
 def pages(shape: tuple[int, ...], dtype: type[np.generic], huge: bool = False) -> Array:
     """Returns aligned memory that costs nothing until it is written."""
     memory = mmap.mmap(-1, math.prod(shape) * np.dtype(dtype).itemsize, flags=mmap.MAP_PRIVATE)
-    if huge:  # or streaming a weight misses the TLB every 4 KB
+    if huge:  # streaming a weight would otherwise miss the TLB every 4 KB
         with suppress(AttributeError, OSError):  # this system has no such pages
             memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, dtype).reshape(shape)

@@ -1,4 +1,4 @@
-"""A weight in panels, and the products that it takes part in."""
+"""The matrix product of a weight that is packed in panels."""
 
 import copy
 import math
@@ -11,7 +11,7 @@ from torch import Tensor
 from voxcpm2_talker.kernels.cpu.jit import Array, array
 from voxcpm2_talker.kernels.cpu.matmul import multiply, panels, tiles
 from voxcpm2_talker.kernels.cpu.matmul.forms import AMX_ROWS, CACHE_LINE, Form, forms_here
-from voxcpm2_talker.kernels.cpu.matmul.multiply import BLOCK, Ending, Scratch
+from voxcpm2_talker.kernels.cpu.matmul.multiply import BLOCK, Epilogue, Scratch
 from voxcpm2_talker.kernels.cpu.matmul.panels import pages
 from voxcpm2_talker.kernels.cpu.matmul.rotation import IN_REGISTERS
 from voxcpm2_talker.kernels.cpu.vectors import LANES
@@ -38,7 +38,8 @@ def forms_for(weight: Tensor, precision: Precision) -> list[Form]:
 
 class PanelProduct(FusingProduct):
     def __init__(self, form: Form, weight: Tensor, bias: Tensor | None) -> None:
-        self.form, self._dtype = form, weight.dtype
+        self.form = form
+        self._dtype = weight.dtype
         self._outputs, self._inputs = weight.shape
         self.weights = panels.pack(form, weight, bias)
 
@@ -76,11 +77,15 @@ class PanelProduct(FusingProduct):
         weight: Tensor | None = None,
         eps: float = 0,
     ) -> tuple[Tensor, Tensor]:
-        """The kernel checks no bounds: each `array` here refuses a tensor of another size."""
+        """Runs the product and its epilogue.
+
+        The kernel checks no bounds, so each `array` call here refuses a tensor of another size.
+        """
         if x.dtype != self._dtype or x.shape[-1] != self._inputs:
             raise ValueError(f"a product of {self._inputs} {self._dtype} got {x.shape} {x.dtype}")
         rows = array(x, -1, self._inputs)
-        count, shape = len(rows), (*x.shape[:-1], width)
+        count = len(rows)
+        shape = *x.shape[:-1], width
         out = normed = torch.empty(shape, dtype=self._dtype)
         out_rows = normed_rows = residual_rows = array(out, count, width)
         factors = out_rows[:0].reshape(0)
@@ -89,19 +94,21 @@ class PanelProduct(FusingProduct):
         if weight is not None:
             normed = torch.empty(shape, dtype=self._dtype)
             normed_rows, factors = array(normed, count, width), array(weight, width)
-        end = Ending(kind, out_rows, residual_rows, float(scale), factors, float(eps), normed_rows)
-        self._launch(rows, end)
+        epilogue = Epilogue(
+            kind, out_rows, residual_rows, float(scale), factors, float(eps), normed_rows
+        )
+        self._launch(rows, epilogue)
         return out, normed
 
-    def _launch(self, rows: Array, end: Ending) -> None:
+    def _launch(self, rows: Array, epilogue: Epilogue) -> None:
         is_large = rows.size * self._outputs >= MIN_SHARED
         threads = torch.get_num_threads() if is_large else 1
         scratch = scratches.at_least(self.form, threads, self._inputs)
-        multiply.multiply(threads, rows, self.weights, scratch, end)
+        multiply.multiply(threads, rows, self.weights, scratch, epilogue)
 
 
 class Scratches(threading.local):
-    """All products of a form share one, for each thread that calls them."""
+    """Scratch memory that all products of a form share, one for each calling thread."""
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[int, int, Scratch]] = {}

@@ -1,7 +1,7 @@
 """The innermost loop of a product, in LLVM IR: a few rows times one panel, summed in registers.
 
-While it works on one panel it prefetches a later one, so that memory and arithmetic overlap.
-Each sum is made in the order of its inputs, so a row's result owes nothing to the rows beside it.
+While a tile works on one panel it prefetches a later one, so that memory and arithmetic overlap.
+Each sum is made in the order of its inputs, so a row's result does not depend on the other rows.
 """
 
 import struct
@@ -16,12 +16,13 @@ from numba.extending import intrinsic
 
 from voxcpm2_talker.kernels.cpu.jit import Array
 from voxcpm2_talker.kernels.cpu.matmul.forms import AMX_ROWS, CACHE_LINE, Form
-from voxcpm2_talker.kernels.cpu.vectors import WORD, call, spread
+from voxcpm2_talker.kernels.cpu.vectors import WORD, broadcast, call
 
 SPAN = 64  # a row's sums are [2, SPAN]: a panel's two registers go to the two halves
 BYTE, SHORT, LONG = ir.IntType(8), ir.IntType(16), ir.IntType(64)
-# The addresses of inputs, weights and sums, the number of turns, whether the sums go on from an
-# earlier chunk, and the address to prefetch with its step for each turn.
+# A tile's arguments: the addresses of inputs, weights and sums, the number of iterations, whether
+# the sums continue from an earlier chunk, and the address to prefetch with its step for each
+# iteration.
 SIGNATURE = ir.FunctionType(ir.VoidType(), [LONG] * 7)
 READ, INTO_L2, DATA = WORD(0), WORD(2), WORD(1)
 MULTIPLY_ADD = {
@@ -31,7 +32,7 @@ MULTIPLY_ADD = {
 
 
 class Bfloat(ir.HalfType):
-    """llvmlite has no name for this type."""
+    """LLVM's bfloat type, which llvmlite lacks."""
 
     def __str__(self) -> str:
         return "bfloat"
@@ -41,7 +42,8 @@ class Writer:
     """Writes the function for one form and one number of rows."""
 
     def __init__(self, module: Any, form: Form, rows: int) -> None:
-        self.form, self.rows = form, rows
+        self.form = form
+        self.rows = rows
         self.function = ir.Function(module, SIGNATURE, f"tile{rows}")
         self.b = ir.IRBuilder(self.function.append_basic_block())
 
@@ -54,7 +56,7 @@ class Writer:
 
 
 class Tile(Writer):
-    """Each row has two vector registers of sums."""
+    """Writes a tile in which each row has two vector registers of sums."""
 
     def __init__(self, module: Any, form: Form, rows: int) -> None:
         super().__init__(module, form, rows)
@@ -68,22 +70,23 @@ class Tile(Writer):
         }
 
     def write(self) -> None:
-        b, form = self.b, self.form
-        inputs, weights, out, turns, goes_on, ahead, step = self.function.args
-        places = {(r, h): self._at(out, 4 * SPAN * (2 * r + h), self.sum) for r, h in self.sums}
-        with b.if_then(b.icmp_signed("!=", goes_on, LONG(0))):
-            for key, place in places.items():
-                b.store(b.load(place, align=4), self.sums[key])
-        with cgutils.for_range(b, turns) as loop:
+        b = self.b
+        form = self.form
+        inputs, weights, out, iterations, accumulates, ahead, step = self.function.args
+        targets = {(r, h): self._at(out, 4 * SPAN * (2 * r + h), self.sum) for r, h in self.sums}
+        with b.if_then(b.icmp_signed("!=", accumulates, LONG(0))):
+            for key, target in targets.items():
+                b.store(b.load(target, align=4), self.sums[key])
+        with cgutils.for_range(b, iterations) as loop:
             taken = form.depth * np.dtype(form.inputs).itemsize
             x = b.add(inputs, b.mul(loop.index, LONG(taken)))
-            w = b.add(weights, b.mul(loop.index, LONG(form.turn_bytes)))
-            self._turn(x, w, b.add(ahead, b.mul(loop.index, step)), step)
-        for key, place in places.items():
-            b.store(b.load(self.sums[key]), place, align=4)
+            w = b.add(weights, b.mul(loop.index, LONG(form.iteration_bytes)))
+            self._iteration(x, w, b.add(ahead, b.mul(loop.index, step)), step)
+        for key, target in targets.items():
+            b.store(b.load(self.sums[key]), target, align=4)
         b.ret_void()
 
-    def _turn(self, x: Any, w: Any, ahead: Any, step: Any) -> None:
+    def _iteration(self, x: Any, w: Any, ahead: Any, step: Any) -> None:
         self._prefetch(ahead, step)
         getattr(self, self.form.arithmetic)(x, w)
 
@@ -91,8 +94,9 @@ class Tile(Writer):
         self._add(x, 0, self._weights(w, self.floats), self._fma)
 
     def widened(self, x: Any, w: Any) -> None:
-        """Two bfloat16 weights share a word, and each is the upper half of a float32."""
-        b, words = self.b, self.words
+        """Multiplies in float32. Two bfloat16 weights share a word, each a float32's upper half."""
+        b = self.b
+        words = self.words
         first = [b.shl(pair, words(16)) for pair in self._weights(w, words)]
         self._add(x, 0, [b.bitcast(v, self.floats) for v in first], self._fma)
         b.fence("seq_cst", "singlethread")  # AVX2 has no registers to keep the pairs in
@@ -103,7 +107,7 @@ class Tile(Writer):
         self._add(x, 0, self._weights(w, ir.VectorType(Bfloat(), 32)), self._dpbf16ps)
 
     def int8_pairs(self, x: Any, w: Any) -> None:
-        """Without VNNI, two products meet in 16 bits, for which `round_row` leaves room."""
+        """Multiplies without VNNI: two products are summed in 16 bits, as `round_row` allows."""
         self._add(x, 0, self._weights(w, ir.VectorType(BYTE, 4 * self.form.lanes)), self._pmaddubsw)
 
     def int8(self, x: Any, w: Any) -> None:
@@ -125,34 +129,41 @@ class Tile(Writer):
         return call(self.b, "llvm.x86.avx512.vpdpbusd.512", self.sum, total, w, x)
 
     def _add(self, x: Any, offset: int, weights: list[Any], instruction: Any) -> None:
-        """Each row's next word of inputs, in every lane, meets both registers of weights."""
+        """Multiplies each row's next input word, in every lane, by both weight registers."""
         b = self.b
         for row in range(self.rows):
             word = b.load(self._at(x, row * self.form.pitch + offset, ir.FloatType()))
-            inputs = b.bitcast(spread(b, word, self.form.lanes), weights[0].type)
+            inputs = b.bitcast(broadcast(b, word, self.form.lanes), weights[0].type)
             for half, weight in enumerate(weights):
                 total = self.sums[row, half]
                 b.store(instruction(b.load(total), weight, inputs), total)
 
     def _weights(self, w: Any, kind: Any) -> list[Any]:
-        size = self.form.turn_bytes // 2
+        size = self.form.iteration_bytes // 2
         return [self.b.load(self._at(w, half * size, kind), align=1) for half in (0, 1)]
 
     def _prefetch(self, ahead: Any, step: Any) -> None:
-        b, lines = self.b, max(1, self.form.turn_bytes // CACHE_LINE)
+        b = self.b
+        lines = max(1, self.form.iteration_bytes // CACHE_LINE)
         for line in range(lines):
             self._prefetch_line(b.add(ahead, b.udiv(b.mul(step, LONG(line)), LONG(lines))))
 
 
 class Int4Tile(Tile):
-    """A turn takes one group. Its weights become `low + step * nibble`, and go on as int8's do."""
+    """Writes a tile that takes one group of int4 weights in each iteration.
 
-    def _turn(self, x: Any, w: Any, ahead: Any, step: Any) -> None:
-        b, size = self.b, 4 * self.form.lanes
+    The weights become `low + step * nibble`, and are then multiplied as int8.
+    """
+
+    def _iteration(self, x: Any, w: Any, ahead: Any, step: Any) -> None:
+        b = self.b
+        size = 4 * self.form.lanes
         octets, shorts = ir.VectorType(BYTE, size), ir.VectorType(SHORT, size // 2)
         head = b.load(self._at(w, 0, octets), align=1)
-        steps = [b.and_(b.bitcast(self._spread(head, i), shorts), shorts(0xFF)) for i in (0, 2)]
-        lows = [self._spread(head, i) for i in (1, 3)]
+        steps = [
+            b.and_(b.bitcast(self._broadcast_byte(head, i), shorts), shorts(0xFF)) for i in (0, 2)
+        ]
+        lows = [self._broadcast_byte(head, i) for i in (1, 3)]
         words = self.form.depth // 4
         stride = b.udiv(step, LONG(words + 1))
         self._prefetch_line(b.add(ahead, b.mul(stride, LONG(words))))
@@ -165,10 +176,10 @@ class Int4Tile(Tile):
             levels = [b.add(*pair) for pair in zip(scaled, lows, strict=True)]
             self._add_levels(b.add(x, b.mul(loop.index, LONG(4))), levels)
 
-    def _spread(self, head: Any, index: int) -> Any:
+    def _broadcast_byte(self, head: Any, index: int) -> Any:
         """Fills each word with its own byte at `index`."""
-        places = [place - place % 4 + index for place in range(head.type.count)]
-        return self.b.shuffle_vector(head, head, ir.VectorType(WORD, len(places))(places))
+        targets = [target - target % 4 + index for target in range(head.type.count)]
+        return self.b.shuffle_vector(head, head, ir.VectorType(WORD, len(targets))(targets))
 
     def _add_levels(self, x: Any, levels: list[Any]) -> None:
         if self.form.arithmetic == "int8_pairs":
@@ -178,7 +189,9 @@ class Int4Tile(Tile):
 
 
 class AmxTile(Writer):
-    """One instruction takes `AMX_ROWS` turns of a panel's half, for as many rows.
+    """Writes an AMX tile.
+
+    One instruction does `AMX_ROWS` iterations of half a panel and as many rows.
 
     Registers 0 to 3 hold the sums of two bands of rows, 4 and 5 their inputs, 6 and 7 the weights.
     """
@@ -192,14 +205,14 @@ class AmxTile(Writer):
 
     def write(self) -> None:
         b = self.b
-        inputs, weights, out, turns, goes_on, ahead, step = self.function.args
+        inputs, weights, out, iterations, accumulates, ahead, step = self.function.args
         self._configure()
-        with b.if_then(b.icmp_signed("!=", goes_on, LONG(0))):
+        with b.if_then(b.icmp_signed("!=", accumulates, LONG(0))):
             self._move_sums("tileloadd64", out)
-        with cgutils.for_range_slice(b, LONG(0), turns, LONG(AMX_ROWS)) as (turn, _):
-            self._prefetch(b.add(ahead, b.mul(turn, step)), b.mul(step, LONG(AMX_ROWS)))
-            x = b.add(inputs, b.mul(turn, LONG(CACHE_LINE // AMX_ROWS)))
-            self._add(x, b.add(weights, b.mul(turn, LONG(self.form.turn_bytes))))
+        with cgutils.for_range_slice(b, LONG(0), iterations, LONG(AMX_ROWS)) as (iteration, _):
+            self._prefetch(b.add(ahead, b.mul(iteration, step)), b.mul(step, LONG(AMX_ROWS)))
+            x = b.add(inputs, b.mul(iteration, LONG(CACHE_LINE // AMX_ROWS)))
+            self._add(x, b.add(weights, b.mul(iteration, LONG(self.form.iteration_bytes))))
         self._move_sums("tilestored64", out)
         b.ret_void()
 
@@ -223,7 +236,7 @@ class AmxTile(Writer):
             for half in (0, 1):
                 if not band:  # with a hint, so that they leave the inputs in the first cache
                     first = half * CACHE_LINE
-                    self._move("tileloaddt164", self.WEIGHTS + half, w, first, form.turn_bytes)
+                    self._move("tileloaddt164", self.WEIGHTS + half, w, first, form.iteration_bytes)
                 registers = 2 * band + half, self.INPUTS + band, self.WEIGHTS + half
                 self._emit(multiply, *map(BYTE, registers))
 
@@ -245,7 +258,7 @@ class AmxTile(Writer):
 
 
 def build(form: Form) -> tuple[Any, Any]:
-    """The tiles of a form, and a target that has its instructions and no others."""
+    """Returns the LLVM module of a form's tiles, and a target with only its instructions."""
     source = ir.Module()
     writer = AmxTile if form.is_amx else Int4Tile if form.is_int4 else Tile
     for rows in range(1, form.rows + 1):
@@ -264,14 +277,14 @@ def build(form: Form) -> tuple[Any, Any]:
 
 @cache
 def _engine(form: Form) -> Any:
-    """It owns the machine code, so it is kept for good."""
+    """Compiles a form's tiles. The engine owns the machine code, so it is cached for good."""
     engine = binding.create_mcjit_compiler(*build(form))
     engine.finalize_object()
     return engine
 
 
 def addresses(form: Form) -> Array:
-    """Of the tiles for 1, 2, ... rows."""
+    """Returns the addresses of the tiles for 1, 2, ... rows."""
     engine = _engine(form)
     return np.array([engine.get_function_address(f"tile{n + 1}") for n in range(form.rows)])
 

@@ -1,4 +1,4 @@
-"""Stands between a host and the talker: checks each step's writes, and notes the rare paths."""
+"""Wraps the talker, checks each step's writes, and counts the rare paths."""
 
 from unittest.mock import patch
 
@@ -8,7 +8,7 @@ from tests.host import assert_decoder_slots_add_up
 from voxcpm2_talker.core.batch import slot_mapping
 
 
-class Referee:
+class StepChecker:
     def __init__(self, talker, reached):
         self.talker, self.reached = talker, reached
         self.model, self.cache = talker.model, talker.cache
@@ -38,7 +38,7 @@ class Referee:
             if self.doomed.isdisjoint(entry.req_id for entry in batch.slot_mapping):
                 return prefill(batch)
             self.reached["failed prefill"] += 1
-            self.reached["failed prefill in company"] += len(batch.slot_mapping) > 1
+            self.reached["failed prefill in a batch"] += len(batch.slot_mapping) > 1
             slots = [slot for entry in batch.slot_mapping for slot in entry.slots]
             self.cache.data[:, :, slots] = torch.nan
             raise torch.OutOfMemoryError("planted")
@@ -65,12 +65,12 @@ class Referee:
         seen["mixed step"] += bool(plan.new) and "decode" in kinds
         seen["absent while another arrives"] += bool(plan.new and absent)
         seen["split prefill"] += any(not span.generates for span in spans.values())
-        seen["last piece of one position"] += any(
+        seen["last chunk of one position"] += any(
             kind == "prefill" and spans[state.req_id].positions.start == state.length - 1
             for state, kind in zip(old, kinds, strict=True)
         )
         paused = [kind for state, kind in zip(old, kinds, strict=True) if state.paused]
-        seen["solve resumed in company"] += 0 < len(paused) < len(spans)
+        seen["solve resumed in a batch"] += 0 < len(paused) < len(spans)
         seen["solve resumed alone"] += 0 < len(paused) == len(spans)
         seen["resumed"] += "recompute" in kinds
         seen["prefix reused"] += any(spans[req_id].positions.start for req_id in plan.new)
