@@ -9,7 +9,7 @@ from voxcpm2_talker.state.registry import Registry
 from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import StepPlan
 
-logger = logging.getLogger("voxcpm2_talker.talker")
+logger = logging.getLogger(__name__)
 
 Cause = Literal["bad_prompt", "bad_blocks", "mismatch", "non_finite", "exception"]
 

@@ -28,7 +28,7 @@ from voxcpm2_talker.state.request_state import RequestState
 from voxcpm2_talker.step.plan import Prompt, StepPlan, StepResult
 from voxcpm2_talker.step.rows import Generated, PausedSolve
 
-logger = logging.getLogger("voxcpm2_talker.talker")
+logger = logging.getLogger(__name__)
 
 Results = dict[str, StepResult]
 
