@@ -62,12 +62,12 @@ def test_three_chapters_are_heard_whole(tmp_path, capsys):
     kept = len(list(parts.glob("*.wav")))
     assert 0 < kept < 9 and not out.exists()
     assert main(command) == 0
-    assert f"{9 - kept} pieces were made" in capsys.readouterr().err
+    assert f"{9 - kept} segments were made" in capsys.readouterr().err
 
     edited = CHAPTERS | {"Hello world": ["The train is ready.", CHAPTERS["Hello world"][1]]}
     write(epub, edited)
     assert main(command) == 0
-    assert "1 pieces were made, and 8 were kept" in capsys.readouterr().err
+    assert "1 segments were made, and 8 were kept" in capsys.readouterr().err
 
     found, audio = probe(out), decoded(out)
     assert found["format"]["tags"]["title"] == "The Last Train"

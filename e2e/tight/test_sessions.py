@@ -21,12 +21,12 @@ class Session:
     def send(self, kind, **fields):
         self.socket.send(json.dumps({"type": kind} | fields))
 
-    def say(self, *pieces):
-        for piece in pieces:
-            self.send("input.text", text=piece)
+    def say(self, *texts):
+        for text in texts:
+            self.send("input.text", text=text)
         self.send("input.done")
 
-    def hear(self):
+    def receive(self):
         """One utterance's sentences, each with all that was said of it."""
         sentences = []
         while True:
@@ -57,19 +57,19 @@ def session(tight):
 @pytest.fixture(autouse=True)
 def bystander(tight, solo):
     def keep_speaking():
-        takes = [tight.speak(**SHORTS[0])]
+        speeches = [tight.speak(**SHORTS[0])]
         while not is_over.wait(0.2):
-            takes.append(tight.speak(**SHORTS[0]))
-        return takes
+            speeches.append(tight.speak(**SHORTS[0]))
+        return speeches
 
     is_over, start = Event(), len(tight.log)
     with tight.counting(), ThreadPoolExecutor(1) as pool:
-        takes = pool.submit(keep_speaking)
+        speeches = pool.submit(keep_speaking)
         yield
         is_over.set()
     want = solo(SHORTS[0])
-    for take in takes.result():
-        assert_same_audio(take, want)
+    for spoken in speeches.result():
+        assert_same_audio(spoken, want)
     assert "Traceback" not in tight.log[start:]
 
 
@@ -82,7 +82,7 @@ def test_a_session_says_many_times_what_the_context_holds(session, solo):
     with session(max_new_tokens=2) as opened:
         for number in range(30):
             opened.say(text := f"Utterance number {number % 3}.")
-            (sentence,) = opened.hear()
+            (sentence,) = opened.receive()
             assert_spoken(sentence, solo, text, max_new_tokens=2)
 
 
@@ -90,22 +90,25 @@ def test_updates_sent_back_to_back_are_spoken_once_and_in_order(session, solo):
     with session(split_granularity="sentence", max_new_tokens=3) as opened:
         opened.say("The same", " start. The same", " start again. The", " end.")
         opened.say("The same start.")
-        heard = opened.hear() + opened.hear()
+        received = opened.receive() + opened.receive()
     texts = ["The same start.", "The same start again.", "The end.", "The same start."]
-    for sentence, text in zip(heard, texts, strict=True):
+    for sentence, text in zip(received, texts, strict=True):
         assert_spoken(sentence, solo, text, max_new_tokens=3)
 
 
 @pytest.mark.parametrize(
-    ("pieces", "cause"),
-    [(["word " * 10] * 3, "the prompt takes"), (["word " * 200] * 100, "it has 99999 characters")],
+    ("texts", "cause"),
+    [
+        (["word " * 10] * 3, "the prompt speeches"),
+        (["word " * 200] * 100, "it has 99999 characters"),
+    ],
     ids=["past the context", "without end"],
 )
-def test_input_that_outgrows_the_context_ends_as_length(session, solo, pieces, cause):
+def test_input_that_outgrows_the_context_ends_as_length(session, solo, texts, cause):
     with session(extra_params={"segment_chars": 0}) as opened:
-        opened.say(*pieces)
+        opened.say(*texts)
         opened.say("Hi")
-        (long,), (after,) = opened.hear(), opened.hear()
+        (long,), (after,) = opened.receive(), opened.receive()
     assert long["finish_reason"] == "length" and cause in long["message"]
     assert_spoken(after, solo, "Hi")
 
@@ -117,7 +120,7 @@ def test_speech_that_outgrows_the_context_ends_as_length(session, solo, stream_a
         opened.say("Hi")
         opened.send("session.config", seed=0, response_format="pcm")
         opened.say("Hi")
-        (long,), (after,) = opened.hear(), opened.hear()
+        (long,), (after,) = opened.receive(), opened.receive()
     assert (long["finish_reason"], long["error"]) == ("length", False)
     assert len(from_pcm(long["pcm"])) == 4 * 7680
     assert_spoken(after, solo, "Hi")
@@ -125,9 +128,9 @@ def test_speech_that_outgrows_the_context_ends_as_length(session, solo, stream_a
 
 def test_a_refused_sentence_ends_as_an_error_and_a_whole_one_as_stop(session):
     with session(seed=LONG["seed"]) as opened:
-        opened.say("\u200b")
+        opened.say('<break time="soon"/>')
         opened.say(LONG["text"])
-        assert [opened.hear()[0]["finish_reason"] for _ in range(2)] == ["error", "stop"]
+        assert [opened.receive()[0]["finish_reason"] for _ in range(2)] == ["error", "stop"]
 
 
 def test_the_text_after_a_cancel_is_spoken_as_if_alone(session, solo):
@@ -140,7 +143,7 @@ def test_the_text_after_a_cancel_is_spoken_as_if_alone(session, solo):
                 pass
         opened.send("session.config", seed=0, response_format="pcm")
         opened.say("Hi")
-        assert_spoken(opened.hear()[0], solo, "Hi")
+        assert_spoken(opened.receive()[0], solo, "Hi")
 
 
 @pytest.mark.parametrize("stream_audio", [True, False])

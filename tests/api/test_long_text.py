@@ -1,4 +1,4 @@
-"""A text of several pieces, through the Python API and `say`."""
+"""A text of several segments, through the Python API and `say`."""
 
 import os
 import re
@@ -16,8 +16,8 @@ from voxcpm2_talker.books.subtitles import Cue
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cli.say import command
 
-PIECES = ["Gate one.", "Gate two.", "Train six.", "Bus five.", "Exit ten.", "Gate nine."]
-TEXT = " ".join(PIECES)
+SEGMENTS = ["Gate one.", "Gate two.", "Train six.", "Bus five.", "Exit ten.", "Gate nine."]
+TEXT = " ".join(SEGMENTS)
 OPTIONS = {"segment_chars": 10, "seed": 1, "ref_audio": LOW, "inference_timesteps": 2}
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
 
@@ -27,8 +27,8 @@ def demo():
     return Engine("demo", device="cpu", max_batch_size=6)
 
 
-def fail_piece(engine, number):
-    """By its id, since the pieces that run ahead may reach the engine in any order."""
+def fail_segment(engine, number):
+    """By its id, since the segments that run ahead may reach the engine in any order."""
     fail_generation(engine, lambda seen: [i for i in seen if i.split("-")[1] == str(number - 1)])
 
 
@@ -50,24 +50,24 @@ def test_speak_stream_and_many_agree_and_leave_half_the_batch_free(demo):
     assert max(sizes) == 3
     assert [chunk.finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
     assert_same_audio(np.concatenate([chunk.audio for chunk in chunks]), whole.audio)
-    first, again = demo.speak_many([" ".join(PIECES[:2]), TEXT], **OPTIONS)
+    first, again = demo.speak_many([" ".join(SEGMENTS[:2]), TEXT], **OPTIONS)
     assert_same_audio(again.audio, whole.audio)
     assert_same_audio(whole.audio[: len(first.audio) - 240], first.audio[:-240])
 
 
-def test_closing_a_stream_stops_every_piece(demo):
+def test_closing_a_stream_stops_every_segment(demo):
     started = []
     before_each_step(demo, lambda talker, plan: started.extend(plan.new))
     stream = demo.stream(TEXT * 20, **OPTIONS)
     next(stream), next(stream)
-    takes = demo._loop._thread.submit(lambda: list(demo._loop._handles.values())).result()
+    handles = demo._loop._thread.submit(lambda: list(demo._loop._handles.values())).result()
     stream.close()
     settle(demo)
-    assert all(take.abandoned for take in takes)
+    assert all(handle.abandoned for handle in handles)
     assert (len(started), len(demo._loop._talker.registry)) == (3, 0)
 
 
-def test_an_unseeded_take_at_its_cap_is_tried_three_times(endless):
+def test_an_unseeded_generation_at_its_cap_is_tried_three_times(endless):
     engine, seeds = Engine(endless, device="cpu"), []
     before_each_step(engine, lambda _, plan: seeds.extend(p.seed for p in plan.new.values()))
     speech = engine.speak("a", inference_timesteps=2)
@@ -75,29 +75,29 @@ def test_an_unseeded_take_at_its_cap_is_tried_three_times(endless):
     assert_same_audio(speech.audio, engine.speak("a", inference_timesteps=2, seed=seeds[-1]).audio)
 
 
-def test_a_failed_piece_is_named_and_costs_only_its_own_text(demo):
-    fail_piece(demo, 2)
+def test_a_failed_segment_is_named_and_costs_only_its_own_text(demo):
+    fail_segment(demo, 2)
     bad, good = demo.speak_many([TEXT, "one"], **OPTIONS)
     assert (bad.finish_reason, good.finish_reason) == ("error", "stop")
-    assert bad.error.startswith("piece 2 of 6: ")
+    assert bad.error.startswith("segment 2 of 6: ")
 
 
-def test_the_error_is_that_of_the_piece_at_which_the_text_ends(demo):
-    fail_piece(demo, 2)
-    long = "one " * 3000  # refused before the piece ahead of it has begun
-    with pytest.raises(GenerationError, match="piece 2 of 3: "):
+def test_the_error_is_that_of_the_segment_at_which_the_text_ends(demo):
+    fail_segment(demo, 2)
+    long = "one " * 3000  # refused before the segment ahead of it has begun
+    with pytest.raises(GenerationError, match="segment 2 of 3: "):
         demo.speak(f"Two.\n\nOne.\n\n{long}", ref_audio=LOW, segment_chars=len(long))
 
 
-def test_a_piece_that_does_not_fit_the_context(demo):
+def test_a_segment_that_does_not_fit_the_context(demo):
     long = "one " * 3000
     with pytest.raises(RequestError, match="too long for the context"):
         demo.stream(long, segment_chars=0)
-    with pytest.raises(GenerationError, match="piece 2 of 2: the input is too long"):
+    with pytest.raises(GenerationError, match="segment 2 of 2: the input is too long"):
         demo.speak(f"Two.\n\n{long}", segment_chars=len(long))
 
 
-def test_a_clip_from_a_pipe_serves_every_piece(demo, tmp_path):
+def test_a_clip_from_a_pipe_serves_every_segment(demo, tmp_path):
     os.mkfifo(pipe := tmp_path / "clip")
     threading.Thread(target=pipe.write_bytes, args=(LOW.read_bytes(),), daemon=True).start()
     piped = demo.speak(Request(TEXT[:19], **OPTIONS), ref_audio=pipe)
@@ -109,7 +109,7 @@ def say(out, *flags):
 
 
 @pytest.mark.parametrize("ending", ["wav", "mp3"])
-def test_say_writes_the_same_audio_with_a_cue_for_each_piece(demo, tmp_path, ending):
+def test_say_writes_the_same_audio_with_a_cue_for_each_segment(demo, tmp_path, ending):
     out, cues = tmp_path / f"book.{ending}", tmp_path / "book.srt"
     assert say(out, f"--subtitles={cues}") == 0
     assert set(tmp_path.iterdir()) == {out, cues}
@@ -119,21 +119,21 @@ def test_say_writes_the_same_audio_with_a_cue_for_each_piece(demo, tmp_path, end
         assert_same_audio(soundfile.read(out)[0], want)
     found = re.findall(r"\d\n00:00:(\S+) --> 00:00:(\S+)\n(.*)\n\n", cues.read_text())
     starts, ends, texts = zip(*found, strict=True)
-    assert (list(texts), starts) == (PIECES, ("00,000", *ends[:-1]))
+    assert (list(texts), starts) == (SEGMENTS, ("00,000", *ends[:-1]))
     joins = [round(float(end.replace(",", ".")) * 48_000) for end in ends]
     assert joins[-1] == len(want) and not any(want[join - 1] for join in joins)
 
 
-@pytest.mark.parametrize(("piece", "kept"), [(1, 0), (3, 1)])
+@pytest.mark.parametrize(("segment", "kept"), [(1, 0), (3, 1)])
 def test_a_failure_keeps_the_old_file_and_what_was_spoken(
-    demo, tmp_path, monkeypatch, capsys, piece, kept
+    demo, tmp_path, monkeypatch, capsys, segment, kept
 ):
     monkeypatch.setattr(command, "_engine", lambda *_: demo)
-    fail_piece(demo, piece)
+    fail_segment(demo, segment)
     (out := tmp_path / "book.flac").write_bytes(b"an earlier book")
     assert say(out) == 1
     errors, drafts = capsys.readouterr().err, list(tmp_path.glob("book.partial-*.flac"))
-    assert f"piece {piece} of 6" in errors
+    assert f"segment {segment} of 6" in errors
     assert (out.read_bytes(), len(drafts)) == (b"an earlier book", kept)
     assert all(str(path) in errors and soundfile.info(path).duration > 1 for path in drafts)
 

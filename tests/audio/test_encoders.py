@@ -1,4 +1,4 @@
-"""Stretching, resampling and encoding, chunk by chunk."""
+"""Encoding, chunk by chunk."""
 
 import io
 import subprocess
@@ -14,13 +14,13 @@ import soxr
 from voxcpm2_talker.audio.encoders import (
     MEDIA_TYPES,
     OPUS_RATES,
-    RATES,
     RAW,
     Encoder,
     Encoding,
     Pipe,
     _wav_header,
 )
+from voxcpm2_talker.audio.limits import OUTPUT_RATES as RATES
 from voxcpm2_talker.errors import RequestError
 
 RATE, PATCH, HERTZ = 48_000, 7680, 220
@@ -30,7 +30,7 @@ CONTAINERS = [name for name in MEDIA_TYPES if name not in RAW]
 
 def streamed(encoding, samples=TONE, size=PATCH):
     """The bytes that each chunk lets out, and then those of the ending."""
-    encoder, parts = Encoder(pipe := Pipe(), encoding, RATE), []
+    encoder, parts = Encoder(pipe := Pipe(), encoding), []
     for start in range(0, len(samples), size):
         encoder.write(samples[start : start + size])
         parts.append(pipe.drain())
@@ -38,15 +38,8 @@ def streamed(encoding, samples=TONE, size=PATCH):
     return [*parts, pipe.drain()]
 
 
-@pytest.mark.parametrize("rate", RATES)
-@pytest.mark.parametrize("size", [PATCH, PATCH - 240], ids=["whole", "less a join's fade"])
-def test_most_of_the_first_patch_leaves_at_once(rate, size):
-    first = streamed(Encoding("pcm", rate), size=size)[0]
-    assert len(first) / 2 / rate > 0.12
-
-
 def buffered(encoding, samples=TONE):
-    encoder = Encoder(file := io.BytesIO(), encoding, RATE)
+    encoder = Encoder(file := io.BytesIO(), encoding)
     encoder.write(samples)
     encoder.close()
     return file.getvalue()
@@ -73,7 +66,9 @@ def pitch(samples, rate):
 )
 def test_each_format_at_each_rate_decodes_to_the_tone(name, rate, is_streamed):
     encoding = Encoding(name, rate)
-    samples, found = decoded(b"".join(streamed(encoding)) if is_streamed else buffered(encoding))
+    tone = soxr.resample(TONE, RATE, rate)
+    data = b"".join(streamed(encoding, tone)) if is_streamed else buffered(encoding, tone)
+    samples, found = decoded(data)
     assert found == (48_000 if name == "opus" else rate)
     padding = 2304 / rate if name in ("mp3", "aac") else 0
     assert -1e-3 <= len(samples) / found - 1.6 <= padding + 1e-3
@@ -95,7 +90,9 @@ def test_ffmpeg_reads_every_level_of_bare_samples_and_of_their_wav(name, theirs)
 
 @pytest.mark.parametrize("name", MEDIA_TYPES)
 def test_every_patch_lets_bytes_out(name):
-    assert all(len(part) > 100 for part in streamed(Encoding(name, 24_000))[1:-1])
+    assert all(
+        len(part) > 100 for part in streamed(Encoding(name, 24_000), TONE[::2], PATCH // 2)[1:-1]
+    )
 
 
 @pytest.mark.parametrize("name", ["wav", "flac", "mp3", "opus"])
@@ -104,7 +101,7 @@ def test_a_buffered_file_states_its_length(name):
 
 
 def test_wav_sizes():
-    with wave.open(io.BytesIO(buffered(Encoding("wav", 8000)))) as file:
+    with wave.open(io.BytesIO(buffered(Encoding("wav", 8000), TONE[::6]))) as file:
         assert (file.getnframes(), file.getframerate()) == (len(TONE) // 6, 8000)
     assert _wav_header(Encoding("wav", RATE), 5 << 30) == streamed(Encoding("wav", RATE))[0][:44]
 
@@ -115,32 +112,10 @@ def test_16_bit_samples_pass_unchanged_and_louder_ones_do_not_wrap():
     assert list(from_pcm([buffered(Encoding("pcm", RATE), np.array([-2, 2]))]).round()) == [-1, 1]
 
 
-@pytest.mark.parametrize("rate", RATES[:-1])
-def test_resampled_chunks_join_to_the_whole(rate):
-    whole = soxr.resample(TONE, RATE, rate, "VHQ" if rate == 8000 else "HQ")
-    np.testing.assert_allclose(from_pcm(streamed(Encoding("pcm", rate))), whole, atol=1e-4)
-
-
-@pytest.mark.parametrize("speed", [0.25, 0.4, 0.5, 0.9, 1.01, 1.5, 2, 3, 4])
-def test_speed_changes_the_length_and_keeps_the_pitch_without_seams(speed):
-    samples = from_pcm(streamed(encoding := Encoding("pcm", RATE, speed)))
-    assert 0 <= len(samples) - round(len(TONE) / speed) < 0.08 * RATE
-    assert pitch(samples, RATE) == pytest.approx(HERTZ, abs=2)
-    assert np.abs(np.diff(samples[: -len(samples) // 5])).max() < 1.2 * np.diff(TONE).max()
-    np.testing.assert_array_equal(samples, from_pcm(streamed(encoding, size=1001)))
-
-
-@pytest.mark.parametrize("speed", [0.25, 0.7, 2, 4])
-def test_the_last_sound_survives_a_change_of_speed(speed):
-    late = np.where(np.arange(len(TONE)) < 9 * PATCH, 0, TONE)
-    samples = from_pcm(streamed(Encoding("pcm", RATE, speed), late))
-    assert (samples**2).sum() * speed == pytest.approx((late**2).sum(), rel=0.3)
-
-
 @pytest.mark.parametrize("name", MEDIA_TYPES)
 def test_a_few_samples_and_empty_chunks_are_encoded(name):
-    encoder = Encoder(pipe := Pipe(), Encoding(name, 8000, 4), RATE)
-    for samples in (TONE[:0], TONE[:480], TONE[:0]):
+    encoder = Encoder(pipe := Pipe(), Encoding(name, 8000))
+    for samples in (TONE[:0], TONE[:20], TONE[:0]):
         encoder.write(samples)
     encoder.close()
     assert pipe.drain()

@@ -44,26 +44,28 @@ def test_the_same_command_makes_nothing_and_gives_the_same_audio(say, serve, nam
     shutil.copytree(VOICE_STORE, "store")
     flags = COMMANDS[name] + ([f"--url={serve()}"] if name == "remote" else [])
     for _ in range(2):
-        assert "\n0 pieces were made" in "\n" + say(*flags)
+        assert "\n0 segments were made" in "\n" + say(*flags)
         assert_output_is_the_old_one(name)
-    assert "1 pieces were made" in say(*flags, "--redo=1")
+    assert "1 segments were made" in say(*flags, "--redo=1")
 
 
 def test_a_sample_with_another_seed_costs_the_old_book_nothing(say):
     Path("sample.txt").write_text("Chapter 1\n\nGate one.")
     say("--file=sample.txt", "-o=plain.mp3", "--seed=5", *LOCAL)
-    assert "0 pieces were made" in say(*COMMANDS["plain"])
+    assert "0 segments were made" in say(*COMMANDS["plain"])
     assert_output_is_the_old_one("plain")
 
 
 def test_the_old_parts_do_not_pass_for_another_solvers(say):
-    assert "\n0 pieces were made" not in "\n" + say(*COMMANDS["plain"], "--solver=ab2")
-    assert "\n0 pieces were made" in "\n" + say(*COMMANDS["plain"])
+    assert "\n0 segments were made" not in "\n" + say(*COMMANDS["plain"], "--solver=ab2")
+    assert "\n0 segments were made" in "\n" + say(*COMMANDS["plain"])
     assert_output_is_the_old_one("plain")
 
 
 def test_the_old_parts_of_a_plain_file_serve_an_m4b(say):
-    assert "0 pieces were made" in say("--file=book.txt", "-o=plain.m4b", "--loudness=off", *LOCAL)
+    assert "0 segments were made" in say(
+        "--file=book.txt", "-o=plain.m4b", "--loudness=off", *LOCAL
+    )
 
 
 def test_an_old_books_chapters_are_replaced_only_by_itself(say):
@@ -73,5 +75,5 @@ def test_an_old_books_chapters_are_replaced_only_by_itself(say):
     Path("other.txt").write_text("Chapter 1\n\nBus two.")
     assert "another text" in say(*COMMANDS["chapters"], "--file=other.txt", status=1)
     assert chapter.read_bytes() == b"the old chapter"
-    assert "0 pieces were made" in say(*COMMANDS["chapters"])
+    assert "0 segments were made" in say(*COMMANDS["chapters"])
     assert_output_is_the_old_one("chapters")

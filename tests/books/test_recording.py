@@ -11,9 +11,9 @@ from tests.api.test_long_text import fail_generation
 from tests.books.epubs import picture
 from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker import Book, Engine, GenerationError, RequestError, TalkerError
-from voxcpm2_talker.audio.loudness import loudness
-from voxcpm2_talker.books import production
-from voxcpm2_talker.books.cache import SegmentCache
+from voxcpm2_talker.audio.loudness import LoudnessMeter
+from voxcpm2_talker.books import proof
+from voxcpm2_talker.books.parts import PartsFolder
 from voxcpm2_talker.books.proof import badness
 from voxcpm2_talker.cli import main
 
@@ -38,6 +38,13 @@ def record(demo, tmp_path):
         return Book(text, markdown=True).record(tmp_path / name, engine, **QUICK | options)
 
     return record
+
+
+def loudness(parts, rate):
+    meter = LoudnessMeter(rate)
+    for part in parts:
+        meter.add(part)
+    return meter.finish()
 
 
 def audio(path):
@@ -72,7 +79,7 @@ def test_after_an_edit_only_what_changed_is_made(record, tmp_path):
     first, edited = record(), TEXT.replace("Bus two.", "Bus six.\n\nTrain nine.")
     count = len(list(first.parts.glob("*.wav")))
     assert record(text=edited).made == (3, 4)
-    assert len(list(first.parts.glob("*.wav"))) == count + 1, "the old take has gone"
+    assert len(list(first.parts.glob("*.wav"))) == count + 1, "the old part has gone"
     record("fresh.wav", edited)
     assert_same_audio(audio(tmp_path / "book.wav"), audio(tmp_path / "fresh.wav"))
     assert record("book.flac", edited, heading_pause=2, loudness=-20).made == ()
@@ -101,7 +108,7 @@ def test_redo_changes_those_segments_alone_and_for_good(record, tmp_path):
         return made, [whole[span].tobytes() for span, _ in cues(tmp_path / "book.srt")]
 
     (_, first), (made, second) = segments(), segments(redo=[2, 6])
-    assert made == (2, 6) and first[1] != first[4], "equal texts are two takes"
+    assert made == (2, 6) and first[1] != first[4], "equal texts are two generations"
     assert [a == b for a, b in zip(first, second, strict=True)] == [1, 0, 1, 1, 1, 0]
     assert segments() == ((), second)
     assert segments(redo=[2])[1][1] not in (first[1], second[1])
@@ -170,21 +177,21 @@ def test_an_unknown_second_voice_shows_before_any_speech(record, tmp_path):
 
 def test_two_runs_do_not_share_a_folder(record, tmp_path):
     with (
-        SegmentCache(tmp_path / "book.parts", RATE).opened(),
+        PartsFolder(tmp_path / "book.parts", RATE).opened(),
         pytest.raises(TalkerError, match="another"),
     ):
         record()
 
 
 def test_check_tries_a_bad_segment_again_and_lists_one_that_stays_bad(record, monkeypatch):
-    class LiveStream:
-        def __init__(self, name):
-            self.name = name
+    class Transcriber:
+        def __init__(self, name, device):
+            pass
 
-        def hear(self, *_):
+        def transcribe(self, *_):
             return heard.pop(0)
 
-    monkeypatch.setattr(production, "ProofListener", LiveStream)
+    monkeypatch.setattr(proof, "Transcriber", Transcriber)
     heard = ["gate", "Gate one!"]
     assert (record(text="Gate one.", check=True).misheard, heard) == ({}, [])
     assert record(text="Gate one.", check=True).made == ()
@@ -214,7 +221,7 @@ def test_a_plain_text_file_gives_what_the_text_gives(demo, tmp_path, capsys, voi
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     command = ["say", f"--file={file}", f"-o={tmp_path}/a.wav", "--model=demo", "--device=cpu"]
     assert main([*command, *flags]) == main([*command, *flags]) == 0
-    assert "0 pieces were made, and 4 were kept" in capsys.readouterr().err
+    assert "0 segments were made, and 4 were kept" in capsys.readouterr().err
     assert_same_audio(audio(tmp_path / "a.wav"), demo.speak(text, **options).audio)
 
 

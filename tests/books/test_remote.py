@@ -9,8 +9,7 @@ import soundfile
 
 from tests.loopback import serving
 from tests.sounds import speech, written
-from voxcpm2_talker import Book, GenerationError, RequestError
-from voxcpm2_talker.books import remote
+from voxcpm2_talker import Book, GenerationError, RequestError, client
 from voxcpm2_talker.cli import main
 
 KEY, HANG_UP = "a-key", 0
@@ -40,7 +39,7 @@ class Server(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     """Gives its URL, and the requests for speech that it has had."""
-    monkeypatch.setattr(remote, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(client, "RETRY_SECONDS", 0)
 
     def start(*statuses):
         handler = type("Handler", (Server,), {"statuses": list(statuses), "asked": []})
@@ -60,7 +59,9 @@ def test_the_key_comes_from_its_flag_or_the_environment(server, tmp_path, monkey
 
 
 @pytest.mark.parametrize("statuses", [[429] * 12, [HANG_UP, 502, 429, 503, 504]])
-def test_a_busy_or_restarting_server_is_asked_for_the_same_take_again(server, tmp_path, statuses):
+def test_a_busy_or_restarting_server_is_asked_for_the_same_segment_again(
+    server, tmp_path, statuses
+):
     url, asked = server(*statuses)
     Book("One.").record(tmp_path / "a.wav", url, api_key=KEY)
     assert asked == asked[:1] * (len(statuses) + 1)

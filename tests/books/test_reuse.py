@@ -70,7 +70,7 @@ def test_another_books_chapter_of_the_same_name_is_not_overwritten(record, tmp_p
 
 
 @pytest.mark.parametrize("output", ["book.mp3", "book.m4b"])
-def test_a_sample_leaves_a_books_parts_seed_and_retakes(record, output):
+def test_a_sample_leaves_a_books_parts_seed_and_redone_segments(record, output):
     record("book.m4b")
     book = record("book.m4b", redo=[2])
     before = contents(book.parts)
@@ -190,7 +190,7 @@ def test_a_voice_that_is_replaced_during_a_run_stops_it(record, serve, tmp_path,
         if done == 1:
             upload(url, HIGH)
 
-    monkeypatch.setattr(remote.RemoteNarrator, "at_once", 1)
+    monkeypatch.setattr(remote.RemoteSource, "ahead", 1)
     url = serve(engine := CuedClient())
     upload(url, LOW)
     with pytest.raises(GenerationError, match="has changed during this run"):

@@ -8,19 +8,21 @@ from starlette.testclient import TestClient
 
 from tests.server import echo
 from tests.server.host import CuedClient, app_on
-from voxcpm2_talker.server.calls import Call, Player
+from voxcpm2_talker.scheduling.playback import Playback
+from voxcpm2_talker.server.calls import Call
 
 
 def underrun_of(arrivals, owed=None):
-    """Of patches of 160 ms. Each is owed from the arrival of the one before, unless given."""
-    player = Player(call := Call("id"))
+    """Plays patches of 160 ms. By default each is owed from the arrival of the one before."""
+    call = Call("id")
+    playback = Playback()
     for since, now in zip(owed or [0, *arrivals], arrivals, strict=False):
-        player.play(0.16, since, now)
+        call.record_audio(playback, 0.16, since, now)
     assert call.first_audio == arrivals[0]
     return round(call.underrun, 6)
 
 
-def test_the_player():
+def test_the_gaps_in_a_clients_playback():
     assert underrun_of([5, 5.3, 5.35, 5.4]) == 0  # its buffer covers that
     assert underrun_of([1, 2, 2.1]) == 0.64
     assert underrun_of([1 + 0.2 * n for n in range(11)]) == 0.2  # a little too slow, for long

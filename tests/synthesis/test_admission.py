@@ -1,4 +1,4 @@
-"""Who is let in, and what the engine is told of each listener."""
+"""Which requests are admitted, and what the engine is told of each live stream."""
 
 import asyncio
 from types import SimpleNamespace as Bag
@@ -30,17 +30,17 @@ SLOW = Capacity(StepCosts(*(6 * part for part in CPU)), 32)
 THREE_SEGMENTS = {"text": "Gate one. Gate two. Gate six.", "segment_chars": 12}
 
 
-def admitted(capacity, count=20, **options):
-    async def knock():
+def admitted(capacity, count=20, timesteps=10, speed=1):
+    async def ask():
         synthesizer = synthesizer_on(CuedClient(), capacity=capacity)
-        request = Request("One.", inference_timesteps=options.pop("timesteps", 10))
-        sessions = [SynthesisSession(synthesizer, request, "live", **options) for _ in range(count)]
+        request = Request("One.", inference_timesteps=timesteps, speed=speed)
+        sessions = [SynthesisSession(synthesizer, request, "live") for _ in range(count)]
         tries = (session.close().prepare() for session in sessions)
         outcomes = await asyncio.gather(*tries, return_exceptions=True)
         assert all(isinstance(each, OverloadedError | None) for each in outcomes)
         return outcomes.count(None)
 
-    return run(knock())
+    return run(ask())
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_one_who_stops_reading_loses_its_share_and_is_still_spoken_to_the_end(mo
     assert run(stop_reading()) == (["Two."], ["Gate one.", "Gate two.", "Gate six."])
 
 
-def test_nobody_takes_a_listeners_place_between_its_segments(monkeypatch):
-    async def knock_all_the_while():
+def test_nobody_takes_a_live_streams_permit_between_its_segments(monkeypatch):
+    async def ask_all_the_while():
         synthesizer = synthesizer_on(CuedClient(), limit=1, rows=4)
         async for audio in session_on(synthesizer, **THREE_SEGMENTS).close():
             if audio.text != "Gate six.":
@@ -115,10 +115,10 @@ def test_nobody_takes_a_listeners_place_between_its_segments(monkeypatch):
         await synthesizer.admission.enter()
 
     monkeypatch.setattr(generations, "PAUSE_SECONDS", 600)
-    run(knock_all_the_while())
+    run(ask_all_the_while())
 
 
-def test_a_free_place_goes_to_a_listener_first_and_a_cancelled_wait_loses_none():
+def test_a_free_permit_goes_to_a_live_stream_first_and_a_cancelled_wait_loses_none():
     async def queue_up():
         held = await (admission := Admission(1)).enter()
         waiters = None, (gone := LiveStream()), LiveStream(), LiveStream()
@@ -126,10 +126,10 @@ def test_a_free_place_goes_to_a_listener_first_and_a_cancelled_wait_loses_none()
         await asyncio.sleep(0)
         left.cancel()
         held.release()
-        late.cancel()  # it has just been given the place
-        place = await live
-        assert not book.done() and gone.places == 0
-        place.release()
+        late.cancel()  # it has just been given the permit
+        permit = await live
+        assert not book.done() and gone.permits == 0
+        permit.release()
         (await book).release()
         await admission.enter()
         with pytest.raises(QueueFullError):
@@ -154,7 +154,7 @@ def test_a_lead_is_what_is_unplayed_and_what_is_unsent():
     assert fast.deadline(1, unsent=1, now=20).lead == 0.5
 
 
-def test_the_sentences_of_an_utterance_have_one_listener():
+def test_the_sentences_of_an_utterance_are_one_live_stream():
     with TestClient(app_on(engine := EchoClient())).websocket_connect(SOCKET) as socket:
         config = {"stream_audio": True, "response_format": "pcm", "split_granularity": "sentence"}
         socket.send_json({"type": "session.config"} | config)

@@ -7,6 +7,7 @@ import pytest
 from tests.server.host import CuedClient, synthesizer_on
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.errors import QueueFullError
+from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.synthesis.session import SynthesisSession
 
 
@@ -15,7 +16,7 @@ def session_on(synthesizer, text, **options):
 
 
 async def spoken(session):
-    return [audio.text async for audio in session if audio.ends_segment]
+    return [e.text async for e in session if isinstance(e, Audio) and e.ends_segment]
 
 
 def run(work):
@@ -25,21 +26,21 @@ def run(work):
 def test_text_is_spoken_when_it_is_flushed_and_the_session_ends_when_it_is_closed():
     async def write():
         session = session_on(synthesizer_on(client := CuedClient()), "Gate")
-        live_stream = asyncio.create_task(spoken(session))
+        reader = asyncio.create_task(spoken(session))
         session.push(" one.")
         await asyncio.sleep(0.1)
         assert not client.asked
         session.flush()
         while not session.usage.patches or client.running:
             await asyncio.sleep(0.01)
-        assert session.finish_reason is None and not live_stream.done()
+        assert session.finish_reason is None and not reader.done()
         for text in ("Gate two.", " ...", "Gate six."):
             session.push(text)
             session.flush()
         session.close()
         with pytest.raises(RequestError, match="closed"):
             session.push("more")
-        return await live_stream, session.finish_reason
+        return await reader, session.finish_reason
 
     assert run(write()) == (["Gate one.", "Gate two.", "Gate six."], "stop")
 
@@ -57,7 +58,7 @@ def test_text_that_arrives_after_the_cap_is_spent_ends_it_as_length():
 
 
 @pytest.mark.parametrize("has_begun", [True, False])
-def test_cancel_ends_the_iteration_and_frees_the_place(has_begun):
+def test_cancel_ends_the_iteration_and_frees_the_permit(has_begun):
     async def interrupt():
         synthesizer = synthesizer_on(client := CuedClient({0: ["stalls"] * has_begun}), limit=1)
         await (session := session_on(synthesizer, "One.").close()).prepare()
@@ -74,8 +75,8 @@ def test_cancel_ends_the_iteration_and_frees_the_place(has_begun):
     assert run(interrupt()) == ["Two."]
 
 
-def test_a_listener_who_stops_holds_no_place_and_loses_nothing():
-    async def stop_listening():
+def test_a_client_that_stops_holds_no_permit_and_loses_nothing():
+    async def stop_reading():
         synthesizer = synthesizer_on(client := CuedClient(), limit=1)
         await anext(stopped := session_on(synthesizer, "One. " * 50, segment_chars=4).close())
         while synthesizer.admission.live_streams or len(client.asked) < synthesizer.ahead:
@@ -84,10 +85,10 @@ def test_a_listener_who_stops_holds_no_place_and_loses_nothing():
         assert len(client.asked) == synthesizer.ahead + 1
         return await spoken(stopped)
 
-    assert run(stop_listening()) == ["One."] * 50
+    assert run(stop_reading()) == ["One."] * 50
 
 
-def test_a_refused_request_keeps_no_place():
+def test_a_refused_request_keeps_no_permit():
     async def refuse():
         synthesizer = synthesizer_on(CuedClient(), limit=1)
         for options in ({"lora": "nobody"}, {"ref_audio": b"no clip"}):

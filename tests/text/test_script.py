@@ -5,7 +5,6 @@ import pytest
 
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.subtitles import spans_of
-from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
 from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
@@ -15,14 +14,11 @@ RATE = 8000
 
 
 def read(text, **options):
-    """What the model gets, and the seconds of each pause."""
-    parts = (script := Script(Request(text, **options), DEFAULT_SIZE)).read(text)
-    script.check_end()
-
-    def spoken(part):
-        return Segment(0, Request(part, **options), script.wording).request.text
-
-    return [part.seconds if isinstance(part, Pause) else spoken(part) for part in parts]
+    """Returns what the model gets, and the seconds of each pause."""
+    request = Request(text, **options)
+    script = Script(request, DEFAULT_SIZE)
+    parts = script.prepare(text) + script.finish()
+    return [part.seconds if isinstance(part, Pause) else part.spoken(request) for part in parts]
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_a_spoken_bracket_is_not_repeated_and_later_brackets_are_no_styles():
     assert read(text, segment_chars=20) == ["It is late. Go.", "low, Go on.", "calm, Stop."]
 
 
-def test_a_books_segments_keep_their_style_when_the_narrator_reads_them_again():
+def test_a_books_segments_keep_their_style_when_a_server_reads_them_again():
     segments = read(" (Speak low.)One.\n\nTwo.", segment_chars=5)
     assert segments == [" (Speak low.)One.", " (Speak low.)Two."]
     assert [read(segment) for segment in segments] == [[segment] for segment in segments]
@@ -121,17 +121,17 @@ def test_cartesias_socket(text, spoken):
 
 
 @pytest.mark.parametrize(
-    ("pieces", "spoken"),
+    ("messages", "spoken"),
     [
         (["(ca", "lm)", "Go."], "(calm)Go."),
         (["(calm)", "<speed ra", 'tio="1"/>', "Go."], "(calm)Go."),
         (["(calm)", " Go."], "calm, Go."),
     ],
 )
-def test_a_bracket_waits_for_the_next_character_on_cartesias_socket(pieces, spoken):
+def test_a_bracket_waits_for_the_next_character_on_cartesias_socket(messages, spoken):
     with calling(max_buffer_delay_ms=0) as call:
-        for piece in pieces:
-            call.write("a", piece)
+        for message in messages:
+            call.write("a", message)
         call.say("a", "")
     assert call.segments("a") == [spoken]
 
@@ -143,11 +143,11 @@ def test_a_flush_speaks_an_aside():
         assert call.segments("a") == ["One moment."]
 
 
-def heard_on_vllm_omnis_socket(pieces, **config):
+def spoken_on_vllm_omnis_socket(messages, **config):
     engine = EchoClient()
     with configured(engine, **config) as socket:
-        for piece in pieces:
-            socket.send_json({"type": "input.text", "text": piece})
+        for message in messages:
+            socket.send_json({"type": "input.text", "text": message})
         say(socket, "")
         assert "error" not in [event["type"] for event in hear(socket) if isinstance(event, dict)]
     return engine
@@ -156,7 +156,7 @@ def heard_on_vllm_omnis_socket(pieces, **config):
 @pytest.mark.parametrize("granularity", ["none", "sentence", "clause"])
 @pytest.mark.parametrize(("text", "spoken"), ELSEWHERE)
 def test_vllm_omnis_socket(granularity, text, spoken):
-    engine = heard_on_vllm_omnis_socket(text, split_granularity=granularity)
+    engine = spoken_on_vllm_omnis_socket(text, split_granularity=granularity)
     if granularity == "clause" and text == "(calm, low) Go.":
         spoken = "calm, low) Go."  # the comma ends a clause, as in any other aside
     assert joined(engine.texts) == spoken
@@ -165,9 +165,9 @@ def test_vllm_omnis_socket(granularity, text, spoken):
 @pytest.mark.parametrize("style", ["(calm, low)", "(温柔。)"])
 @pytest.mark.parametrize("config", [{"max_buffer_delay_ms": 0}, {"split_granularity": "clause"}])
 def test_vllm_omnis_socket_puts_no_space_in_or_after_a_style(style, config):
-    whole = heard_on_vllm_omnis_socket([f"{style}Go."])
-    pieces = [style[:2], style[2:-1], ")", "Go."] if "," in style else [f"{style}Go."]
-    split = heard_on_vllm_omnis_socket(pieces, **config)
+    whole = spoken_on_vllm_omnis_socket([f"{style}Go."])
+    messages = [style[:2], style[2:-1], ")", "Go."] if "," in style else [f"{style}Go."]
+    split = spoken_on_vllm_omnis_socket(messages, **config)
     assert [p.token_ids.tolist() for p in split.prompts] == [whole.prompts[0].token_ids.tolist()]
 
 

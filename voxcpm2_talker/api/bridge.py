@@ -6,12 +6,15 @@ The caller's thread cannot run it, since in a notebook that thread has a loop al
 import asyncio
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import wait
 from functools import cache
 from typing import Any, TypeVar
 
+from voxcpm2_talker.errors import GenerationError, TalkerError
 from voxcpm2_talker.machine.device import release_helper_threads
+from voxcpm2_talker.synthesis.events import Audio, Event
+from voxcpm2_talker.synthesis.session import SynthesisSession
 
 T = TypeVar("T")
 
@@ -20,14 +23,14 @@ _starting = threading.Lock()
 
 
 def event_loop() -> asyncio.AbstractEventLoop:
-    """One for the process."""
+    """Returns the one loop of this process, and starts it if need be."""
     with _starting:
         return _loop_of(os.getpid())
 
 
 @cache
 def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    """A fork keeps its parent's loop but not the thread, so it needs its own."""
+    """Starts a loop for each process, since a fork keeps its parent's loop but not the thread."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="voxcpm2-sessions", daemon=True).start()
     return loop
@@ -43,3 +46,30 @@ def run(work: Coroutine[Any, Any, T], tick: Callable[[], object] = lambda: None)
         return future.result()
     finally:
         future.cancel()
+
+
+def audio_of(
+    session: SynthesisSession, tick: Callable[[], object] = lambda: None
+) -> Generator[Audio, None, None]:
+    """Yields a session's audio, or raises `GenerationError`. Closing it cancels the session."""
+
+    async def next_event() -> Event | None:
+        try:
+            return await anext(session, None)
+        except TalkerError as error:
+            raise GenerationError(describe_failure(error, session)) from error
+
+    loop = event_loop()
+    try:
+        while event := run(next_event(), tick):
+            if isinstance(event, Audio):
+                yield event
+    finally:
+        loop.call_soon_threadsafe(session.cancel)  # this may run anywhere, and must not wait
+
+
+def describe_failure(error: TalkerError, session: SynthesisSession) -> str:
+    """Returns the error's message, with the segment at which a text of several has failed."""
+    if session.failed_segment is None or session.segment_count == 1:
+        return str(error)
+    return f"segment {session.failed_segment + 1} of {session.segment_count}: {error}"

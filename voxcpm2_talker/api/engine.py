@@ -1,11 +1,11 @@
-"""The Python API."""
+"""`Engine`: speech from Python, on the embedded backend."""
 
 import asyncio
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Literal, NamedTuple, Unpack
 
 import numpy as np
 
@@ -23,13 +23,13 @@ from voxcpm2_talker.inputs.request import Options, Request
 from voxcpm2_talker.machine.device import pick_batch_size, pick_device
 from voxcpm2_talker.model.config import DTYPES
 from voxcpm2_talker.presets import PresetName, Quantization, find_preset
+from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
-from voxcpm2_talker.synthesis.segment_queue import Audio
 from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
-from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
+from voxcpm2_talker.synthesis.source import SharedClip
+from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.synthesis.words import Aligner, Word, estimate
 from voxcpm2_talker.voices import Voices
-from voxcpm2_talker.voices.designed import model_id
 
 MIN_BATCH_SIZE = 16  # the default on a CPU and on small cards
 
@@ -50,7 +50,7 @@ class Engine:
         voices: Mapping[str, str | Path] | None = None,
         aligner: str | Path | None = None,
     ) -> None:
-        """`model` is a hub id, a folder or "demo". The rest default to what suits the machine."""
+        """Loads `model`: a hub id, a folder or "demo". The defaults suit the machine."""
         if dtype not in (None, "float32", "bfloat16"):
             raise TalkerError(f"dtype must be float32 or bfloat16, not {dtype!r}")
         if max_batch_size is not None and max_batch_size < 1:
@@ -61,22 +61,23 @@ class Engine:
         max_batch_size = max_batch_size or pick_batch_size(chosen, MIN_BATCH_SIZE)
         folder = find_checkpoint(model)
         catalogue = Voices(folder, None if voices is None else _paths(voices))
-        self._aligner = aligner_of(aligner, str(chosen))
+        self._device = str(chosen)
+        self._aligner = aligner_of(aligner, self._device)
         precision = DTYPES[dtype] if dtype else None
         network = load_checkpoint(folder, chosen, precision, quantization, loras=_paths(loras))
         talker = start_talker(network, max_batch_size, solver=chosen_preset.solver)
         max_length = talker.cache.shape.max_length
         prompts = PromptBuilder(folder, max_length, network.adapters.names, chosen_preset)
         self._loop = Loop(talker, max_batch_size)
-        self._loras, self._precision = _paths(loras), (network.config.dtype, quantization)
         ahead = max(1, max_batch_size // 2)  # a long text leaves room for other threads
-        fingerprint = ModelFingerprint(folder, network.config.dtype, quantization, self._loras)
+        fingerprint = ModelFingerprint(folder, network.config.dtype, quantization, _paths(loras))
         self._synthesizer = Synthesizer(
             EmbeddedClient(self._loop), prompts, catalogue, fingerprint, ahead=ahead
         )
 
     @property
     def sample_rate(self) -> int:
+        """The model's rate, which speech has unless its request names another."""
         return self._synthesizer.sample_rate
 
     @property
@@ -85,7 +86,7 @@ class Engine:
         return self._synthesizer.voices.names()
 
     def speak(self, text: str | Request, **options: Unpack[Options]) -> Speech:
-        """The whole speech. `options` are `Request`'s fields."""
+        """Returns the whole speech. `options` are `Request`'s fields."""
         speech = bridge.run(self._whole(self._session(text, options, "segments")))
         if speech.error is not None:
             raise GenerationError(speech.error)
@@ -94,13 +95,13 @@ class Engine:
     def stream(
         self, text: str | Request, **options: Unpack[Options]
     ) -> Generator[Speech, None, None]:
-        """The speech in chunks of one patch, as they are made. Closing it ends the request."""
+        """Yields the speech a patch at a time, as it is made. Closing it ends the request."""
         return self._stream(self._session(text, options, "live"))
 
     def speak_many(
         self, texts: Iterable[str | Request], **options: Unpack[Options]
     ) -> list[Speech]:
-        """One speech for each text, made in batches. All texts are checked before any is spoken.
+        """Returns one speech for each text, made in batches. All are checked before any is spoken.
 
         One that fails later does not raise, which would lose the others: see its `error`.
         """
@@ -116,17 +117,10 @@ class Engine:
                 raise RequestError(f"texts[{index}]: {error}") from error
         return bridge.run(self._all(sessions))
 
-    def _legacy_fingerprint(self, lora: str | None) -> str:
-        """Returns what stood for the model in the part names that `books/migration.py` renames."""
-        files = [self._loras[lora].expanduser()] if lora else []
-        files = sorted(files[0].glob("*")) if files and files[0].is_dir() else files
-        versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        return repr((model_id(self._synthesizer.prompts.folder), self._precision, versions))
-
     def _session(
         self, text: str | Request, options: Options, pace: Pace, clip: SharedClip | None = None
     ) -> SynthesisSession:
-        """Prepared, so a bad request has been refused by now."""
+        """Opens and prepares a session, so that a bad request is refused here."""
         request = (
             replace(text, **options) if isinstance(text, Request) else Request(text, **options)
         )
@@ -140,26 +134,27 @@ class Engine:
         return await asyncio.gather(*map(self._whole, sessions))
 
     async def _whole(self, session: SynthesisSession) -> Speech:
-        parts, error = [np.empty(0, np.float32)], None
+        parts = [np.empty(0, np.float32)]
+        error = None
         words: list[Word] = []
         try:
-            async for audio in session:
-                parts.append(audio.samples)
-                words += audio.words
+            async for event in session:
+                if isinstance(event, Audio):
+                    parts.append(event.samples)
+                    words += event.words
         except TalkerError as failure:
-            error = _placed(failure, session)
+            error = bridge.describe_failure(failure, session)
         return replace(self._speech(session, np.concatenate(parts), words), error=error)
 
     def _stream(self, session: SynthesisSession) -> Generator[Speech, None, None]:
-        with closing(_audio_of(session)) as spoken:
+        with closing(bridge.audio_of(session)) as spoken:
             for audio in spoken:
-                if session.finish_reason != "error":  # the next turn raises
-                    yield self._speech(session, audio.samples, audio.words)
+                yield self._speech(session, audio.samples, audio.words)
 
     def _speech(self, session: SynthesisSession, audio: Samples, words: Iterable[Word]) -> Speech:
         return Speech(
             audio=audio,
-            sample_rate=self.sample_rate,
+            sample_rate=session.sample_rate,
             seed=session.seed,
             finish_reason=session.finish_reason,
             words=tuple(words),
@@ -167,33 +162,15 @@ class Engine:
         )
 
 
-def narrate(
-    engine: Engine, request: Request, tick: Callable[[], object]
-) -> tuple[SynthesisSession, Generator[Audio, None, None]]:
-    """For `say`: the audio of `speak`, handed out as each segment is finished."""
-    session = engine._session(request, {}, "segments")
-    return session, _audio_of(session, tick)
+class EngineInternals(NamedTuple):
+    synthesizer: Synthesizer
+    aligner: Aligner
+    device: str
 
 
-def _audio_of(
-    session: SynthesisSession, tick: Callable[[], object] = lambda: None
-) -> Generator[Audio, None, None]:
-    async def next_audio() -> Audio | None:
-        return await anext(session, None)
-
-    loop = bridge.event_loop()
-    try:
-        while audio := bridge.run(next_audio(), tick):
-            yield audio
-    except TalkerError as error:
-        raise GenerationError(_placed(error, session)) from error
-    finally:
-        loop.call_soon_threadsafe(session.cancel)  # this may run anywhere, and must not wait
-
-
-def _placed(error: TalkerError, session: SynthesisSession) -> str:
-    index, count = session.failed_segment, session.segment_count
-    return str(error) if index is None or count == 1 else f"piece {index + 1} of {count}: {error}"
+def internals_of(engine: Engine) -> EngineInternals:
+    """Returns what books and `say` need to open sessions of their own. It is not public."""
+    return EngineInternals(engine._synthesizer, engine._aligner, engine._device)
 
 
 def aligner_of(whisper: str | Path | None, device: str) -> Aligner:

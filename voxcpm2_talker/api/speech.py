@@ -12,11 +12,11 @@ from voxcpm2_talker.synthesis.words import Word
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Speech:
-    """A whole take, or one chunk of a streamed one."""
+    """The audio of a whole text, or one chunk of a stream."""
 
     audio: Samples  # mono, from -1 to 1
     sample_rate: int
-    seed: int  # gives this take again
+    seed: int  # gives this speech again
     finish_reason: FinishReason | None  # None in every chunk but a stream's last
     error: str | None = None
     words: tuple[Word, ...] = ()  # in a stream, those of the segment that this chunk ends

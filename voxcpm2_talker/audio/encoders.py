@@ -2,7 +2,6 @@
 
 import io
 import struct
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.audio.stages import NOTHING, Resampler, Stretcher
+from voxcpm2_talker.audio.limits import OUTPUT_RATES
 from voxcpm2_talker.errors import RequestError
 
 Pcm = NDArray[np.int16]
@@ -39,7 +38,6 @@ CODECS: dict[str, tuple[str, dict[str, str], str]] = {
     "aac": ("adts", {}, "aac"),
     "flac": ("flac", {"metadata_header_padding": "0"}, "flac"),
 }
-RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 OPUS_RATES = (8000, 16000, 24000, 48000)
 BITS_A_SAMPLE = 8 / 3  # 128 kbit/s at 48 kHz
 UNKNOWN_SIZE = 0xFFFFFFFF
@@ -49,17 +47,20 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 class Encoding:
     format: str
     rate: int
-    speed: float = 1.0
-    volume: float = 1.0
     in_wav: str = "pcm"  # one of RAW
     bit_rate: int | None = None
 
     def __post_init__(self) -> None:
-        if self.rate not in (rates := OPUS_RATES if self.format == "opus" else RATES):
+        rates = OPUS_RATES if self.format == "opus" else OUTPUT_RATES
+        if self.rate not in rates:
             raise RequestError(
                 f"sample_rate={self.rate} is not supported for {self.format}; "
                 f"supported rates: {', '.join(map(str, rates))}"
             )
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.format in CODECS
 
     @property
     def media_type(self) -> str:
@@ -80,52 +81,21 @@ class Pipe(io.BytesIO):
 
 
 class Encoder:
-    """If the file can seek, its header states the length once the encoder is closed."""
+    """Writes samples in a format. If the file can seek, `close` puts the length in its header."""
 
-    def __init__(self, file: IO[bytes], encoding: Encoding, source_rate: int) -> None:
-        self._encoding, self._source_rate, self._written = encoding, source_rate, 0
-        self._stages = self._new_stages()
-        self._writer = (_Compressed if encoding.format in CODECS else _Plain)(file, encoding)
-
-    @property
-    def only_copies(self) -> bool:
-        return not self._stages and isinstance(self._writer, _Plain)
-
-    @property
-    def seconds(self) -> float:
-        """Of the audio that has passed the stages."""
-        return self._written / self._encoding.rate
+    def __init__(self, file: IO[bytes], encoding: Encoding) -> None:
+        self._writer = (_Compressed if encoding.is_compressed else _Plain)(file, encoding)
 
     def write(self, samples: Samples) -> None:
-        self._pass_on(np.ascontiguousarray(samples, np.float32), is_last=False)
-
-    def settle(self) -> None:
-        """Writes what the stages hold back. It leaves no seam where the audio has faded out."""
-        self._pass_on(NOTHING, is_last=True)
-        self._stages = self._new_stages()
+        if len(samples):
+            self._writer.write(samples)
 
     def close(self) -> None:
-        self._pass_on(NOTHING, is_last=True)
         self._writer.close()
 
     def abandon(self) -> None:
-        """Or FFmpeg, once it is collected, would write its ending to a file that has closed."""
+        """Frees the codec. FFmpeg would otherwise write its ending later, to a closed file."""
         self._writer.release()
-
-    def _new_stages(self) -> list[Callable[[Samples, bool], Samples]]:
-        stages: list[Callable[[Samples, bool], Samples]] = []
-        if self._encoding.speed != 1:
-            stages.append(Stretcher(self._source_rate, self._encoding.speed))
-        if self._encoding.rate != self._source_rate:
-            stages.append(Resampler(self._source_rate, self._encoding.rate))
-        return stages
-
-    def _pass_on(self, samples: Samples, is_last: bool) -> None:
-        for stage in self._stages:
-            samples = stage(samples, is_last)
-        if len(samples):
-            self._writer.write(samples * self._encoding.volume)
-            self._written += len(samples)
 
 
 def _pcm(samples: Samples) -> Pcm:
@@ -141,7 +111,7 @@ def _raw(samples: Samples, kind: str) -> bytes:
 
 @cache
 def _g711_codes(kind: str) -> NDArray[np.uint8]:
-    """The code of every 16-bit sample. Negative ones index it from its end."""
+    """Returns the code of every 16-bit sample. Negative samples index the table from its end."""
     import soundfile
 
     every = np.arange(1 << 16).astype(np.int16).clip(-32767)  # libsndfile negates them
@@ -151,7 +121,9 @@ def _g711_codes(kind: str) -> NDArray[np.uint8]:
 
 class _Plain:
     def __init__(self, file: IO[bytes], encoding: Encoding) -> None:
-        self._file, self._encoding, self._size = file, encoding, 0
+        self._file = file
+        self._encoding = encoding
+        self._size = 0
         self._kind = encoding.in_wav if encoding.format == "wav" else encoding.format
         if encoding.format == "wav":
             file.write(_wav_header(encoding, UNKNOWN_SIZE))
@@ -169,9 +141,10 @@ class _Plain:
 
 
 def _wav_header(encoding: Encoding, size: int) -> bytes:
-    """Past 4 GiB the sizes stay unknown, and a reader goes on to the end of the file."""
+    """Builds the header. Past 4 GiB the sizes stay unknown, and readers go on to the file's end."""
     whole, data = min(size + 36, UNKNOWN_SIZE), min(size, UNKNOWN_SIZE)
-    (tag, width), rate = RAW[encoding.in_wav], encoding.rate
+    tag, width = RAW[encoding.in_wav]
+    rate = encoding.rate
     layout = struct.pack("<IHHIIHH", 16, tag, 1, rate, width * rate, width, 8 * width)
     return struct.pack("<4sI8s20s4sI", b"RIFF", whole, b"WAVEfmt ", layout, b"data", data)
 
@@ -187,7 +160,8 @@ class _Compressed:
         self._stream: Any = self._container.add_stream(
             codec, encoding.rate, layout="mono", bit_rate=bit_rate
         )
-        self._rate, self._written = encoding.rate, 0
+        self._rate = encoding.rate
+        self._written = 0
 
     def write(self, samples: Samples) -> None:
         import av

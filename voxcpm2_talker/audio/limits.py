@@ -1,10 +1,11 @@
-"""The largest clip that is taken."""
+"""The limits on a clip, and the sample rates in which speech is given."""
 
 from voxcpm2_talker.errors import RequestError
 
 MAX_SECONDS = 60
 RATES = range(4_000, 192_001)
 MAX_CHANNELS = 8
+OUTPUT_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 
 
 def check_format(rate: int, channels: int) -> None:

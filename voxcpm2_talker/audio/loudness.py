@@ -14,44 +14,70 @@ SILENT = -70.0  # LUFS, the standard's gate
 FRAME = 4800  # samples. A graph holds buffers of this size until it is garbage collected
 
 
-def loudness(parts: Iterable[Samples], rate: int) -> float:
-    """Of all parts together, in LUFS."""
-    level = SILENT
-    for frame in _filtered(parts, rate, "ebur128", "metadata=1"):
-        level = float(frame.metadata.get("lavfi.r128.I", level))
-    return level
+class LoudnessMeter:
+    """Measures the integrated loudness of all samples that are added."""
+
+    def __init__(self, rate: int) -> None:
+        self._filter = _Filter(rate, "ebur128", "metadata=1")
+        self._level = SILENT
+
+    def add(self, samples: Samples) -> None:
+        self._read(self._filter.push(samples))
+
+    def finish(self) -> float:
+        """Returns the loudness in LUFS."""
+        self._read(self._filter.finish())
+        return self._level
+
+    def _read(self, frames: Iterable[Any]) -> None:
+        for frame in frames:
+            self._level = float(frame.metadata.get("lavfi.r128.I", self._level))
 
 
 def amplified(samples: Samples, decibels: float, rate: int) -> Samples:
-    """Peaks that would pass the ceiling are turned down smoothly."""
+    """Applies a gain, and smoothly turns down the peaks that would pass the ceiling."""
     louder: Samples = samples * np.float32(10 ** (decibels / 20))
     if np.abs(louder).max(initial=0) <= CEILING:
         return louder
-    options = f"limit={CEILING}:level=0:latency=1"
-    frames = _filtered([louder], rate, "alimiter", options)
+    limiter = _Filter(rate, "alimiter", f"limit={CEILING}:level=0:latency=1")
+    frames = [*limiter.push(louder), *limiter.finish()]
     limited = np.concatenate([frame.to_ndarray()[0] for frame in frames]).astype(np.float32)
     return np.pad(limited, (0, max(0, len(louder) - len(limited))))[: len(louder)]
 
 
-def _filtered(parts: Iterable[Samples], rate: int, name: str, options: str) -> Iterator[Any]:
-    import av.filter
+class _Filter:
+    """One FFmpeg filter. Both methods yield the frames that have become ready."""
 
-    graph, done = av.filter.Graph(), 0
-    graph.threads = 1
-    source = graph.add_abuffer(
-        sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
-    )
-    graph.link_nodes(source, graph.add(name, options), graph.add("abuffersink")).configure()
-    for samples in (p[at : at + FRAME] for p in parts for at in range(0, len(p), FRAME)):
-        frame = av.AudioFrame.from_ndarray(samples[None], format="flt", layout="mono")
-        frame.sample_rate, frame.pts, done = rate, done, done + len(samples)
-        graph.push(frame)
-        yield from _pulled(graph)
-    graph.push(None)
-    yield from _pulled(graph)
+    def __init__(self, rate: int, name: str, options: str) -> None:
+        import av.filter
 
+        graph = av.filter.Graph()
+        graph.threads = 1
+        source = graph.add_abuffer(
+            sample_rate=rate, format="flt", layout="mono", time_base=Fraction(1, rate)
+        )
+        graph.link_nodes(source, graph.add(name, options), graph.add("abuffersink")).configure()
+        self._graph: Any = graph
+        self._rate = rate
+        self._pushed = 0
 
-def _pulled(graph: Any) -> Iterator[Any]:
-    with suppress(BlockingIOError, EOFError):
-        while True:
-            yield graph.pull()
+    def push(self, samples: Samples) -> Iterator[Any]:
+        import av
+
+        for start in range(0, len(samples), FRAME):
+            part = samples[None, start : start + FRAME]
+            frame = av.AudioFrame.from_ndarray(part, format="flt", layout="mono")
+            frame.sample_rate = self._rate
+            frame.pts = self._pushed
+            self._pushed += frame.samples
+            self._graph.push(frame)
+            yield from self._pull()
+
+    def finish(self) -> Iterator[Any]:
+        self._graph.push(None)
+        yield from self._pull()
+
+    def _pull(self) -> Iterator[Any]:
+        with suppress(BlockingIOError, EOFError):
+            while True:
+                yield self._graph.pull()

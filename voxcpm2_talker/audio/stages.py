@@ -11,17 +11,21 @@ import numpy as np
 
 from voxcpm2_talker.audio.clips import Samples
 
-NOTHING: Samples = np.zeros(0, np.float32)
+NO_SAMPLES: Samples = np.zeros(0, np.float32)
 FRAME = 1920  # atempo holds back as much as it is given at once
 
 
 class Stretcher:
-    """Keeps the pitch. `n` samples become `n / speed`, or a little more if they end in sound."""
+    """Changes the speed and keeps the pitch.
+
+    `n` samples become `n / speed`, or a little more if they end in sound.
+    """
 
     def __init__(self, rate: int, speed: float) -> None:
         import av.filter
 
-        self._rate, self._speed = rate, speed
+        self._rate = rate
+        self._speed = speed
         self._taken = self._given = 0
         # Beyond these, one atempo refuses or skips samples.
         tempos = [speed] if 0.5 <= speed <= 2 else [speed**0.5] * 2
@@ -42,7 +46,7 @@ class Stretcher:
         return stretched
 
     def _ending(self) -> Samples:
-        """Silence pushes out what the filters hold, and is then taken off again."""
+        """Returns what the filters hold, by pushing it out with silence that is then removed."""
         self._push(np.zeros(self._rate, np.float32))
         rest = self._pull()
         owed = round(self._taken / self._speed) - self._given
@@ -58,7 +62,7 @@ class Stretcher:
             self._graph.push(frame)
 
     def _pull(self) -> Samples:
-        parts = [NOTHING]
+        parts = [NO_SAMPLES]
         with suppress(BlockingIOError):
             while True:
                 parts.append(self._graph.pull().to_ndarray()[0])

@@ -1,89 +1,83 @@
-"""The folder of a book's finished segments. Each is named by all that decides its audio."""
+"""The `SegmentCache` of a book. With the same text and settings, it gives the same audio again."""
 
-import io
-import json
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+import asyncio
+from collections.abc import Collection, Sequence
 
-import soundfile
-from filelock import FileLock, Timeout
-
-from voxcpm2_talker.books.narrators import Take
-from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.voices.files import write_whole
-
-PART = re.compile(r"[0-9a-f]{24}\.(wav|json)")
-UNFINISHED = "[0-9a-f]" * 16 + ".partial"
+from voxcpm2_talker.books.parts import PartsFolder, choice_name
+from voxcpm2_talker.books.proof import Checker
+from voxcpm2_talker.books.speakers import Speakers
+from voxcpm2_talker.synthesis.client import Chunk
+from voxcpm2_talker.synthesis.segment import BAD, Attempts, Generation
 
 
-class SegmentCache:
-    """A file is written whole or not at all. One that is damaged counts as missing."""
+class BookCache:
+    """Keeps a book's generations in its parts folder, and tallies what a run did.
 
-    def __init__(self, folder: Path, rate: int) -> None:
-        self.folder, self._rate, self._used = folder, rate, set[str]()
+    Segments are numbered from 1 here, as users see them.
+    """
 
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        try:
-            self.folder.mkdir(exist_ok=True)
-            with FileLock(self.folder / "lock", timeout=0):
-                yield
-        except Timeout as error:
-            raise TalkerError(f"another run is using {self.folder}; see --parts") from error
-        except OSError as error:
-            raise TalkerError(f"cannot write in {self.folder}: {error.strerror}") from error
+    def __init__(
+        self,
+        folder: PartsFolder,
+        speakers: Speakers,
+        redo: Collection[int],
+        checker: Checker | None,
+        accepts_cut_short: bool,
+    ) -> None:
+        self.made: set[int] = set()
+        self.cut_short: set[int] = set()
+        self.misheard: dict[int, str] = {}
+        self._folder = folder
+        self._speakers = speakers
+        self._redo = set(redo)
+        self._checker = checker
+        self._accepts_cut_short = accepts_cut_short
 
-    def take(self, key: str) -> Take | None:
-        try:
-            with soundfile.SoundFile(self._path(f"{key}.wav")) as file:
-                take = Take(file.read(dtype="float32"), file.comment.endswith("cut short"))
-                return take if file.comment == _label(take) else None
-        except soundfile.SoundFileError:
-            return None
+    async def first_attempt(self, attempts: Attempts) -> int:
+        """Returns the attempt that the last run chose, or a new one for a segment to redo."""
+        first = attempts(0)
+        chosen, newest = self._folder.choice(choice_name(await self._name(first)))
+        return newest + 1 if first.segment.index + 1 in self._redo else chosen
 
-    def keep(self, key: str, take: Take) -> None:
-        """In floats, so that a kept segment has the very samples of a new one."""
-        data = io.BytesIO()
-        with soundfile.SoundFile(data, "w", self._rate, 1, "FLOAT", format="wav") as file:
-            file.comment = _label(take)
-            file.write(take.samples)
-        self.write(f"{key}.wav", data.getvalue())
+    async def load(self, generation: Generation) -> Chunk | None:
+        return await asyncio.to_thread(self._folder.read_part, await self._name(generation))
 
-    def note(self, key: str) -> Any:
-        try:
-            return json.loads(self._path(f"{key}.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
+    async def store(self, generation: Generation, whole: Chunk) -> None:
+        await asyncio.to_thread(self._folder.write_part, await self._name(generation), whole)
+        self.made.add(generation.segment.index + 1)
 
-    def keep_note(self, key: str, value: object) -> None:
-        self.write(f"{key}.json", json.dumps(value).encode())
+    async def review(self, generation: Generation) -> float:
+        badness = BAD * (generation.finish_reason == "length" and not self._accepts_cut_short)
+        if self._checker is None:
+            return badness
+        transcript = await self._transcript(self._checker, generation)
+        return badness + await asyncio.to_thread(self._checker.badness, generation, transcript)
 
-    def names(self) -> set[str]:
-        """Lists the parts and notes in the folder."""
-        return {path.name for path in self.folder.iterdir() if PART.fullmatch(path.name)}
+    async def choose(
+        self, attempts: Attempts, tried: Sequence[Generation], best: Generation
+    ) -> None:
+        number = best.segment.index + 1
+        name = choice_name(await self._name(attempts(0)))
+        _, newest = kept = self._folder.choice(name)
+        # If all were bad the next run begins with the same ones, or each run would try further.
+        chosen = best if best.badness < BAD else tried[0]
+        choice = [chosen.attempt, max(newest, tried[-1].attempt)]
+        if choice != kept:
+            await asyncio.to_thread(self._folder.write_note, name, choice)
+        self._redo.discard(number)
+        if best.finish_reason == "length":
+            self.cut_short.add(number)
+        if self._checker and best.badness >= BAD:
+            self.misheard[number] = await self._transcript(self._checker, best)
 
-    def used(self) -> set[str]:
-        """Lists those that this run has read or written."""
-        return self._used & self.names()
+    async def _transcript(self, checker: Checker, generation: Generation) -> str:
+        name = checker.transcript_name(await self._name(generation))
+        transcript = self._folder.read_note(name)
+        if transcript is None:
+            transcript = await asyncio.to_thread(checker.transcribe, generation.audio[0])
+            await asyncio.to_thread(self._folder.write_note, name, transcript)
+        return str(transcript)
 
-    def unfinished(self) -> list[Path]:
-        """Lists the files that a killed run was writing."""
-        return list(self.folder.glob(UNFINISHED))
-
-    def write(self, name: str, data: bytes) -> None:
-        try:
-            write_whole(self._path(name), data)
-        except OSError as error:
-            raise TalkerError(f"cannot write in {self.folder}: {error.strerror}") from error
-
-    def _path(self, name: str) -> Path:
-        self._used.add(name)
-        return self.folder / name
-
-
-def _label(take: Take) -> str:
-    """With the length, since libsndfile reads half a file without complaint."""
-    return f"{len(take.samples)} samples{', cut short' * take.is_cut_short}"
+    async def _name(self, generation: Generation) -> str:
+        speaker = await self._speakers.of(generation)
+        return await asyncio.to_thread(speaker.part_name, generation)

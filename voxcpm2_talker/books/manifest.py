@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from voxcpm2_talker.books.cache import SegmentCache
 from voxcpm2_talker.books.identity import MIN_SHARE_OF_AN_EDIT, BookIdentity, BookText
+from voxcpm2_talker.books.parts import PartsFolder
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.synthesis.fingerprint import digest
 
@@ -40,12 +40,12 @@ class Entry:
 
 
 class Manifest:
-    """Use it only while the shelf is open, whose lock covers it."""
+    """A parts folder's list of entries. Use it only while the folder is open, and so locked."""
 
-    def __init__(self, shelf: SegmentCache, book: BookText) -> None:
-        self.entries = _read(shelf.folder / FILE_NAME)  # the latest run's is last
+    def __init__(self, parts: PartsFolder, book: BookText) -> None:
+        self.entries = _read(parts.path / FILE_NAME)  # the latest run's is last
         self.book = book
-        self._shelf = shelf
+        self._parts = parts
 
     @property
     def legacy(self) -> Entry | None:
@@ -53,7 +53,7 @@ class Manifest:
 
     def begin(self, output: Path, chapter_ending: str | None, seed: int | None) -> Entry:
         """Finds or adds the book's entry for this output, and saves the run's seed in it."""
-        place = digest(os.path.relpath(os.path.realpath(output), self._shelf.folder.resolve()))
+        place = digest(os.path.relpath(os.path.realpath(output), self._parts.path.resolve()))
         entry = self._most_similar(
             [
                 entry
@@ -76,7 +76,7 @@ class Manifest:
         try:
             yield
         except BaseException:
-            entry.parts |= self._shelf.used()
+            entry.parts |= self._parts.used()
             try:
                 self.save()
             except TalkerError as error:  # it must not hide why the run failed
@@ -102,9 +102,9 @@ class Manifest:
 
     def finish(self, entry: Entry, folder: Path, chapters: Collection[str]) -> list[Path]:
         """Records a whole run, and returns the files that it replaced and no other output needs."""
-        used = self._shelf.used()
+        used = self._parts.used()
         parts = (entry.parts - used).difference(*(other.parts for other in self._others(entry)))
-        replaced = [self._shelf.folder / name for name in parts & self._shelf.names()]
+        replaced = [self._parts.path / name for name in parts & self._parts.names()]
         replaced += [folder / Path(name).name for name in entry.chapters.difference(chapters)]
         entry.parts = used
         entry.chapters = set(chapters)
@@ -112,11 +112,11 @@ class Manifest:
         return replaced
 
     def unlisted_parts(self) -> set[str]:
-        return self._shelf.names().difference(*(entry.parts for entry in self.entries))
+        return self._parts.names().difference(*(entry.parts for entry in self.entries))
 
     def save(self) -> None:
         content = json.dumps([asdict(entry) for entry in self.entries], default=sorted)
-        self._shelf.write(FILE_NAME, content.encode())
+        self._parts.write(FILE_NAME, content.encode())
 
     def _seed_of_a_new_output(self) -> int:
         """Returns the seed with which the most parts are likely to be there already."""

@@ -1,4 +1,4 @@
-"""A document as the segments to speak, each with its chapter, its voice and the pause after it."""
+"""Turns a document into the segments to speak, each with its chapter, voice and pause."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,46 +7,65 @@ from pathlib import Path
 from voxcpm2_talker.books import outputs
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Options, Request, has_speech
+from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.document import Block, Document
 from voxcpm2_talker.text.language import sample_of
+from voxcpm2_talker.text.prepared import PreparedText
 from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import SegmentSize
-from voxcpm2_talker.text.wording import Wording
+from voxcpm2_talker.text.tags import Pause
 
 ADDED_STOPS = ".\u3002"  # which `Block.as_sentence` puts after a heading
 
 
 @dataclass(frozen=True)
 class Pauses:
-    """In seconds."""
+    """The pauses that a document's structure gives, in seconds."""
 
     paragraph: float = 0.5
     heading: float = 1.2  # and on both sides of it, and at a separator
 
 
-@dataclass(eq=False)
-class Line:
-    index: int  # from 1
-    text: str
-    voice: str | None  # a second speaker's
+@dataclass(eq=False, kw_only=True)
+class PlannedSegment(Segment):
     chapter: str | None
     opens_chapter: bool
-    pause: float = 0
+    pause: float = 0  # seconds after it, at speed 1
     legacy_text: str | None = None  # before `_share_segments`, for `migration.py`
 
 
 @dataclass
 class Plan:
-    lines: list[Line] = field(default_factory=list)
-    wording: Wording = field(default_factory=Wording)
-    lead: float = 0  # silence before the first
-    is_plain_text: bool = False
-    has_pauses: bool = True
+    document: Document
+    request: Request  # with the whole book's text
+    has_pauses: bool
+    segments: list[PlannedSegment] = field(default_factory=list)
+    lead: float = 0  # seconds of silence before the first
+
+    @property
+    def is_plain_text(self) -> bool:
+        return self.document.typed is not None
+
+    @property
+    def voices(self) -> list[str | None]:
+        return list(dict.fromkeys(segment.voice for segment in self.segments))
+
+    @property
+    def chapters(self) -> dict[int, str]:
+        """The title of each chapter, under the index of its first segment."""
+        return {each.index: each.chapter or "" for each in self.segments if each.opens_chapter}
+
+    def parts(self) -> Iterator[Segment | Pause]:
+        """Yields the book as a session takes it."""
+        yield Pause(self.lead)
+        for segment in self.segments:
+            yield segment
+            yield Pause(segment.pause)
 
 
 def request_of(document: Document, options: Options) -> Request:
-    """Its text is the whole book's."""
+    """Builds a request whose text is the whole book."""
     if options.get("markdown"):
         raise RequestError("give markdown to Book or Book.read, which find the chapters")
     return Request(document.text, **options)
@@ -55,7 +74,7 @@ def request_of(document: Document, options: Options) -> Request:
 def pauses_of(
     document: Document, output: Path | None, paragraph: float | None, heading: float | None
 ) -> Pauses | None:
-    """Plain text in one plain file has none unless they are asked for."""
+    """Returns the pauses. Plain text in one plain file has none, unless they are asked for."""
     asked = {"paragraph": paragraph, "heading": heading}
     given = {name: seconds for name, seconds in asked.items() if seconds is not None}
     if not all(0 <= seconds <= tags.MAX_PAUSE_SECONDS for seconds in given.values()):
@@ -67,11 +86,9 @@ def pauses_of(
 def make_plan(
     document: Document, request: Request, size: SegmentSize, pauses: Pauses | None
 ) -> Plan:
-    """Without `pauses`, a plain text is cut exactly as `Engine.speak` cuts it."""
+    """Cuts a document. Without `pauses`, a plain text is cut exactly as `Engine.speak` cuts it."""
     request = replace(request, markdown=False)  # the document has been through that
     plan = _cut(document, request, size, pauses)
-    plan.is_plain_text = document.typed is not None
-    plan.has_pauses = pauses is not None
     if plan.is_plain_text and plan.has_pauses:
         _share_segments(plan, _cut(document, request, size, None))
     return plan
@@ -82,15 +99,16 @@ def _share_segments(plan: Plan, without_pauses: Plan) -> None:
 
     The two can differ in the spaces around a segment, and in a heading's full stop.
     """
-    texts = {line.text.strip(): line.text for line in without_pauses.lines}
-    for line in plan.lines:
-        bare = line.text.strip()
-        line.legacy_text = line.text
-        line.text = texts.get(bare) or texts.get(bare.rstrip(ADDED_STOPS), line.text)
+    texts = {each.text.written.strip(): each.text.written for each in without_pauses.segments}
+    for segment in plan.segments:
+        own = segment.legacy_text = segment.text.written
+        shared = texts.get(own.strip()) or texts.get(own.strip().rstrip(ADDED_STOPS), own)
+        segment.text = replace(segment.text, written=shared)
 
 
 def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses | None) -> Plan:
-    planner = _Planner(Script(request, size, sample=sample_of(request.text)), document)
+    script = Script(request, size, sample=sample_of(request.text))
+    planner = _Planner(script, Plan(document, request, has_pauses=pauses is not None))
     if pauses is None and document.typed is not None:
         planner.read_whole(document)
     else:
@@ -100,12 +118,15 @@ def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses
 
 
 class _Planner:
-    def __init__(self, script: Script, document: Document) -> None:
-        self._script, self._plan, self._voices = script, Plan(), list[str]()
-        self._chapter, self._opens = document.title, True
+    def __init__(self, script: Script, plan: Plan) -> None:
+        self._script = script
+        self._plan = plan
+        self._voices: list[str] = []  # of the <voice> tags that are open
+        self._chapter = plan.document.title
+        self._opens_chapter = True
         self._headings: set[str | None] = set()
-        self._is_directed = False  # a <break> has set the last pause
-        if not document.may_have_a_style:
+        self._follows_break = False  # a <break> has set the last pause
+        if not plan.document.may_have_a_style:
             script.read("()")
 
     def read_whole(self, document: Document) -> None:
@@ -116,17 +137,24 @@ class _Planner:
         if block.kind in ("heading", "rule") or block.chapter:
             self._pause(pauses.heading)
         if block.chapter:
-            self._chapter, self._opens = tags.without(tags.DIRECTION, block.chapter).strip(), True
+            self._begin_chapter(tags.without(tags.DIRECTION, block.chapter))
         self._read(block.as_sentence() if block.kind != "paragraph" else block.text)
         self._pause(pauses.heading if block.kind == "heading" else pauses.paragraph)
 
     def finish(self) -> Plan:
         if self._voices:
             raise RequestError(f'<voice name="{self._voices[-1]}"> has no </voice> after it')
-        self._script.check_end()
-        if not self._plan.lines:
+        self._script.finish()
+        if not self._plan.segments:
             raise RequestError("the text has nothing to speak")
-        return replace(self._plan, wording=self._script.wording)
+        prepared_text = self._script.text_maker()
+        for segment in self._plan.segments:
+            segment.text = prepared_text(segment.text.written)
+        return self._plan
+
+    def _begin_chapter(self, title: str) -> None:
+        self._chapter = title.strip()
+        self._opens_chapter = True
 
     def _read(self, text: str) -> None:
         for passage in self._by_voice(text):
@@ -134,7 +162,7 @@ class _Planner:
                 if isinstance(part, str):
                     self._add(part)
                 else:
-                    self._direct(part.seconds)
+                    self._add_break(part.seconds)
 
     def _by_voice(self, text: str) -> Iterator[str]:
         start = 0
@@ -159,22 +187,29 @@ class _Planner:
 
     def _add(self, text: str) -> None:
         if text.strip() in self._headings:
-            self._chapter, self._opens = text.strip(), True
-        lines, voice = self._plan.lines, self._voices[-1] if self._voices else None
-        lines.append(Line(len(lines) + 1, text, voice, self._chapter, self._opens))
-        self._opens = self._is_directed = False
+            self._begin_chapter(text)
+        segment = PlannedSegment(
+            index=len(self._plan.segments),
+            text=PreparedText(text),
+            voice=self._voices[-1] if self._voices else None,
+            chapter=self._chapter,
+            opens_chapter=self._opens_chapter,
+        )
+        self._plan.segments.append(segment)
+        self._opens_chapter = self._follows_break = False
 
     def _pause(self, seconds: float) -> None:
-        if self._plan.lines and not self._is_directed:
-            self._plan.lines[-1].pause = max(self._plan.lines[-1].pause, seconds)
+        if self._plan.segments and not self._follows_break:
+            self._plan.segments[-1].pause = max(self._plan.segments[-1].pause, seconds)
 
-    def _direct(self, seconds: float) -> None:
-        """A <break> takes the place of a paragraph's pause, and several add up."""
-        if not self._plan.lines:
+    def _add_break(self, seconds: float) -> None:
+        """Adds a <break>, which replaces a paragraph's pause. Several add up."""
+        if not self._plan.segments:
             self._plan.lead += seconds
             return
-        last = self._plan.lines[-1]
-        last.pause, self._is_directed = last.pause * self._is_directed + seconds, True
+        last = self._plan.segments[-1]
+        last.pause = seconds + (last.pause if self._follows_break else 0)
+        self._follows_break = True
 
 
 def _near(text: str, at: int) -> str:

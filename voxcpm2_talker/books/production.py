@@ -1,181 +1,197 @@
-"""One run over a book, from its settings to its files."""
+"""Records a book: a session speaks its plan through the cache, and a writer gets the audio."""
 
-import os
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
+from voxcpm2_talker.api import bridge
 from voxcpm2_talker.audio.drafts import leftover_drafts
-from voxcpm2_talker.audio.files import FORMATS, check_destination, check_not_an_input, is_same_file
-from voxcpm2_talker.books import outputs, subtitles
-from voxcpm2_talker.books.cache import SegmentCache
+from voxcpm2_talker.audio.files import check_not_an_input, is_same_file
+from voxcpm2_talker.books import outputs
+from voxcpm2_talker.books.cache import BookCache
 from voxcpm2_talker.books.identity import BookText
+from voxcpm2_talker.books.levelling import Gains, find_gains
 from voxcpm2_talker.books.manifest import Manifest
 from voxcpm2_talker.books.migration import Migration, add_legacy_entry
-from voxcpm2_talker.books.narrators import Narrator
-from voxcpm2_talker.books.plan import Pauses, Plan
-from voxcpm2_talker.books.proof import ProofListener
-from voxcpm2_talker.books.recording import Progress, Recorder
-from voxcpm2_talker.books.subtitles import writing
-from voxcpm2_talker.books.takes import Retakes, Takes
+from voxcpm2_talker.books.options import RecordOptions
+from voxcpm2_talker.books.parts import PartsFolder
+from voxcpm2_talker.books.plan import Plan
+from voxcpm2_talker.books.proof import Checker
+from voxcpm2_talker.books.remote import RemoteSource
+from voxcpm2_talker.books.speakers import Identify, Speakers, local_speaker
+from voxcpm2_talker.books.survey import Survey
+from voxcpm2_talker.books.writer import BookWriter
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.text.documents.document import Document
+from voxcpm2_talker.inputs.request import TEXT_TO_COME
+from voxcpm2_talker.synthesis.events import Audio
+from voxcpm2_talker.synthesis.postprocess import Levels
+from voxcpm2_talker.synthesis.segment import SegmentCache
+from voxcpm2_talker.synthesis.session import SegmentPlan, SynthesisSession
+from voxcpm2_talker.synthesis.source import SharedClip
+from voxcpm2_talker.synthesis.synthesizer import Synthesizer
+from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
+from voxcpm2_talker.synthesis.words import Aligner
 
-M4B_LOUDNESS, LOUDNESS_RANGE = -18.0, (-40, -10)
+Progress = Callable[[int, int], object]  # of the segments that are done, and of all
 
 
 @dataclass(frozen=True)
 class Recording:
+    """What a run of `Book.record` did. Segments are numbered from 1."""
+
     seconds: float
     seed: int
     segments: int
     made: tuple[int, ...]  # the others were kept from an earlier run
     cut_short: tuple[int, ...]
-    misheard: dict[int, str]  # what Whisper heard, of those that stayed bad
+    misheard: dict[int, str]  # Whisper's transcripts of those that stayed bad
     parts: Path
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Checked as it is made, before any model is loaded."""
+def check_book(plan: Plan, options: RecordOptions) -> None:
+    """Refuses a book that cannot be recorded so. It is cheap, and needs no model."""
+    count = len(plan.segments)
+    if plan.request.max_new_tokens is not None:
+        raise RequestError("max_new_tokens would cut a book short; it is only for one plain text")
+    if strays := sorted(set(options.redo) - set(range(1, count + 1))):
+        raise RequestError(f"there is no segment {strays[0]} to redo, only 1 to {count}")
+    if plan.document.cover and options.output.suffix.lower() == outputs.M4B:
+        from voxcpm2_talker.books.m4b import describe_cover
 
-    output: Path
-    parts: Path | None
-    redo: Collection[int]
-    whisper: str | None
-    loudness: float | Literal["auto"] | None
-    pauses: Pauses | None
-    chapter_ending: str
-    subtitles: Path | None
-    subtitle_words: int | None
-    source: Path | None  # the book's file
-    other_inputs: Sequence[Path]
-
-    def __post_init__(self) -> None:
-        outputs.check_output(self.output)
-        if self.subtitles:
-            check_destination(self.subtitles, subtitles.FORMATS)
-        if self.subtitles and outputs.is_folder(self.output):
-            raise RequestError("subtitles need one file of audio, and not a folder of chapters")
-        if self.chapter_ending not in FORMATS:
-            raise RequestError(f"a chapter's format must be one of {', '.join(FORMATS)}")
-        if self.lufs is not None and not LOUDNESS_RANGE[0] <= self.lufs <= LOUDNESS_RANGE[1]:
-            raise RequestError("loudness must be from {} to {} LUFS".format(*LOUDNESS_RANGE))
-        if self.subtitles and os.path.realpath(self.subtitles) == os.path.realpath(self.output):
-            raise RequestError(f"the subtitles {self.subtitles} and the audio are the same file")
-        self.check_outputs(self.inputs)
-
-    def check_outputs(self, inputs: Sequence[Path]) -> None:
-        """Refuses an audio or subtitle file that is one of `inputs`."""
-        for path in filter(None, (self.output, self.subtitles)):
-            check_not_an_input(path, inputs)
-
-    @property
-    def inputs(self) -> list[Path]:
-        return [*filter(None, [self.source]), *self.other_inputs]
-
-    @property
-    def lufs(self) -> float | None:
-        if self.loudness != "auto":
-            return self.loudness
-        return M4B_LOUDNESS if self.output.suffix.lower() == outputs.M4B else None
-
-    @property
-    def folder(self) -> Path:
-        """Without the output's ending, so that another format needs no new speech."""
-        output = self.output.resolve() if outputs.is_folder(self.output) else self.output
-        return self.parts or output.with_suffix(".parts")
+        describe_cover(plan.document.cover)
+    _check_outputs(plan, options, options.inputs)
 
 
-@dataclass(frozen=True)
-class Production:
-    """Also checked as it is made, so that no model is loaded in vain."""
+def record_book(
+    plan: Plan,
+    options: RecordOptions,
+    source: Synthesizer | RemoteSource,
+    aligner: Aligner,
+    progress: Progress,
+) -> Recording:
+    """Speaks what the parts folder lacks, writes the files, and deletes what they replace."""
+    clip_files = source.voices.clip_files if isinstance(source, Synthesizer) else []
+    _check_outputs(plan, options, clip_files)
+    checker = None
+    if options.whisper:
+        checker = Checker(options.whisper, options.device, plan.request, source.sample_rate)
+    chapter_files = options.chapter_files(plan.chapters)
+    folder = PartsFolder(options.folder, source.sample_rate)
+    with folder.opened():
+        manifest = Manifest(folder, BookText.of(plan.request.text, options.source))
+        add_legacy_entry(manifest, folder)
+        ending = options.chapter_ending if chapter_files else None
+        entry = manifest.begin(options.output, ending, plan.request.seed)
+        run = _Run(plan, source, entry.seed, progress)
+        # A seed that was given for a plain text keeps its audio, as in `Engine.speak`.
+        is_fixed = plan.request.seed is not None and not plan.has_pauses and not checker
+        cache = BookCache(folder, run.speakers, options.redo, checker, accepts_cut_short=is_fixed)
+        with manifest.running(entry):
+            run.prepare(cache, Migration.if_needed(manifest, folder, plan, entry.seed, checker))
+            manifest.claim_chapters(entry, options.output, chapter_files)
+            seconds = run.write(cache, options, aligner if options.subtitle_words else None)
+        replaced = manifest.finish(entry, options.output, chapter_files)
+        unwanted = [*replaced, *folder.unfinished(), *_leftover_drafts(options, chapter_files)]
+        _delete(unwanted, but=[*options.inputs, *clip_files])
+    return Recording(
+        seconds=seconds,
+        seed=entry.seed,
+        segments=len(plan.segments),
+        made=tuple(sorted(cache.made)),
+        cut_short=tuple(sorted(cache.cut_short)),
+        misheard=dict(sorted(cache.misheard.items())),
+        parts=folder.path,
+    )
 
-    document: Document
-    request: Request
-    plan: Plan
-    settings: Settings
 
-    def __post_init__(self) -> None:
-        count = len(self.plan.lines)
-        if self.request.max_new_tokens is not None:
-            raise RequestError(
-                "max_new_tokens would cut a book short; it is only for one plain text"
-            )
-        if strays := sorted(set(self.settings.redo) - set(range(1, count + 1))):
-            raise RequestError(f"there is no segment {strays[0]} to redo, only 1 to {count}")
-        if self.document.cover and self.settings.output.suffix.lower() == outputs.M4B:
-            from voxcpm2_talker.books.m4b import describe_cover
+class _Run:
+    """The passes of one run over a book. Each is a session, and all share the voices."""
 
-            describe_cover(self.document.cover)
-        self._check_outputs(self.settings.inputs)
+    def __init__(
+        self, plan: Plan, source: Synthesizer | RemoteSource, seed: int, progress: Progress
+    ) -> None:
+        # Without the book's text, which every copy of the request would check again.
+        request = replace(plan.request, text=TEXT_TO_COME, seed=seed)
+        identify: Identify = (
+            partial(local_speaker, source) if isinstance(source, Synthesizer) else source.identify
+        )
+        self._clip = None if request.ref_audio is None else SharedClip.of(source, request.ref_audio)
+        self.speakers = Speakers(identify, request, self._clip)
+        self._plan = plan
+        self._source = source
+        self._request = request
+        self._anchor = VoiceAnchor(source.sample_rate)
+        self._progress = progress
+        self._done = 0
 
-    def record(self, narrator: Narrator, progress: Progress) -> Recording:
-        plan, settings = self.plan, self.settings
-        self._check_outputs(narrator.clip_files)
-        listener = ProofListener(settings.whisper) if settings.whisper else None
-        retakes = Retakes(settings.redo, listener)
-        with (shelf := SegmentCache(settings.folder, narrator.sample_rate)).opened():
-            manifest = Manifest(shelf, BookText.of(self.request.text, settings.source))
-            add_legacy_entry(manifest, shelf)
-            ending = settings.chapter_ending if self._chapter_names else None
-            entry = manifest.begin(settings.output, ending, self.request.seed)
-            migration = Migration.if_needed(manifest, shelf, plan, entry.seed)
-            takes = Takes(plan, self.request, narrator, shelf, retakes, entry.seed, migration)
-            recorder = Recorder(plan, takes, narrator, progress)
-            with manifest.running(entry):
-                recorder.prepare()
-                manifest.claim_chapters(entry, settings.output, self._chapter_names)
-                seconds = self._write(recorder, narrator.sample_rate)
-            replaced = manifest.finish(entry, settings.output, self._chapter_names)
-            unwanted = [*replaced, *shelf.unfinished(), *self._leftover_drafts()]
-            _delete(unwanted, but=[*settings.inputs, *narrator.clip_files])
-        tally, count = takes.tally, len(plan.lines)
-        made, cut_short = tuple(sorted(tally.made)), tuple(sorted(tally.cut_short))
-        misheard = dict(sorted(tally.misheard.items()))
-        return Recording(seconds, entry.seed, count, made, cut_short, misheard, shelf.folder)
+    def prepare(self, cache: BookCache, migration: Migration | None) -> None:
+        """Finds every voice, the opening's included, and gives old parts their new names."""
+        bridge.run(self.speakers.find(self._plan.voices), self._report)
+        survey = Survey(cache, self.speakers, self._anchor, migration)
+        main = self.speakers.requests[None]
+        if None in self._plan.voices and main.ref_audio is None and main.voice is None:
+            with closing(self._speak(survey)) as chunks:
+                next((chunk for chunk in chunks if self._anchor.is_settled), None)
+        self._anchor.is_settled = True  # a short book may not fill it
+        if migration:
+            for _ in self._speak(survey):
+                pass
+            migration.finish()
 
-    @cached_property
-    def _chapter_names(self) -> list[str]:
-        """Lists the files to write in the output, if that is a folder."""
-        if not outputs.is_folder(self.settings.output):
-            return []
-        titles = [line.chapter or "" for line in self.plan.lines if line.opens_chapter]
-        return outputs.chapter_names(titles, self.settings.chapter_ending)
+    def write(self, cache: BookCache, options: RecordOptions, aligner: Aligner | None) -> float:
+        """Writes the output, and returns its seconds. Levelling first makes every segment."""
+        rate = self._request.sample_rate or self._source.sample_rate
+        gains: Gains = {}
+        if options.lufs is not None:
+            speak = partial(self._speak_with_progress, cache, None)
+            gains = find_gains(speak, self._plan.voices, options.lufs, rate)
+        writer = BookWriter(self._plan.document, self._plan.chapters, options, rate)
+        with closing(self._speak_with_progress(cache, aligner, gains)) as chunks:
+            return writer.write(chunks)
 
-    def _check_outputs(self, inputs: Sequence[Path]) -> None:
-        self.settings.check_outputs(inputs)
-        for name in self._chapter_names:
-            check_not_an_input(self.settings.output / name, inputs)
+    def _speak_with_progress(
+        self, cache: BookCache, aligner: Aligner | None, gains: Gains
+    ) -> Generator[Audio, None, None]:
+        with closing(self._speak(cache, Levels(gains=gains), aligner)) as chunks:
+            for chunk in chunks:
+                if chunk.segment:
+                    self._done = max(self._done, chunk.segment.index + 1)
+                    self._report()
+                yield chunk
 
-    def _write(self, recorder: Recorder, rate: int) -> float:
-        settings = self.settings
-        if settings.lufs is not None:
-            recorder.level(settings.lufs)
-        with (
-            writing(settings.subtitles, settings.subtitle_words, recorder.has_begun) as cues,
-            self._output(recorder, rate) as output,
-        ):
-            return recorder.write(output, cues)
+    def _speak(
+        self, cache: SegmentCache, levels: Levels | None = None, aligner: Aligner | None = None
+    ) -> Generator[Audio, None, None]:
+        session = SynthesisSession(
+            self._source,
+            self._request,
+            "segments",
+            plan=SegmentPlan(self._plan.parts(), self.speakers.requests, cache),
+            clip=self._clip,
+            anchor=self._anchor,
+            levels=levels,
+            aligner=aligner,
+        )
+        return bridge.audio_of(session.close(), self._report)
 
-    def _output(self, recorder: Recorder, rate: int) -> AbstractContextManager[outputs.Output]:
-        path = self.settings.output
-        if self._chapter_names:
-            path.mkdir(exist_ok=True)
-            return outputs.ChapterFiles([path / name for name in self._chapter_names], rate)
-        titled = replace(self.document, title=self.document.title or path.stem)
-        return outputs.one_file(path, rate, titled, recorder.has_begun)
+    def _report(self) -> None:
+        self._progress(self._done, len(self._plan.segments))
 
-    def _leftover_drafts(self) -> list[Path]:
-        """Lists killed runs' drafts of chapters or an m4b. Any other draft can be played."""
-        path = self.settings.output
-        if path.suffix.lower() == outputs.M4B:
-            return leftover_drafts(path.parent, [path.name])
-        return leftover_drafts(path, self._chapter_names)
+
+def _check_outputs(plan: Plan, options: RecordOptions, inputs: Sequence[Path]) -> None:
+    options.check_outputs(inputs)
+    for name in options.chapter_files(plan.chapters):
+        check_not_an_input(options.output / name, inputs)
+
+
+def _leftover_drafts(options: RecordOptions, chapter_files: list[str]) -> list[Path]:
+    """Lists killed runs' drafts of chapters or of an m4b. Any other draft can be played."""
+    path = options.output
+    if path.suffix.lower() == outputs.M4B:
+        return leftover_drafts(path.parent, [path.name])
+    return leftover_drafts(path, chapter_files)
 
 
 def _delete(paths: Iterable[Path], but: Sequence[Path]) -> None:

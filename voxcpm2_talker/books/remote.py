@@ -1,180 +1,147 @@
-"""A running server as a book's narrator."""
+"""A running server as the `SpeechSource` of a book."""
 
 import asyncio
 import base64
 import io
-import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
 
-import aiohttp
-import soundfile
-
-from voxcpm2_talker.audio.clips import Clip, read_at_own_rate
-from voxcpm2_talker.books.narrators import Speaker, Take
-from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
+from voxcpm2_talker.audio.clips import Clip, Samples, read_at_own_rate
+from voxcpm2_talker.books.speakers import Speaker
+from voxcpm2_talker.client import AsyncClient, RejectedError
+from voxcpm2_talker.errors import GenerationError, RequestError
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.costs import PATCH_SECONDS
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
+from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.fingerprint import digest
-from voxcpm2_talker.synthesis.words import Aligner, estimate
+from voxcpm2_talker.synthesis.source import BuiltPrompt, SharedClip
+from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 from voxcpm2_talker.voices.catalogue import unknown_voice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
-AT_ONCE = 8
-TRIES, RETRY_SECONDS = 5, 2  # for a server that is restarting. A 429 is waited out for ever
-RESTARTING = 0, 502, 503, 504  # 0 is no answer at all
-TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=1800)
-FINGERPRINT_HEADER = "X-Expected-Fingerprint"
+TOP_LEVEL = "voice", "ref_text", "instructions", "seed"
+EXTRA_PARAMS = "mode", "cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora"
 
 
-class _NoSuchRouteError(RequestError):
-    """The server answered 404."""
+class RemotePrompt(NamedTuple):
+    request: Request
+    clip_url: str | None
 
 
-class RemoteNarrator:
-    """No redirect or proxy is followed, so the key goes only where it was meant to."""
+class RemoteSource:
+    """Speaks each segment in a request of its own. `identify` its voice first."""
 
-    sample_rate, at_once = 48_000, AT_ONCE
-    clip_files: Sequence[Path] = ()
+    sample_rate = 48_000
+    patch_samples = round(PATCH_SECONDS * sample_rate)
+    ahead = 8
+    segment_size = DEFAULT_SIZE  # the server cuts further, if its model needs that
 
-    def __init__(self, url: str, api_key: str | None, aligner: Aligner = estimate) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise TalkerError(f"the server's URL must look like http://127.0.0.1:8000, not {url!r}")
-        self._url = url.rstrip("/").removesuffix("/audio/speech").removesuffix("/v1")
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self.aligner = aligner
+    def __init__(self, url: str, api_key: str | None) -> None:
+        self.admission = Admission(None)
+        self._client = AsyncClient(url, api_key)
+        self._default_solver = DEFAULT_SOLVER
+        self._speakers: dict[tuple[str | None, str | None], Speaker] = {}  # by voice and clip
 
-    async def speaker(self, request: Request) -> Speaker:
-        clip = None
+    async def identify(self, request: Request, clip: SharedClip | None) -> Speaker:
+        """Asks the server what decides the voice. One without the gateway has no fingerprint."""
+        url = None
         if request.ref_audio is not None:
-            clip = await asyncio.to_thread(_url_of, request.ref_audio)
-        with self._reading_answers():
-            description = await self._description(request, clip)
-            fingerprint, defaults = await self._fingerprint(request)
-        solver = request.solver_settings(defaults)
+            url = await (clip or SharedClip.of(self, request.ref_audio)).read()
+        description = await self._description(request, url)
+        told = await self._client.fingerprint(None if url else request.voice, request.lora)
+        self._default_solver = told.solver if told else DEFAULT_SOLVER
+        fingerprint = told.value if told else None
         # The hash of a URL also tells these parts, which have 16 bits, from an engine's floats.
-        return Speaker(request, solver, fingerprint, digest(clip), description, clip)
+        speaker = Speaker(request, self.solver_of(request), fingerprint, digest(url), description)
+        self._speakers[request.voice, url] = speaker
+        return speaker
 
-    @contextmanager
-    def _reading_answers(self) -> Iterator[None]:
+    def solver_of(self, request: Request) -> SolverSettings:
+        return request.solver_settings(self._default_solver)
+
+    async def apply_voice(self, request: Request) -> Request:
+        """Returns the request as it is, since the server knows its voices by name."""
+        return request
+
+    async def read_clip(self, clip: Clip) -> str:
+        return await asyncio.to_thread(_data_url, clip)
+
+    def build_prompt(self, request: Request, clip: str | None) -> BuiltPrompt:
+        return BuiltPrompt(RemotePrompt(request, clip))
+
+    async def generate(
+        self, prompt: RemotePrompt, request_id: str, deadline: Deadline | None
+    ) -> AsyncGenerator[Chunk, None]:
+        speaker = self._speakers[prompt.request.voice, prompt.clip_url]
         try:
-            yield
-        except RequestError:
+            response = await self._client.speech(self._body(prompt), speaker.fingerprint)
+        except RejectedError as error:
+            if error.status == 412:
+                raise self._changed() from error
             raise
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise TalkerError(f"{self._url} does not answer as a speech server") from error
+        if (
+            not speaker.fingerprint
+            and await self._description(*prompt) != speaker.legacy_fingerprint
+        ):
+            raise self._changed()
+        is_cut_short = response.finish_reason == "length"
+        yield Chunk(self._samples(response.audio), "length" if is_cut_short else "stop")
 
-    async def _fingerprint(self, request: Request) -> tuple[str | None, SolverSettings]:
-        """Returns the server's fingerprint and its preset's settings.
+    async def is_healthy(self) -> bool:
+        return True
 
-        One that runs without the gateway tells neither.
-        """
-        names = {
-            "voice": request.voice if request.ref_audio is None else None,
-            "lora": request.lora,
-        }
-        query = urlencode({key: name for key, name in names.items() if name is not None})
-        try:
-            _, answer = await self._ask(f"/v1/audio/fingerprint?{query}")
-        except _NoSuchRouteError:
-            return None, DEFAULT_SOLVER
-        told = json.loads(answer)
-        return told.get("fingerprint"), SolverSettings(**told.get("solver_settings", {}))
-
-    async def _description(self, request: Request, clip: object) -> str:
-        """Hashes the model's name and what the server lists of the voice."""
-        model = json.loads((await self._ask("/v1/models"))[1])["data"][0]["id"]
-        return digest(model, request.lora, await self._voice(request.voice), clip)
-
-    async def _voice(self, name: str | None) -> object:
-        """What the server says of it, which changes when it is saved again."""
-        if (key := key_of(name)) == DEFAULT_VOICE:
-            return None
-        listed = json.loads((await self._ask("/v1/audio/voices"))[1])
-        if key not in map(key_of, listed["voices"]):
-            raise RequestError(unknown_voice(name, listed["voices"]))
-        return [key, *(v for v in listed["uploaded_voices"] if key_of(v["name"]) == key)]
-
-    async def speak(self, speaker: Speaker, text: str, seed: int) -> Take:
-        request = replace(speaker.request, text=text)
-        names = "mode", "cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora"
-        values = {name: getattr(request, name) for name in names}
+    def _body(self, prompt: RemotePrompt) -> dict[str, object]:
+        request = prompt.request
+        values = {name: getattr(request, name) for name in EXTRA_PARAMS}
         extra = {name: value for name, value in values.items() if value is not None}
-        # Unless a size was asked for, the server may cut further, if its model needs that.
+        # Unless a size was asked for, the server may cut further.
         extra["segment_chars"] = None if request.segment_chars is None else 0
-        body = {name: getattr(request, name) for name in ("voice", "ref_text", "instructions")}
-        body |= {"input": text, "seed": seed, "ref_audio": speaker.clip, "extra_params": extra}
-        body |= {"response_format": "wav", "sample_rate": self.sample_rate}
-        reason, wav = await self._ask("/v1/audio/speech", body, speaker.fingerprint)
-        if speaker.fingerprint is None:
-            with self._reading_answers():
-                if await self._description(request, speaker.clip) != speaker.legacy_fingerprint:
-                    raise self._changed()
+        return {name: getattr(request, name) for name in TOP_LEVEL} | {
+            "input": request.text,
+            "ref_audio": prompt.clip_url,
+            "response_format": "wav",
+            "sample_rate": self.sample_rate,
+            "extra_params": extra,
+        }
+
+    def _samples(self, wav: bytes) -> Samples:
+        import soundfile
+
         try:
-            samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
+            samples: Samples = soundfile.read(io.BytesIO(wav), dtype="float32")[0]
         except soundfile.SoundFileError as error:
-            raise GenerationError(f"{self._url} answered with no wav") from error
-        return Take(samples, reason == "length")
+            raise GenerationError(f"{self._client.url} answered with no wav") from error
+        return samples
 
-    async def _ask(
-        self, route: str, body: dict[str, Any] | None = None, fingerprint: str | None = None
-    ) -> tuple[str, bytes]:
-        """Returns the finish reason and the answer. A server with another `fingerprint` refuses."""
-        headers = self._headers | ({FINGERPRINT_HEADER: fingerprint} if fingerprint else {})
-        failures = 0
-        while True:
-            try:
-                status, reason, answer = await self._exchange(route, body, headers)
-            except (aiohttp.ClientError, TimeoutError) as error:
-                status, reason, answer = 0, "", str(error).encode()
-            if status == 200:
-                return reason, answer
-            failures += status != 429
-            may_pass = status == 429 or (body and status in RESTARTING and failures < TRIES)
-            if not may_pass:
-                raise self._failure(status, answer)
-            await asyncio.sleep(RETRY_SECONDS * max(1, failures))
+    async def _description(self, request: Request, clip_url: str | None) -> str:
+        """Hashes the model's name and what the server lists of the voice."""
+        model = (await self._client.models())[0]["id"]
+        return digest(model, request.lora, await self._listing_of(request.voice), clip_url)
 
-    async def _exchange(
-        self, route: str, body: object, headers: dict[str, str]
-    ) -> tuple[int, str, bytes]:
-        async with aiohttp.request(
-            "POST" if body else "GET",
-            self._url + route,
-            json=body,
-            headers=headers,
-            allow_redirects=False,
-            timeout=TIMEOUT,
-        ) as response:
-            return (
-                response.status,
-                response.headers.get("X-Finish-Reason", ""),
-                await response.read(),
-            )
+    async def _listing_of(self, voice: str | None) -> object:
+        """Returns what the server lists of a voice, which changes when it is saved again."""
+        key = key_of(voice)
+        if key == DEFAULT_VOICE:
+            return None
+        listed = await self._client.voices()
+        if key not in map(key_of, listed.names):
+            raise RequestError(unknown_voice(voice, listed.names))
+        return [key, *(each for each in listed.uploaded if key_of(each["name"]) == key)]
 
-    def _failure(self, status: int, answer: bytes) -> TalkerError:
-        cause = f"{answer.decode(errors='replace')!r:.300}"
-        if not status:
-            return GenerationError(f"cannot reach {self._url}: {cause}")
-        if status == 412:
-            return self._changed()
-        message = f"{self._url} answered {status}: {cause}"
-        if status == 404:
-            return _NoSuchRouteError(message)
-        return RequestError(message) if status < 500 else GenerationError(message)
-
-    def _changed(self) -> TalkerError:
+    def _changed(self) -> GenerationError:
         return GenerationError(
-            f"the voice or the model at {self._url} has changed during this run. Restore it and "
-            "run again to go on, or run again as it is to make all of its segments anew"
+            f"the voice or the model at {self._client.url} has changed during this run. Restore it "
+            "and run again to go on, or run again as it is to make all of its segments anew"
         )
 
 
-def _url_of(clip: Clip) -> str:
+def _data_url(clip: Clip) -> str:
+    import soundfile
+
     samples, rate = read_at_own_rate(clip)
-    soundfile.write(wav := io.BytesIO(), samples, rate, "PCM_24", format="flac")
-    return f"data:audio/flac;base64,{base64.b64encode(wav.getvalue()).decode()}"
+    flac = io.BytesIO()
+    soundfile.write(flac, samples, rate, "PCM_24", format="flac")
+    return f"data:audio/flac;base64,{base64.b64encode(flac.getvalue()).decode()}"

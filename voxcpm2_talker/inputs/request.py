@@ -1,12 +1,13 @@
 """What a user asks for, checked the same way for HTTP, the command line and Python."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
 from voxcpm2_talker.audio.clips import Clip
+from voxcpm2_talker.audio.limits import OUTPUT_RATES
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.solver import (
@@ -19,10 +20,23 @@ from voxcpm2_talker.solver import (
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
 MAX_CFG_VALUE = 10
+MIN_SPEED, MAX_SPEED = 0.25, 4
+TEXT_TO_COME = "The text is yet to come."  # in a request whose session gets its text later
+GLANCE = 64  # characters that mostly settle a question about a text of any length
 MAX_TEXT_CHARACTERS = 2_000_000  # about 35 hours of English
 # Letters and a symbol, by their category, that are drawn as nothing.
 FILLERS = frozenset("\u115f\u1160\u2800\u3164\uffa0")
 SPOKEN_PUNCTUATION = frozenset("#%&*/@\\§‰")
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who a request comes from. The name is safe to log, and is never an API key."""
+
+    name: str
+
+
+ANONYMOUS = Caller("anonymous")  # in Python, and on a server without keys
 
 
 class Options(TypedDict, total=False):
@@ -45,6 +59,8 @@ class Options(TypedDict, total=False):
     language: str | None
     markdown: bool
     lexicon: Mapping[str, str] | None
+    speed: float
+    sample_rate: int | None
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,8 @@ class Request:
     language: str | None = None
     markdown: bool = False
     lexicon: Mapping[str, str] | None = field(default=None, hash=False)
+    speed: float = 1.0
+    sample_rate: int | None = None  # None is the model's
 
     def __post_init__(self) -> None:
         for name in ("text", "ref_text", "instructions", "voice", "lora", "language"):
@@ -80,6 +98,7 @@ class Request:
         if not has_speech(self.text):
             raise RequestError("the input text has nothing to speak, only punctuation")
         _check_solver(self)
+        _check_output(self)
         if self.seed is not None:
             _check_number("seed", self.seed, Integral, -(2**63), 2**63 - 1)
         if self.max_new_tokens is not None:
@@ -112,12 +131,16 @@ def check_length(characters: int) -> None:
 
 
 def is_blank(text: str | None) -> bool:
-    """Nothing but white space, control characters and invisible ones."""
-    return all(map(_is_invisible, set(text or "")))
+    """Whether the text has only white space, control characters and invisible ones."""
+    return not _has_any(text or "", lambda character: not _is_invisible(character))
 
 
 def has_speech(text: str) -> bool:
-    return any(map(_is_spoken, set(text)))
+    return _has_any(text, _is_spoken)
+
+
+def _has_any(text: str, test: Callable[[str], bool]) -> bool:
+    return any(map(test, text[:GLANCE])) or any(map(test, set(text)))
 
 
 def _is_invisible(character: str) -> bool:
@@ -131,7 +154,10 @@ def _is_spoken(character: str) -> bool:
 
 
 def mode_of(request: Request) -> Mode | None:
-    """None is plain speech. A continuation would read `instructions` aloud, so they rule it out."""
+    """Returns the mode that the request names or implies, or None for plain speech.
+
+    A continuation would read `instructions` aloud, so they rule it out.
+    """
     if request.mode or request.ref_audio is None:
         return request.mode
     continues = not is_blank(request.ref_text) and is_blank(request.instructions)
@@ -149,7 +175,7 @@ def check_text(name: str, value: object) -> None:
         raise RequestError(f"{name} is not valid Unicode at character {error.start}") from error
 
 
-def _check_number(name: str, value: Any, kind: type, low: int, high: int) -> None:
+def _check_number(name: str, value: Any, kind: type, low: float, high: float) -> None:
     number: Any = value
     if isinstance(value, bool) or not isinstance(value, kind) or not low <= number <= high:
         noun = "a whole number" if kind is Integral else "a number"
@@ -165,6 +191,14 @@ def _check_solver(request: Request) -> None:
         _check_number("cfg_interval", request.cfg_interval, Integral, 1, MAX_TIMESTEPS)
     if request.solver is not None and request.solver not in SOLVERS:
         raise RequestError(f"solver must be {' or '.join(SOLVERS)}, not {request.solver!r:.40}")
+
+
+def _check_output(request: Request) -> None:
+    _check_number("speed", request.speed, Real, MIN_SPEED, MAX_SPEED)
+    rate = request.sample_rate
+    if rate is not None and (not isinstance(rate, Integral) or rate not in OUTPUT_RATES):
+        rates = ", ".join(map(str, OUTPUT_RATES))
+        raise RequestError(f"sample_rate must be one of {rates}, not {rate!r:.40}")
 
 
 def _check_mode(request: Request) -> None:

@@ -1,4 +1,4 @@
-"""The door: a limit on generations in flight, and on listeners that must not run dry."""
+"""Admission control: limits the generations in flight, and the live streams."""
 
 import asyncio
 import time
@@ -16,22 +16,27 @@ class Permit:
     """One generation's share of the limit. It may be released more than once."""
 
     def __init__(self, on_release: Callable[[], None], live_stream: LiveStream | None) -> None:
-        self._on_release, self._live_stream, self._is_held = on_release, live_stream, True
+        self._on_release = on_release
+        self._live_stream = live_stream
+        self._is_held = True
 
     def release(self) -> None:
         if self._is_held:
             self._is_held = False
             if self._live_stream:
-                self._live_stream.places -= 1
+                self._live_stream.permits -= 1
             self._on_release()
 
 
 class Admission:
-    """A place that comes free goes to whoever waits, so newcomers cannot starve a playing text."""
+    """Gives out permits. A freed one goes to whoever waits, so new requests starve no old one."""
 
     def __init__(self, limit: int | None, has_room: HasRoom | None = None) -> None:
-        self.limit, self._has_room, self._taken = limit, has_room, 0
-        self._lines: tuple[deque[asyncio.Future[None]], ...] = deque(), deque()  # listeners' first
+        self.limit = limit
+        self._has_room = has_room
+        self._taken = 0
+        # Live streams wait in the first, and are served before the second.
+        self._waiters: tuple[deque[asyncio.Future[None]], ...] = deque(), deque()
         self._live_streams: WeakSet[LiveStream] = WeakSet()
 
     @property
@@ -40,7 +45,7 @@ class Admission:
         return [live_stream for live_stream in self._live_streams if live_stream.is_active(now)]
 
     async def enter(self, live_stream: LiveStream | None = None) -> Permit:
-        """For a newcomer, who is refused if there is no room."""
+        """Returns a permit for a new request, or raises `QueueFullError` if there is no room."""
         if self._taken == self.limit:
             raise QueueFullError(self.limit)
         if live_stream and self._has_room:
@@ -50,35 +55,37 @@ class Admission:
         return await self.wait(live_stream)
 
     async def wait(self, live_stream: LiveStream | None = None) -> Permit:
-        """For a text that has begun."""
+        """Waits for a permit, ahead of new requests. It is for work that has begun."""
         if live_stream:
             self._live_streams.add(live_stream)
-            live_stream.places += 1
+            live_stream.permits += 1
             live_stream.hear(0, time.monotonic())  # a turn may be let in before its text comes
         try:
-            await self._take(self._lines[live_stream is None])
+            await self._take(self._waiters[live_stream is None])
         except BaseException:
             if live_stream:
-                live_stream.places -= 1
+                live_stream.permits -= 1
             raise
         return Permit(self._give_back, live_stream)
 
-    async def _take(self, line: deque[asyncio.Future[None]]) -> None:
+    async def _take(self, waiters: deque[asyncio.Future[None]]) -> None:
         if self._taken != self.limit:
             self._taken += 1
             return
-        line.append(turn := asyncio.get_running_loop().create_future())
+        turn = asyncio.get_running_loop().create_future()
+        waiters.append(turn)
         try:
             await turn
         except asyncio.CancelledError:
-            if not turn.cancelled():  # the place came in the same moment
+            if not turn.cancelled():  # the permit came in the same moment
                 self._give_back()
             raise
 
     def _give_back(self) -> None:
-        for line in self._lines:
-            while line:
-                if not (turn := line.popleft()).cancelled():
+        for waiters in self._waiters:
+            while waiters:
+                turn = waiters.popleft()
+                if not turn.cancelled():
                     turn.set_result(None)
                     return
         self._taken -= 1

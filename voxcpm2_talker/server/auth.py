@@ -1,4 +1,4 @@
-"""The API key, wherever a client puts it."""
+"""Finds a request's API key, wherever its client puts it, and the caller that it stands for."""
 
 import hashlib
 import secrets
@@ -8,29 +8,42 @@ from urllib.parse import parse_qsl, urlencode
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
+from voxcpm2_talker.inputs.request import ANONYMOUS, Caller
+
 IN_THE_QUERY = ("api_key", "access_token")  # a browser can give a WebSocket no header
 
 
 class Keys:
-    def __init__(self, keys: Sequence[str]) -> None:
-        self._digests = [_digest(key) for key in keys]
+    """The keys that a server accepts. Each stands for a caller, named by its position."""
 
-    def admit(self, offered: Sequence[str]) -> bool:
-        matches = [secrets.compare_digest(_digest(a), b) for a in offered for b in self._digests]
-        return not self._digests or any(matches)
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._callers = [(_digest(key), Caller(f"key-{n}")) for n, key in enumerate(keys, 1)]
+
+    def caller_of(self, offered: Sequence[str]) -> Caller | None:
+        """Returns whose key was offered, or None if the server needs one and none is valid."""
+        if not self._callers:
+            return ANONYMOUS
+        matches = [
+            caller
+            for digest in map(_digest, offered)
+            for known, caller in self._callers
+            if secrets.compare_digest(digest, known)
+        ]
+        return matches[0] if matches else None
 
 
 def take_keys(scope: Scope, is_cartesia: bool) -> list[str]:
-    """Those that the client offers. The query loses its own, since uvicorn logs from this scope."""
+    """Returns the keys that the client offers, and removes any from the query that uvicorn logs."""
     headers = Headers(scope=scope)
     scheme, _, token = headers.get("authorization", "").partition(" ")
     query = parse_qsl(scope.get("query_string", b"").decode("latin-1"), keep_blank_values=True)
-    if in_query := [value for name, value in query if name in IN_THE_QUERY]:
+    in_query = [value for name, value in query if name in IN_THE_QUERY]
+    if in_query:
         scope["query_string"] = urlencode([p for p in query if p[0] not in IN_THE_QUERY]).encode()
     others = [*headers.getlist("x-api-key")[:1], *in_query[:1]] if is_cartesia else []
     return [token, *others] if scheme.lower() == "bearer" else others
 
 
 def _digest(key: str) -> bytes:
-    """Digests have one length, so comparing them tells nothing of a key's."""
+    """Hashes a key to a fixed length, so that a comparison tells nothing of the key's length."""
     return hashlib.sha256(key.encode()).digest()

@@ -1,5 +1,6 @@
-"""What a body asks for, once the conventions of the model that it names are applied."""
+"""Turns a body into a request, with the conventions of the model that it names."""
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -18,6 +19,7 @@ Delivery = Literal["buffered", "audio", "sse"]
 
 OPENAI_MODEL = re.compile(r"(tts-1|tts-1-hd|gpt-4o-mini-tts)(-[0-9-]+)?")  # or a dated snapshot
 OPENAI_RATE = 24_000
+MAX_DIGITS = 100
 UNREAD_CLIP = b""  # stands for `ref_audio`, which as a string would be taken for a path
 
 
@@ -26,13 +28,27 @@ class ParsedSpeechRequest:
     body: SpeechBody
     encoding: Encoding
     delivery: Delivery
+    volume: float = 1
 
     @property
     def clip_url(self) -> str | None:
         return clip_url_of(self.body)
 
     def request(self) -> Request:
-        return request_of(self.body)
+        """Builds the request. It compiles any lexicon, so call it off the event loop."""
+        return request_of(self.body, speed=self.body.speed or 1.0, sample_rate=self.encoding.rate)
+
+
+def load_json(text: str | bytearray) -> Any:
+    """Parses a client's JSON. Raises `ValueError` or `RecursionError` if it is bad."""
+    return json.loads(text, parse_int=_short_integer)
+
+
+def _short_integer(digits: str) -> int:
+    """Refuses a long integer, since converting one takes time by the square of its length."""
+    if len(digits) > MAX_DIGITS:
+        raise ValueError(f"an integer has {len(digits)} digits, and the limit is {MAX_DIGITS}")
+    return int(digits)
 
 
 def read_body(fields: Any, place: tuple[str | int, ...] = ()) -> SpeechBody:
@@ -52,7 +68,6 @@ def parse(body: SpeechBody, model_rate: int) -> ParsedSpeechRequest:
     encoding = Encoding(
         body.response_format or ("mp3" if is_openai(body.model) else "wav"),
         body.sample_rate or (TELEPHONE_RATE if body.response_format in G711 else usual_rate),
-        body.speed or 1.0,
     )
     return ParsedSpeechRequest(body, encoding, _delivery(body))
 
@@ -75,8 +90,8 @@ def clip_url_of(body: Any) -> str | None:
     return url
 
 
-def request_of(body: Any) -> Request:
-    """Of our `SpeechBody` or vllm-omni's. It reads the whole text, so it belongs on a thread."""
+def request_of(body: Any, speed: float = 1.0, sample_rate: int | None = None) -> Request:
+    """Builds the request of our `SpeechBody`, or of vllm-omni's."""
     check_length(len(body.input))  # first, since it alone costs nothing
     return Request(
         body.input,
@@ -86,6 +101,8 @@ def request_of(body: Any) -> Request:
         instructions=None if body.instructions == "None" else body.instructions,
         language=body.language,
         seed=body.seed,
+        speed=speed,
+        sample_rate=sample_rate,
         max_new_tokens=body.max_new_tokens,
         voice=None if key_of(body.voice) == DEFAULT_VOICE else body.voice,
         **given(body.extra_params or {}),

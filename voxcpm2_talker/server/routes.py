@@ -1,4 +1,4 @@
-"""The routes that both engines have."""
+"""The HTTP and WebSocket routes, which are the same on both engines."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
-from voxcpm2_talker.server.parsing import is_openai, parse, read_body
+from voxcpm2_talker.server.parsing import is_openai, load_json, parse, read_body
 from voxcpm2_talker.server.protocols.cartesia.http import reply_with_bytes, reply_with_events
 from voxcpm2_talker.server.protocols.cartesia.socket import CartesiaSocket
 from voxcpm2_talker.server.protocols.connection import Connection
@@ -41,13 +41,13 @@ router = APIRouter()
 @router.post(SPEECH, openapi_extra={"requestBody": SPEECH_SCHEMA})
 async def speak(request: Request) -> Response:
     """Speaks a text, into one file or as a stream."""
-    return BufferedSpeech(partial(_reply_to_speech, request.headers.get(fingerprints.HEADER)))
+    return SpeechResponse(partial(_reply_to_speech, request.headers.get(fingerprints.HEADER)))
 
 
 @router.post(BATCH)
 async def speak_batch() -> Response:
     """Speaks each of `items`."""
-    return BufferedSpeech(reply_to_batch)
+    return SpeechResponse(reply_to_batch)
 
 
 @router.websocket(STREAM)
@@ -59,13 +59,13 @@ async def speak_as_written(socket: WebSocket) -> None:
 @router.post(BYTES)
 async def cartesia_bytes() -> Response:
     """Speaks a request of Cartesia's into one file."""
-    return BufferedSpeech(reply_with_bytes)
+    return SpeechResponse(reply_with_bytes)
 
 
 @router.post(SSE)
 async def cartesia_events() -> Response:
     """Speaks a request of Cartesia's as server-sent events."""
-    return BufferedSpeech(reply_with_events)
+    return SpeechResponse(reply_with_events)
 
 
 @router.websocket(CONTEXTS)
@@ -107,7 +107,7 @@ async def fingerprint(
 
 @router.get("/ready")
 async def readiness(request: Request) -> Response:
-    """200 while the server takes new calls."""
+    """Answers 200 while the server takes new calls."""
     service = _service(request)
     why = (
         service.drain.cause if await service.synthesizer.client.is_healthy() else "no engine lives"
@@ -117,7 +117,7 @@ async def readiness(request: Request) -> Response:
 
 @router.get("/version")
 async def versions(request: Request) -> dict[str, str]:
-    """Tells what serves. `version` is vLLM's where that is the engine."""
+    """Gives the versions and the precision. `version` is vLLM's where that is the engine."""
     synthesizer = _service(request).synthesizer
     return {
         "version": version(),
@@ -157,11 +157,12 @@ async def _reply_to_speech(
         session = await service.open(parsed, call)
     else:
         session = await fingerprints.open_if_unchanged(service, parsed, call, expected_fingerprint)
-    await reply(parsed, session, ignored.naming(ignored.among(fields, SPEECH_FIELDS), send))
+    send = ignored.naming(ignored.among(fields, SPEECH_FIELDS), send)
+    await reply(parsed, session, service.spool, send)
 
 
-class BufferedSpeech(Response):
-    """A reply that is made as it is sent, for as long as its client listens."""
+class SpeechResponse(Response):
+    """A response that is made as it is sent, for as long as its client stays connected."""
 
     def __init__(self, replier: Replier) -> None:
         super().__init__()
@@ -171,8 +172,8 @@ class BufferedSpeech(Response):
         request = Request(scope, receive)
         try:
             with as_api_errors():
-                body, state = await _json(request), request.state
-                work = self._replier(state.service, body, state.call, send)
+                body = await _json(request)
+                work = self._replier(request.state.service, body, request.state.call, send)
                 await _while_connected(receive, work)
         except ApiError as error:
             await error.response()(scope, receive, send)
@@ -188,13 +189,16 @@ async def _json(request: Request) -> Any:
     if request.headers.get("content-type", "").lower().partition(";")[0] != "application/json":
         raise RequestError("Unsupported Media Type: Only 'application/json' is allowed")
     try:
-        return json.loads(body)
+        return load_json(body)
     except (ValueError, RecursionError) as error:
         raise RequestError(f"the body is not valid JSON: {error}") from error
 
 
 async def _while_connected(receive: Receive, work: Awaitable[None]) -> None:
-    """anyio's cancellation, unlike asyncio's, waits for a thread that is using the encoder."""
+    """Awaits the work, and cancels it if the client leaves.
+
+    anyio's cancellation, unlike asyncio's, waits for a thread that is using the encoder.
+    """
 
     async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_validator
 
 from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.inputs.request import MAX_SPEED, MIN_SPEED
 from voxcpm2_talker.text.streaming import Granularity
 
 INT64 = 2**63
-# With the values that ask for nothing.
+# The keys that only our own routes honour, each with the value that asks for nothing.
 SERVER_PARAMS = {"segment_chars": 0, "normalize": False, "markdown": False, "lexicon": {}}
 SOLVER_PARAMS = ("cfg_value", "inference_timesteps", "solver", "cfg_interval")
 EXTRA_PARAMS = ("mode", *SOLVER_PARAMS, "lora", *SERVER_PARAMS)
@@ -26,14 +27,14 @@ OTHER_MODELS_FIELDS = (
 
 
 def voice_name(voice: Any) -> Any:
-    """OpenAI's clients send a saved voice as an object."""
+    """Returns a voice's name. OpenAI's clients send a saved voice as an object with an id."""
     if isinstance(voice, dict) and "id" not in voice:
         raise ValueError("a voice that is an object must have an 'id'")
     return voice["id"] if isinstance(voice, dict) else voice
 
 
 class _Speech(BaseModel):
-    """What a request and a WebSocket's config share."""
+    """The fields that a request and a WebSocket's config share."""
 
     model: str | None = None
     voice: Annotated[str | None, BeforeValidator(voice_name)] = Field(
@@ -42,7 +43,7 @@ class _Speech(BaseModel):
     instructions: str | None = None
     ref_text: str | None = None
     language: str | None = None
-    speed: float | None = Field(1.0, ge=0.25, le=4)
+    speed: float | None = Field(1.0, ge=MIN_SPEED, le=MAX_SPEED)
     seed: int | None = Field(None, ge=-INT64, lt=INT64)
     max_new_tokens: int | None = Field(None, ge=1, lt=INT64)
     sample_rate: int | None = Field(None, gt=0)
@@ -64,7 +65,7 @@ class SpeechBody(_Speech):
     )
     stream: bool = False
     stream_format: Literal["sse", "audio"] | None = None
-    # For other models too.
+    # These are for other models too.
     ref_audio_2: str | None = None
     ambient_sound: str | None = None
     duration_seconds: float | None = None
@@ -72,7 +73,7 @@ class SpeechBody(_Speech):
     @model_validator(mode="before")
     @classmethod
     def _read_references(cls, fields: Any) -> Any:
-        """`references` is another way to give `ref_audio` and `ref_text`."""
+        """Turns `references` into `ref_audio` and `ref_text`."""
         if not isinstance(fields, dict) or fields.get("references") is None:
             return fields
         match fields["references"]:
@@ -124,5 +125,5 @@ def check_supported(body: Any) -> None:
 
 
 def given(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A null asks for nothing."""
+    """Returns the fields that are not null, since a null asks for nothing."""
     return {name: value for name, value in fields.items() if value is not None}

@@ -1,40 +1,79 @@
-"""What the routes work with."""
+"""`Service`: the state that a server's routes share, and the one place that opens sessions."""
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakSet
+
+import anyio
+from anyio.abc import TaskGroup
 
 from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.server.calls import Call, MeteredSession, Player
+from voxcpm2_talker.server.calls import Call, MeteredSession
 from voxcpm2_talker.server.config import Settings
+from voxcpm2_talker.server.cutter import ProcessCutter
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
+from voxcpm2_talker.server.spool import Spool
+from voxcpm2_talker.synthesis.postprocess import Levels
 from voxcpm2_talker.synthesis.session import SynthesisSession
-from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
+from voxcpm2_talker.synthesis.source import SharedClip
+from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.voices.store import VoiceStore
+
+ENDING_SECONDS = 2  # that a server which is shutting down gives its sockets to send their endings
+POLL_SECONDS = 0.02
+
+
+class Conversation(Protocol):
+    """One WebSocket's protocol."""
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether no turn is open, and none is being spoken."""
+
+    async def converse(self, group: TaskGroup) -> None:
+        """Serves the socket. Whatever it starts in the group ends as soon as the client leaves."""
 
 
 class Service:
     def __init__(self, synthesizer: Synthesizer, settings: Settings) -> None:
-        self.synthesizer, self.settings = synthesizer, settings
+        self.synthesizer = synthesizer
+        self.settings = settings
         self.store = VoiceStore(synthesizer.voices.folder)
-        self.sockets = 0  # that are open
+        self.conversations: set[Conversation] = set()  # one for each open socket
         self.drain = Drain(settings.timeouts.drain_seconds)
+        self.spool = Spool()
+        self._cutter = ProcessCutter()
         self._fetcher = ClipFetcher(settings.media)
         self._sessions: WeakSet[SynthesisSession] = WeakSet()
         self._ending: str | None = None
 
     def end_sessions(self, why: str) -> bool:
-        """They fail with no word from the engine, which may hang. True if any call is under way."""
+        """Fails every session, now and from now on. Returns whether any call is under way.
+
+        It does not wait for the engine, which may hang.
+        """
         self._ending = why
         for session in self._sessions:
             session.fail(GenerationError(why))
         return self.drain.calls > 0
+
+    async def wait_for_endings(self) -> None:
+        """Waits, after `end_sessions`, until each socket has sent the ending of its last turn.
+
+        uvicorn closes the sockets as soon as it shuts down, so await this before it does.
+        """
+        with anyio.move_on_after(ENDING_SECONDS):
+            while self.conversations:
+                were_idle = all(each.is_idle for each in self.conversations)
+                await anyio.sleep(POLL_SECONDS)
+                if were_idle:
+                    return
 
     def check_model(self, name: str | None) -> None:
         if name and name not in self.settings.model_names:
@@ -48,33 +87,26 @@ class Service:
     async def open(
         self, parsed: ParsedSpeechRequest, call: Call, clip: SharedClip | None = None
     ) -> SynthesisSession:
-        """A session of the request's whole text. `clip` stands for its `ref_audio`."""
+        """Opens a session of the request's whole text. `clip` replaces its `ref_audio`."""
         request = await asyncio.to_thread(parsed.request)
         clip = clip or self.clip_at(parsed.clip_url)
         return self.session(parsed, request, call, clip=clip).close()
 
     def session(
-        self,
-        parsed: ParsedSpeechRequest,
-        request: Request,
-        call: Call,
-        player: Player | None = None,
-        **parts: Any,
+        self, parsed: ParsedSpeechRequest, request: Request, call: Call, **options: Any
     ) -> SynthesisSession:
-        """Sessions of one turn share a `player`. `parts` are `SynthesisSession`'s."""
+        """Opens a session for a call. `options` are those of `SynthesisSession`."""
         if self._ending:
             raise GenerationError(self._ending)
-        is_live = parsed.delivery != "buffered"
         session = MeteredSession(
             self.synthesizer,
             request,
-            "live" if is_live else "whole",
-            call=call,
-            player=player or (Player(call) if is_live else None),
-            speed=parsed.encoding.speed,
+            "whole" if parsed.delivery == "buffered" else "live",
+            call,
+            cutter=self._cutter,
+            levels=Levels(parsed.volume),
             aligner=estimate if parsed.body.word_timestamps else None,
-            request_id=call.id,
-            **parts,
+            **options,
         )
         self._sessions.add(session)
         return session

@@ -1,1 +1,1 @@
-"""From a text to its audio, on any engine."""
+"""Turns a text into audio events, on any engine. `SynthesisSession` is the only orchestrator."""

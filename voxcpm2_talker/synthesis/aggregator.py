@@ -1,29 +1,30 @@
 """Decides how much of a text that is still being written to speak, and when.
 
-A longer segment sounds better, but its listener waits for its end to be written. So the first is a
-clause, and the later ones are whole sentences, more of them as the listener falls behind.
+A longer segment sounds better, but playback must wait for its end to be written. So the first is
+a clause, and the later ones are whole sentences, more of them as more audio is buffered.
 """
 
 import math
 import time
 
 from voxcpm2_talker.inputs.request import is_blank
-from voxcpm2_talker.synthesis.text_buffer import BufferLevel, Flush, TextBuffer
+from voxcpm2_talker.synthesis.events import Flushed
+from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.phrases import TAG, Boundaries, settled_length
 
-WINDOW = 1000  # characters that are searched for a boundary
+WINDOW = 1000  # characters that are searched. This runs on the event loop, so it reads no more
 GROWTH = 2  # a passage takes further sentences up to this many times all that came before
 
 
 class TextAggregator(TextBuffer):
-    is_streamed = True
-
     def __init__(self, delay: float) -> None:
         """Text that has no ending waits for at most `delay` seconds."""
         super().__init__()
-        self._delay, self._taken, self._is_start = delay, 0, True
-        self._oldest = self._newest = math.inf  # when the open text's ends were pushed
+        self._delay = delay
+        self._taken = 0
+        self._is_start = True
+        self._oldest = self._newest = math.inf  # when the open text's two ends were pushed
         self._looked_at = -math.inf
 
     def push(self, text: str) -> None:
@@ -35,37 +36,41 @@ class TextAggregator(TextBuffer):
             self._release(self._settled())
 
     def flush(self) -> None:
-        """A tag that is only half written waits for its rest."""
+        """Ends the passage, but keeps a tag that is only half written for its rest."""
         self._release(self._settled())
-        held, self._open = self._open, []
+        held = self._open
+        self._open = []
         super().flush()
         self._open = held
 
-    def take(self, need: BufferLevel) -> str | Flush | None:
-        if not need.has_room:
+    def take(self, level: BufferLevel) -> str | Flushed | None:
+        if not level.has_room:
             return None
         if not self._passages:
-            self._release(self._speakable(need))
+            self._release(self._speakable(level))
         self._split_first()
-        passage = super().take(need)
-        self._taken += len(tags.without(TAG, passage).strip()) if isinstance(passage, str) else 0
+        passage = super().take(level)
+        if isinstance(passage, str):
+            self._taken += len(_without_tags(passage).strip())
         return passage
 
-    def due_at(self, need: BufferLevel) -> float:
-        times = self._newest + self._delay, need.by, max(need.by, self._oldest + self._delay)
-        # Each that `take` has seen pass was of no use.
-        later = (each for each in times if each > self._looked_at)
-        return min(later, default=math.inf) if need.has_room else math.inf
+    def due_at(self, level: BufferLevel) -> float:
+        times = self._newest + self._delay, level.by, max(level.by, self._oldest + self._delay)
+        later = (each for each in times if each > self._looked_at)  # `take` has tried the others
+        return min(later, default=math.inf) if level.has_room else math.inf
 
-    def _speakable(self, need: BufferLevel) -> int:
-        """How much of the open text to speak now."""
-        self._looked_at, settled = (now := time.monotonic()), self._settled()
+    def _speakable(self, level: BufferLevel) -> int:
+        """Returns how many characters of the open text to speak now."""
+        now = self._looked_at = time.monotonic()
+        settled = self._settled()
         if now >= self._newest + self._delay:
             return settled
-        is_long, is_needed, text = settled > WINDOW, now >= need.by, self._open[0]
+        text = self._open[0]
+        is_long = settled > WINDOW
+        is_needed = now >= level.by
+        is_late = is_needed and now >= self._oldest + self._delay
         searched = settled_length(text[:WINDOW], is_start=False) if is_long else settled
         ends = Boundaries(text[:searched], self._is_start)
-        is_late = is_needed and now >= self._oldest + self._delay
         found = ends.sentences() or (ends.clauses() if is_needed or is_long else [])
         found = found or (ends.words() if is_late or is_long else [])
         return found[-1] if found else searched * is_long
@@ -75,19 +80,32 @@ class TextAggregator(TextBuffer):
         return settled_length(self._open[0], self._is_start)
 
     def _release(self, length: int) -> None:
-        """Makes a passage of the open text's start."""
-        if length:
-            passage, rest = self._open[0][:length], self._open[0][length:]
-            self._passages.append(passage)
-            self._open, self._oldest = [rest], self._newest if rest.strip() else math.inf
-            self._is_start &= is_blank(tags.without(TAG, passage))
+        """Makes a passage of the open text's first `length` characters."""
+        if not length:
+            return
+        passage, rest = self._open[0][:length], self._open[0][length:]
+        self._passages.append(passage)
+        self._open = [rest]
+        self._oldest = self._newest if rest.strip() else math.inf
+        self._is_start &= is_blank(_without_tags(passage))
 
     def _split_first(self) -> None:
-        if not self._passages or not isinstance(passage := self._passages[0], str):
+        """Shortens the next passage to whole sentences within its allowed growth."""
+        passage = self._passages[0] if self._passages else None
+        if not isinstance(passage, str):
             return
         ends = Boundaries(passage[:WINDOW], self._taken == 0).sentences()
-        if ends and len(passage) > (most := GROWTH * self._taken):
-            end = max((end for end in ends if end <= most), default=ends[0])
-            if passage[end:]:
-                self._passages[0] = passage[end:]
-                self._passages.appendleft(passage[:end])
+        max_length = GROWTH * self._taken
+        if not ends or len(passage) <= max_length:
+            return
+        if is_blank(_without_tags(passage[: ends[-1]])):  # pauses cost no generation
+            max_length = WINDOW
+        end = max((end for end in ends if end <= max_length), default=ends[0])
+        if end < len(passage):
+            self._passages[0] = passage[end:]
+            self._passages.appendleft(passage[:end])
+
+
+def _without_tags(passage: str) -> str:
+    """Removes the tags from a passage's first `WINDOW` characters."""
+    return tags.without(TAG, passage[:WINDOW]) + passage[WINDOW:]

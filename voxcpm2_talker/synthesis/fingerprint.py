@@ -33,6 +33,7 @@ class ModelFingerprint:
     ) -> None:
         self.dtype = str(dtype).removeprefix("torch.")
         self.quantization = quantization
+        self.loras = loras
         self._checkpoint = _loaded(*weight_files(folder), *(folder / n for n in SETTINGS_FILES))
         self._adapters = {
             name: _loaded(

@@ -1,119 +1,161 @@
-"""`SynthesisSession`: the one path from a text to its audio, for every protocol and for Python."""
+"""`SynthesisSession`: the one path from a text to its audio, for protocols, Python and books."""
 
 import asyncio
 import math
 import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import Literal, NoReturn, Self
+from dataclasses import dataclass
+from typing import Literal, Self
 
-from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.inputs.request import ANONYMOUS, Caller, Request
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.step.plan import FinishReason
+from voxcpm2_talker.synthesis.events import Audio, Event, Flushed, SentenceEnd, SentenceStart
 from voxcpm2_talker.synthesis.generations import Generations, Usage
-from voxcpm2_talker.synthesis.segment_queue import Audio, SegmentQueue
-from voxcpm2_talker.synthesis.synthesizer import SharedClip, Synthesizer
+from voxcpm2_talker.synthesis.postprocess import Levels, Postprocessor
+from voxcpm2_talker.synthesis.segment import Segment, SegmentCache
+from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
+from voxcpm2_talker.synthesis.source import SharedClip, SpeechSource
 from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
-from voxcpm2_talker.synthesis.words import Aligner, WordTimer
-from voxcpm2_talker.text.script import Script
+from voxcpm2_talker.synthesis.words import Aligner
+from voxcpm2_talker.text.prepared import PreparedText
+from voxcpm2_talker.text.script import Dialect, Script
 from voxcpm2_talker.text.tags import Pause
-from voxcpm2_talker.text.wording import Wording
 
-# "live" gives audio as it is made. "segments" gives each once it is whole, so any may be made
-# again. "whole" is the same for a listener who wants all or nothing: it fails as soon as any does.
+# "live" yields audio as it is made. "segments" yields each once it is whole, so any may be made
+# again. "whole" is the same for a client that wants all or nothing: it fails as soon as any does.
 Pace = Literal["live", "segments", "whole"]
+# Runs `Script.prepare` off the event loop. It may return a copy of the script, to go on with.
+Cutter = Callable[[Script, str], Awaitable[tuple[Script, list[PreparedText | Pause]]]]
 
-LEAD_SECONDS = 1  # a segment should start this long before its listener needs it
+LEAD_SECONDS = 1  # a segment should start this long before playback needs it
+
+
+@dataclass(frozen=True)
+class SegmentPlan:
+    """A text that has been cut already, such as a book, and whose voices have been applied."""
+
+    parts: Iterable[Segment | Pause]
+    voices: Mapping[str | None, Request]  # for each `Segment.voice`
+    cache: SegmentCache | None = None
+
+
+async def cut_on_a_thread(
+    script: Script, passage: str
+) -> tuple[Script, list[PreparedText | Pause]]:
+    return script, await asyncio.to_thread(script.prepare, passage)
 
 
 class SynthesisSession:
-    """One voice speaking a text that may still be growing.
+    """Speaks a text that may still be growing. Iterate over it for the events, in order.
 
-    Iterate over it for the audio, in order. A segment that fails raises its error, after all that
-    comes before it. Whoever stops early must `cancel`.
+    A segment that fails raises its error, after all that comes before it. If the text comes in
+    sentences, the error ends only its sentence. Whoever stops iterating early must `cancel`.
     """
 
     def __init__(
         self,
-        synthesizer: Synthesizer,
+        source: SpeechSource,
         request: Request,
         pace: Pace,
         *,
-        clip: SharedClip | None = None,
-        text: TextBuffer | None = None,
-        script: Script | None = None,
-        opening: VoiceAnchor | None = None,
-        live_stream: LiveStream | None = None,
-        speed: float = 1,
-        aligner: Aligner | None = None,
+        caller: Caller = ANONYMOUS,
         request_id: str = "speech",
+        text: TextBuffer | None = None,
+        plan: SegmentPlan | None = None,
+        dialect: Dialect = "ours",
+        cutter: Cutter = cut_on_a_thread,
+        clip: SharedClip | None = None,
+        anchor: VoiceAnchor | None = None,
+        levels: Levels | None = None,
+        aligner: Aligner | None = None,
     ) -> None:
-        """`clip` and `text` stand for the request's own. With an `aligner`, words are timed.
+        """`text` or `plan` replaces the request's text, and `clip` its `ref_audio`.
 
-        Sessions that share a `script` are parts of one text, and with an `opening`, of one call.
-        A `live_stream` plays them in turn, and whoever made it makes it leave. Otherwise a live
-        session has one of its own, who plays at `speed`.
+        Sessions that share an `anchor` keep one voice. With an `aligner`, words are timed.
         """
-        self.sample_rate = rate = synthesizer.sample_rate
-        self.text = text or TextBuffer(request.text)
-        self.seconds = 0.0  # that have been given
+        self.request = request
+        self.caller = caller
+        self.text = text or TextBuffer("" if plan else request.text)
         self.busy_since = time.monotonic()  # when it last got text after having had none
         self.clip_samples = 0  # that each prompt carries, once the session is prepared
-        self.request = request
-        self._synthesizer = synthesizer
+        self.segment_count = 0  # of the text that has been cut so far
+        self._source = source
         self._pace = pace
-        self._script = script or Script(request, synthesizer.segment_size)
-        self._timer = WordTimer(aligner, rate) if aligner else None
-        self._has_news, self._own_live_stream = asyncio.Event(), LiveStream(speed)
-        self._live_stream = (live_stream or self._own_live_stream) if pace == "live" else None
-        self._queue = SegmentQueue(
-            request, rate, buffered=pace != "live", ahead=synthesizer.ahead, opening=opening
+        self._anchor = anchor
+        self._cutter = cutter
+        self._script = Script(request, source.segment_size, dialect=dialect)
+        self._postprocessor = Postprocessor(
+            request, source.sample_rate, levels or Levels(), aligner
         )
+        self._live_stream = LiveStream(request.speed)
+        self._voices: dict[str | None, Request] = dict(plan.voices) if plan else {None: request}
+        self._main = self._new_queue()
+        self._queues = deque([self._main])  # any sentences come first, each in a queue of its own
+        self._unannounced: dict[SegmentQueue, str] = {}  # sentences, until their `SentenceStart`
+        self._has_changed = asyncio.Event()
         self._generations = Generations(
-            synthesizer, self._queue, self._live_stream, request_id, self._has_news.set
+            source,
+            self._queues,
+            self._live_stream if pace == "live" else None,
+            plan.cache if plan else None,
+            request_id,
+            self._has_changed.set,
         )
+        self._is_prepared = plan is not None
+        self._is_cancelled = False
+        self._is_all_cut = False
+        self._failure: Exception | None = None
         if clip:
             self._generations.use_clip(request.ref_audio, clip)
-        self._is_prepared = self._is_cancelled = False
-        self._failure: Exception | None = None
+        if plan:
+            self._main.add(plan.parts)
+            self.segment_count = self._main.segment_count
 
     def push(self, text: str) -> None:
         self.text.push(text)
-        self._has_news.set()
+        self._has_changed.set()
 
     def flush(self) -> None:
-        """Speaks what has been pushed, and marks its end in the audio."""
+        """Speaks what has been pushed, and yields `Flushed` after its audio."""
         self.text.flush()
-        self._has_news.set()
+        self._has_changed.set()
 
     def close(self) -> Self:
         """Speaks what has been pushed, and says that no more will come."""
         self.text.close()
-        self._has_news.set()
+        self._has_changed.set()
         return self
 
     def cancel(self) -> None:
         """Aborts every generation, and ends the iteration."""
         self._is_cancelled = True
-        self._own_live_stream.leave()
+        self._live_stream.leave()
         self._generations.cancel()
-        self._has_news.set()
+        self._has_changed.set()
 
     def fail(self, error: Exception) -> None:
-        """Aborts every generation, and has the iteration raise this."""
+        """Aborts every generation, and has the iteration raise this error."""
         self._failure = error
         self._generations.cancel()
-        self._has_news.set()
+        self._has_changed.set()
 
     async def aclose(self) -> None:
-        """Cancels, and waits until the engine has been told and its places are free."""
+        """Cancels, and waits until the engine has been told and the permits are free."""
         self.cancel()
         await self._generations.wait_for_aborts()
 
     @property
+    def sample_rate(self) -> int:
+        """The rate of the audio that the session yields."""
+        return self._postprocessor.sample_rate
+
+    @property
     def seed(self) -> int:
-        return self._queue.seed
+        return self._main.seed
 
     @property
     def usage(self) -> Usage:
@@ -121,129 +163,158 @@ class SynthesisSession:
 
     @property
     def is_idle(self) -> bool:
-        """All its text has been spoken, though more may come."""
-        return self._queue.is_idle and not self.text.unspoken
-
-    @property
-    def segment_count(self) -> int:
-        """Of the text that has been cut so far."""
-        return len(self._queue.texts)
+        """Whether all its text has been spoken, though more may come."""
+        return self._has_no_segment() and not self.text.unspoken
 
     @property
     def failed_segment(self) -> int | None:
-        """The text ends at the earliest segment that failed, which need not have failed first."""
-        return min(self._generations.errors, default=None)
+        """The index at which the text ended with an error. A later one may have failed first."""
+        return self._main.failed_segment
 
     @property
     def finish_reason(self) -> FinishReason | None:
-        """None until the last audio has been given."""
-        return self._queue.finish_reason if self._queue.is_over else None
+        """Why the text ended, or None until its last audio has been yielded."""
+        return self._main.finish_reason if self._main.is_over else None
 
     async def cut(self) -> None:
-        """Cuts what is ready to be spoken into segments. Iterating does so by itself."""
-        while passage := self.text.take(self._need()):
-            if self.text.is_streamed and self._queue.is_idle:
+        """Cuts the text that is ready to be spoken into segments. Iterating does so by itself."""
+        while passage := self.text.take(self._buffer_level()):
+            if self._has_no_segment():
                 self.busy_since = time.monotonic()
-            if isinstance(passage, str):
-                self._queue.add(*await asyncio.to_thread(self._read, passage))
+            if isinstance(passage, Flushed):
+                self._main.add([passage])
+            elif self.text.gives_sentences:
+                await self._add_sentence(passage)
             else:
-                self._queue.add([passage])
-        if self.text.is_spent:
-            self._script.check_end()
-            self._queue.close()
-
-    def _read(self, passage: str) -> tuple[list[str | Pause], Wording]:
-        return self._script.read(passage), self._script.wording
-
-    def _need(self) -> BufferLevel:
-        playback = (self._live_stream or self._own_live_stream).playback
-        by = playback.runs_out_at - LEAD_SECONDS if self._queue.is_idle else math.inf
-        return BufferLevel(self._queue.has_room, by)
+                self._main.add(await self._segments_of(passage))
+                self._main.is_continued = self.text.has_words_ready
+        if self.text.is_spent and not self._is_all_cut:
+            self._is_all_cut = True
+            self._main.add(self._script.finish())
+            self._main.close()
 
     async def prepare(self, has_begun: bool = False) -> None:
         """Raises whatever refuses the request, and starts nothing. Iterating does so by itself.
 
-        The later part of a text that `has_begun` waits for room, where a new text is refused.
+        A later part of work that `has_begun` waits for a permit, where new work is refused.
         """
         if self._is_prepared:
             return
         await self.cut()
-        admission, live_stream = self._synthesizer.admission, self._live_stream
-        if live_stream:
-            live_stream.ask_for(self._synthesizer.solver_of(self.request))
-        place = await (admission.wait if has_begun else admission.enter)(live_stream)
+        admission = self._source.admission
+        live_stream = self._live_stream if self._pace == "live" else None
+        self._live_stream.ask_for(self._source.solver_of(self.request))
+        permit = await (admission.wait if has_begun else admission.enter)(live_stream)
         try:
-            self._queue.speak_as(request := await self._synthesizer.apply_voice(self.request))
-            if prompt := await self._generations.reserve_first(place):
-                self.clip_samples = prompt.reference.numel() + prompt.continuation.numel()
-            else:
+            request = self._voices[None] = await self._source.apply_voice(self.request)
+            if prompt := await self._generations.reserve_first(permit):
+                self.clip_samples = prompt.clip_samples
+            else:  # the first segment, when it comes, need not wait for this
                 await self._generations.read_clip(request)
         except BaseException:
-            place.release()
+            permit.release()
             raise
         self._is_prepared = True
 
     def start(self) -> None:
-        """Begins the first segment of a prepared session, ahead of its listener."""
-        if not self._is_cancelled:
+        """Starts the segments of a prepared session that are due, ahead of the iteration."""
+        if self._is_prepared and not (self._is_cancelled or self._failure):
             self._generations.start_due()
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Audio:
-        audio = None
+    async def __anext__(self) -> Event:
+        event = None
         try:
-            audio = await self._next_audio()
+            event = await self._next_event()
         finally:
-            if audio is None:
+            if event is None:
                 self.cancel()
-        if audio is None:
+        if event is None:
             raise StopAsyncIteration
-        return audio
+        return event
 
-    async def _next_audio(self) -> Audio | None:
+    async def _next_event(self) -> Event | None:
         while not self._is_cancelled:
-            self._has_news.clear()
-            await self.prepare()
+            self._has_changed.clear()
             await self.cut()
+            await self._prepare_next_text()
             if self._is_cancelled:
                 break
             if self._failure:
                 raise self._failure
-            if self._generations.errors and (self._pace == "whole" or self._queue.is_over):
-                self._fail()
-            if self._queue.is_over:
-                break
-            self._generations.start_due()
-            if audio := next(self._queue.ready(), None):
-                return await self._timed(self._checked(audio))
-            await self._wait_for_news()
+            queue = self._queues[0]
+            if self._pace == "whole":
+                queue.abort_if_any_failed()
+            self.start()
+            if queue in self._unannounced:
+                return SentenceStart(self._unannounced.pop(queue))
+            if event := queue.next_event():
+                return await self._postprocessed(event) if isinstance(event, Audio) else event
+            if queue.is_over:
+                return self._end_text(queue)
+            await self._wait_for_a_change()
         return None
 
-    async def _wait_for_news(self) -> None:
-        seconds = self.text.due_at(self._need()) - time.monotonic()
+    async def _prepare_next_text(self) -> None:
+        """Prepares the session. A refusal ends only a sentence, and the next one asks again."""
+        queue = self._queues[0]
+        if not self.text.gives_sentences:
+            await self.prepare()
+        elif queue is not self._main and not queue.is_over:
+            try:
+                await self.prepare()
+            except Exception as error:
+                queue.abort(error)
+
+    def _end_text(self, queue: SegmentQueue) -> SentenceEnd | None:
+        if queue is self._main:
+            if queue.error:
+                raise queue.error
+            return None
+        self._generations.abort(self._queues.popleft())
+        self._postprocessor.restart()
+        return SentenceEnd(queue.finish_reason, queue.error)
+
+    async def _postprocessed(self, audio: Audio) -> Audio:
+        self._live_stream.hear(len(audio.samples) / self._source.sample_rate, time.monotonic())
+        return await self._postprocessor.process(audio)
+
+    async def _add_sentence(self, sentence: str) -> None:
+        queue = self._new_queue()
+        try:
+            queue.add(await self._segments_of(sentence))
+        except Exception as error:
+            queue.abort(error)
+        queue.close()
+        if queue.error or not queue.is_over:
+            self._queues.insert(len(self._queues) - 1, queue)
+            self._unannounced[queue] = sentence
+
+    async def _segments_of(self, passage: str) -> list[Segment | Pause]:
+        self._script, prepared = await self._cutter(self._script, passage)
+        parts: list[Segment | Pause] = []
+        for part in prepared:
+            parts.append(part if isinstance(part, Pause) else Segment(self.segment_count, part))
+            self.segment_count += not isinstance(part, Pause)
+        return parts
+
+    def _new_queue(self) -> SegmentQueue:
+        rate = self._source.sample_rate
+        return SegmentQueue(self._voices, rate, buffered=self._pace != "live", anchor=self._anchor)
+
+    def _has_no_segment(self) -> bool:
+        return not any(queue.in_flight or queue.has_unstarted for queue in self._queues)
+
+    def _buffer_level(self) -> BufferLevel:
+        has_room = self._generations.has_room and len(self._queues) <= self._source.ahead
+        runs_out_at = self._live_stream.playback.runs_out_at
+        by = runs_out_at - LEAD_SECONDS if self._has_no_segment() else math.inf
+        return BufferLevel(has_room, by)
+
+    async def _wait_for_a_change(self) -> None:
+        seconds = self.text.due_at(self._buffer_level()) - time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(None if seconds == math.inf else max(0, seconds)):
-                await self._has_news.wait()
-
-    async def _timed(self, audio: Audio) -> Audio:
-        self.seconds += (seconds := len(audio.samples) / self.sample_rate)
-        (self._live_stream or self._own_live_stream).hear(seconds, time.monotonic())
-        if self._timer:
-            self._timer.hear(audio.samples, is_speech=bool(audio.text))
-            if audio.ends_segment:
-                words = await asyncio.to_thread(self._timer.end_segment, audio.text)
-                return replace(audio, words=words)
-        return audio
-
-    def _checked(self, audio: Audio) -> Audio:
-        """A failed segment gives the audio that it made, but no end."""
-        if self._queue.finish_reason != "error":
-            return audio
-        if not len(audio.samples):
-            self._fail()
-        return replace(audio, ends_segment=False)
-
-    def _fail(self) -> NoReturn:
-        raise self._generations.errors[min(self._generations.errors)]
+                await self._has_changed.wait()

@@ -1,7 +1,7 @@
-"""What all sessions on one engine share: its client, prompts, voices and limits."""
+"""Holds what all sessions on one engine share: its client, prompts, voices and limits."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from typing import TypeVar
@@ -9,15 +9,17 @@ from typing import TypeVar
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Clip, Samples
-from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
-from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.inputs.request import Request, is_blank
 from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.deadline import Deadline
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.solver import SolverSettings
-from voxcpm2_talker.synthesis.client import EngineClient
+from voxcpm2_talker.step.plan import Prompt
+from voxcpm2_talker.synthesis.client import Chunk, EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint, digest
+from voxcpm2_talker.synthesis.source import BuiltPrompt
 from voxcpm2_talker.text.segment_size import read_segment_size
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import Voice
@@ -28,6 +30,8 @@ DECODES_AT_ONCE = 2  # each may take 50 MB, and a core
 
 
 class Synthesizer:
+    """The `SpeechSource` that speaks on an engine."""
+
     def __init__(
         self,
         client: EngineClient,
@@ -38,9 +42,15 @@ class Synthesizer:
         ahead: int,
         admission: Admission | None = None,
     ) -> None:
-        """`ahead` is how many segments of one text may be under way or waiting to be heard."""
-        self.client, self.prompts, self.voices, self.ahead = client, prompts, voices, ahead
+        """`ahead` is how many segments of one session may be under way or waiting to be yielded."""
+        self.client = client
+        self.prompts = prompts
+        self.voices = voices
+        self.ahead = ahead
         self.sample_rate = prompts.config.vae.out_sample_rate
+        self.patch_samples = (
+            prompts.config.samples_in * self.sample_rate // prompts.config.vae.sample_rate
+        )
         self.segment_size = read_segment_size(prompts.folder)
         self.admission = admission or Admission(None)
         self.model = model
@@ -55,7 +65,7 @@ class Synthesizer:
         return await self.decoding(lambda: PromptClip.read(clip, self.prompts.config))
 
     async def apply_voice(self, request: Request) -> Request:
-        """The request with a clip in place of its voice, which may first have to be designed."""
+        """Returns the request with a clip in place of its voice, which may first be designed."""
         return await self.voices.apply(request, self._speak_design)
 
     async def find_voice(self, request: Request) -> Voice:
@@ -78,40 +88,23 @@ class Synthesizer:
         """Returns the request's own settings, with the preset's for those that it leaves open."""
         return request.solver_settings(self.prompts.preset.solver)
 
+    def build_prompt(self, request: Request, clip: PromptClip | None) -> BuiltPrompt:
+        prompt = self.prompts.build(request, clip)
+        texts = [text for text in (request.text, request.instructions) if text]
+        tokens = sum(len(self.prompts.tokenizer.encode(t)) for t in texts if not is_blank(t))
+        return BuiltPrompt(prompt, tokens, prompt.reference.numel() + prompt.continuation.numel())
+
+    def generate(
+        self, prompt: Prompt, request_id: str, deadline: Deadline | None
+    ) -> AsyncGenerator[Chunk, None]:
+        return self.client.generate(prompt, request_id, deadline)
+
+    async def is_healthy(self) -> bool:
+        return await self.client.is_healthy()
+
     async def _speak_design(self, request: Request) -> tuple[Samples, int]:
-        """It takes no place in the queue, where those who wait for the voice may hold them all."""
+        """Generates without a permit, since the requests that wait for the voice may hold all."""
         prompt = await asyncio.to_thread(self.prompts.build, request)
         soon = LiveStream().deadline(0, 0, 0)  # a caller's first audio may wait for it
         made = self.client.generate(prompt, "voice-design", soon)
         return np.concatenate([chunk.audio async for chunk in made]), self.sample_rate
-
-
-class SharedClip:
-    """A clip that is fetched and decoded on its first use, once for all sessions that have it."""
-
-    def __init__(self, synthesizer: Synthesizer, fetch: Callable[[], Awaitable[Clip]]) -> None:
-        self._synthesizer, self._fetch = synthesizer, fetch
-        self._lock = asyncio.Lock()
-        self._clip: PromptClip | None = None
-        self._fault: str | None = None
-
-    @classmethod
-    def of(cls, synthesizer: Synthesizer, clip: Clip) -> "SharedClip":
-        async def at_hand() -> Clip:
-            return clip
-
-        return cls(synthesizer, at_hand)
-
-    async def read(self) -> PromptClip:
-        """A fetch that fails is tried again by the next reader. A clip that is bad stays bad."""
-        async with self._lock:
-            if self._fault:
-                raise RequestError(self._fault)
-            if self._clip is None:
-                source = await self._fetch()
-                try:
-                    self._clip = await self._synthesizer.read_clip(source)
-                except RequestError as error:
-                    self._fault = str(error)
-                    raise
-        return self._clip

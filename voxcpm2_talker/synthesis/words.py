@@ -121,23 +121,3 @@ def _stretch_costs(length: float, total: int) -> Floats:
     """Of a word of this expected length, for each number of frames that it might take."""
     frames = np.arange(1, min(total, round(length) + 2 * REACH + 2) + 1)
     return np.append(np.inf, STRETCH * np.log(frames / length) ** 2)
-
-
-class WordTimer:
-    """Keeps the audio of the segment that is being handed out, to time its words at its end."""
-
-    def __init__(self, aligner: Aligner, rate: int) -> None:
-        self._aligner, self._rate = aligner, rate
-        self._heard: list[Samples] = []
-        self._start = 0
-
-    def hear(self, samples: Samples, is_speech: bool) -> None:
-        if is_speech:
-            self._heard.append(samples)
-        else:
-            self._start += len(samples)
-
-    def end_segment(self, text: str) -> list[Word]:
-        samples, self._heard = np.concatenate(self._heard), []
-        start, self._start = self._start, self._start + len(samples)
-        return moved(self._aligner(text, samples, self._rate), start / self._rate)

@@ -11,8 +11,8 @@ from types import SimpleNamespace as Bag
 import pytest
 
 from tests.server.host import PATCH, PROMPTS, CuedClient, app_on
+from voxcpm2_talker.server import spool
 from voxcpm2_talker.server.config import Cors
-from voxcpm2_talker.server.protocols.openai import replies
 from voxcpm2_talker.synthesis.seeds import segment_seed
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
@@ -113,7 +113,7 @@ def test_a_later_segment_waits_for_room_in_the_queue(ask, delivery):
 
 
 @pytest.mark.parametrize("cue", ["fails", "breaks off", "fails at once"])
-def test_a_later_segment_that_fails_never_leaves_a_take_that_looks_whole(ask, cue):
+def test_a_later_segment_that_fails_never_leaves_speech_that_looks_whole(ask, cue):
     def failing(**fields):
         return ask(CuedClient({1: [cue], 2: ["stalls"]}), CUT | fields)
 
@@ -153,14 +153,14 @@ def test_a_client_that_leaves_stops_segments_that_run_and_segments_that_wait(ask
     gc.collect()  # an encoder that was left open would now write to its closed file
 
 
-@pytest.mark.parametrize(("seed", "reason", "takes"), [(None, b"stop", 4), (1, b"length", 3)])
-def test_a_capped_segment_is_tried_again_unless_the_seed_is_set(ask, seed, reason, takes):
+@pytest.mark.parametrize(("seed", "reason", "generations"), [(None, b"stop", 4), (1, b"length", 3)])
+def test_a_capped_segment_is_tried_again_unless_the_seed_is_set(ask, seed, reason, generations):
     got = ask(client := CuedClient({1: ["length"]}), CUT | {"seed": seed})
-    assert (got.headers[b"x-finish-reason"], len(client.asked)) == (reason, takes)
+    assert (got.headers[b"x-finish-reason"], len(client.asked)) == (reason, generations)
     assert got.size == ask(CuedClient(), CUT).size
 
 
-def test_a_long_buffered_take_is_not_held_in_memory(ask):
+def test_a_long_buffered_reply_is_not_held_in_memory(ask):
     tracemalloc.start()
     got = ask(CuedClient(patch=PATCH.repeat(10)), CUT | {"input": "Once more. " * 150}, keeps=False)
     _, peak = tracemalloc.get_traced_memory()
@@ -174,8 +174,8 @@ def test_a_full_disk_is_a_500(ask, monkeypatch, name):
     def refuse(self):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(replies, "MAX_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr(replies.SpooledTemporaryFile, "rollover", refuse)
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(spool.SpooledTemporaryFile, "rollover", refuse)
     got = ask(CuedClient(), CUT | {"response_format": name})
     assert got.status == 500 and b"No space left" in got.body
 

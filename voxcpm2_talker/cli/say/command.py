@@ -1,29 +1,36 @@
-"""From `say`'s flags to a preview, a recorded book, or one text spoken straight into a file."""
+"""Runs `say`: it previews a text, speaks it into one file, or records it as a book."""
 
 import json
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from voxcpm2_talker.api.engine import Engine, aligner_of
+from tqdm import tqdm
+
+from voxcpm2_talker.api import bridge
+from voxcpm2_talker.api.engine import Engine, aligner_of, internals_of
 from voxcpm2_talker.books import outputs
 from voxcpm2_talker.books.lexicon_file import read_lexicon
-from voxcpm2_talker.books.narrators import LocalNarrator, Narrator
+from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, pauses_of, request_of
 from voxcpm2_talker.books.preview import previewed, segment_size_of
-from voxcpm2_talker.books.production import Production, Recording, Settings
+from voxcpm2_talker.books.production import Recording, check_book, record_book
 from voxcpm2_talker.books.proof import WHISPER
+from voxcpm2_talker.books.remote import RemoteSource
+from voxcpm2_talker.books.writer import BookWriter
 from voxcpm2_talker.cli.say.flags import REQUEST_FLAGS
-from voxcpm2_talker.cli.say.progress import progress_bar
-from voxcpm2_talker.cli.say.straight import say_straight
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
-from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.presets import find_preset
+from voxcpm2_talker.synthesis.events import Audio
+from voxcpm2_talker.synthesis.session import SynthesisSession
+from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import read_document, typed_document
 from voxcpm2_talker.text.language import named
@@ -40,25 +47,63 @@ def say(args: Namespace) -> int:
     request = request_of(document, _options(args))
     pauses = pauses_of(document, args.output, args.paragraph_pause, args.heading_pause)
     if args.dry_run:
-        return _preview(args, document, request, pauses)
-    settings, folder = _settings(args, pauses), None if args.url else _folder(args)
+        size = segment_size_of(args.model or DEFAULT_MODEL)
+        _print_preview(make_plan(document, request, size, pauses))
+        return 0
+    options = _record_options(args, pauses)
+    folder = None if args.url else _folder(args)
     size = read_segment_size(folder) if folder else segment_size_of(args.model or DEFAULT_MODEL)
-    pieces = len((plan := make_plan(document, request, size, pauses)).lines)
-    if folder and _goes_straight(args, plan, request, settings):
-        return say_straight(_engine(args, folder, pieces), request, pieces, settings)
-    production = Production(document, request, plan, settings)
-    narrator = LocalNarrator(_engine(args, folder, pieces)) if folder else _remote(args)
-    with progress_bar(pieces) as bar:
-        made = production.record(narrator, lambda done, _: bar.update(done - bar.n))
-    _report(made, args)
+    plan = make_plan(document, request, size, pauses)
+    if folder and _needs_no_parts(args, plan, options):
+        _say_text(_engine(args, folder, len(plan.segments)), plan, options)
+    else:
+        _say_book(args, folder, plan, options)
     return 0
 
 
-def _preview(args: Namespace, document: Document, request: Request, pauses: Pauses | None) -> int:
-    plan = make_plan(document, request, segment_size_of(args.model or DEFAULT_MODEL), pauses)
-    for segment in previewed(plan, request):
+def _print_preview(plan: Plan) -> None:
+    for segment in previewed(plan):
         print(json.dumps(asdict(segment), ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
-    return 0
+
+
+def _say_text(engine: Engine, plan: Plan, options: RecordOptions) -> None:
+    """Speaks the document as one request into one file, and keeps nothing beside it."""
+    synthesizer, aligner, _ = internals_of(engine)
+    session = SynthesisSession(synthesizer, plan.request, "segments", aligner=aligner).close()
+    bridge.run(session.prepare())
+    writer = BookWriter(plan.document, {}, options, session.sample_rate)
+    with _progress_bar(session.segment_count) as bar:
+
+        def chunks() -> Generator[Audio, None, None]:
+            with closing(bridge.audio_of(session, lambda: bar.update(0))) as spoken:
+                for chunk in spoken:
+                    yield chunk
+                    bar.update(chunk.ends_segment)
+
+        with closing(chunks()) as counted:
+            seconds = writer.write(counted)
+    print(f"{options.output}: {seconds:.2f} s, seed {session.seed}")
+    if session.finish_reason == "length":
+        subject = "The speech" if session.segment_count == 1 else "A segment"
+        print(f"{subject} ended at its length limit, so it may be cut short.", file=sys.stderr)
+
+
+def _say_book(args: Namespace, folder: Path | None, plan: Plan, options: RecordOptions) -> None:
+    check_book(plan, options)
+    source: Synthesizer | RemoteSource
+    if folder:
+        source, aligner, _ = internals_of(_engine(args, folder, len(plan.segments)))
+    else:
+        source = RemoteSource(args.url, args.api_key or os.environ.get("VLLM_API_KEY"))
+        aligner = aligner_of(args.aligner, "cpu")
+    with _progress_bar(len(plan.segments)) as bar:
+        made = record_book(plan, options, source, aligner, lambda done, _: bar.update(done - bar.n))
+    _report(made, args)
+
+
+def _progress_bar(segments: int) -> "tqdm[NoReturn]":
+    """Makes a bar that goes by the mean speed of the whole run, since segments end in bursts."""
+    return tqdm(desc="Speaking", total=segments, unit="segment", delay=1, miniters=0, smoothing=0)
 
 
 def _document(args: Namespace) -> Document:
@@ -66,7 +111,8 @@ def _document(args: Namespace) -> Document:
         document = read_document(args.file, args.encoding, args.markdown)
     else:
         document = typed_document(args.text, args.markdown)
-    document.title, document.author = args.title or document.title, args.author or document.author
+    document.title = args.title or document.title
+    document.author = args.author or document.author
     try:
         document.cover = args.cover.read_bytes() if args.cover else document.cover
     except OSError as error:
@@ -85,7 +131,7 @@ def _options(args: Namespace) -> Any:
     return options | {"lora": lora, "normalize": args.normalize, "lexicon": lexicon}
 
 
-def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
+def _record_options(args: Namespace, pauses: Pauses | None) -> RecordOptions:
     if not args.subtitles and (args.subtitle_words or args.aligner):
         raise TalkerError("--subtitle-words and --aligner need --subtitles")
     if args.ref_audio and not args.ref_audio.exists():
@@ -95,11 +141,12 @@ def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
             "a server's preset, device, dtype and quantization are set where it starts"
         )
     mapped_clips = [] if args.url else [clip.expanduser() for clip in announced_voices().values()]
-    return Settings(
+    return RecordOptions(
         args.output,
         args.parts,
         args.redo,
         args.check_model or (WHISPER if args.check else None),
+        args.device,
         args.loudness,
         pauses,
         f".{args.chapter_format}",
@@ -110,14 +157,14 @@ def _settings(args: Namespace, pauses: Pauses | None) -> Settings:
     )
 
 
-def _goes_straight(args: Namespace, plan: Plan, request: Request, settings: Settings) -> bool:
-    """A text that was typed, is one segment or is capped has nothing worth resuming."""
-    is_capped = request.max_new_tokens is not None
-    is_small = not args.file or len(plan.lines) == 1 or is_capped
-    pauses = args.paragraph_pause or args.heading_pause if is_capped else settings.pauses
-    wishes = pauses, settings.parts, settings.redo, settings.whisper, settings.lufs
-    has_one_voice = not any(line.voice for line in plan.lines)
-    return is_small and has_one_voice and not (any(wishes) or outputs.has_chapters(args.output))
+def _needs_no_parts(args: Namespace, plan: Plan, options: RecordOptions) -> bool:
+    """Whether there is nothing worth resuming: the text was typed, is one segment or is capped."""
+    is_capped = plan.request.max_new_tokens is not None
+    is_small = not args.file or len(plan.segments) == 1 or is_capped
+    pauses = args.paragraph_pause or args.heading_pause if is_capped else options.pauses
+    wishes = pauses, options.parts, options.redo, options.whisper, options.lufs
+    is_book = any(wishes) or any(plan.voices) or outputs.has_chapters(args.output)
+    return is_small and not is_book
 
 
 def _folder(args: Namespace) -> Path:
@@ -128,29 +175,22 @@ def _folder(args: Namespace) -> Path:
     return find_checkpoint(args.model or DEFAULT_MODEL)
 
 
-def _engine(args: Namespace, folder: Path, pieces: int) -> Engine:
+def _engine(args: Namespace, folder: Path, segments: int) -> Engine:
     machine = {name: getattr(args, name) for name in (*MACHINE, "aligner")}
     loras = {ADAPTER: args.lora} if args.lora else None
-    batch = 1 if pieces == 1 else min(2 * pieces, MAX_BATCH_SIZE)
+    batch = 1 if segments == 1 else min(2 * segments, MAX_BATCH_SIZE)
     return Engine(folder, max_batch_size=batch, loras=loras, **machine)
-
-
-def _remote(args: Namespace) -> Narrator:
-    from voxcpm2_talker.books.remote import RemoteNarrator
-
-    key = args.api_key or os.environ.get("VLLM_API_KEY")
-    return RemoteNarrator(args.url, key, aligner_of(args.aligner, "cpu"))
 
 
 def _report(made: Recording, args: Namespace) -> None:
     print(f"{args.output}: {made.seconds:.2f} s, seed {made.seed}")
     kept = made.segments - len(made.made)
-    notes = [f"{len(made.made)} pieces were made, and {kept} were kept in {made.parts}"]
+    notes = [f"{len(made.made)} segments were made, and {kept} were kept in {made.parts}"]
     if made.cut_short:
         numbers = ", ".join(map(str, made.cut_short))
-        notes.append(f"A piece ended at its length limit, so it may be cut short: {numbers}")
+        notes.append(f"A segment ended at its length limit, so it may be cut short: {numbers}")
     notes += [
-        f"Piece {index} stays bad. It was heard as {heard!r}"
+        f"Segment {index} stays bad. It was heard as {heard!r}"
         for index, heard in made.misheard.items()
     ]
     if made.misheard:

@@ -20,14 +20,16 @@ REQUEST_FLAGS = {
     "ref_text": (str, "TEXT", "what the clip says; with it, the clip is continued"),
     "mode": (str, "MODE", "reference, continuation or ref_continuation"),
     "instructions": (str, "TEXT", "a style, or a description of the voice"),
-    "seed": (int, "N", "repeats a take (default: a fresh one)"),
+    "seed": (int, "N", "repeats the speech (default: a fresh one)"),
     "max_new_tokens": (int, "N", "at most this many patches of 160 ms"),
     "cfg_value": (float, "X", "strength of guidance (default: 2.0)"),
     "inference_timesteps": (int, "N", "solver steps a patch (default: the preset's, 10 in exact)"),
     "solver": (str, "NAME", "euler or ab2 (default: the preset's)"),
     "cfg_interval": (int, "N", "renew the guidance in every Nth step (default: the preset's)"),
+    "speed": (float, "X", "from 0.25 to 4, at the same pitch (default: 1)"),
+    "sample_rate": (int, "HZ", "8000, 16000, 22050, 24000, 32000, 44100 or 48000, the default"),
     "language": (str, "NAME", "for cutting and numbers, such as de (default: that of most words)"),
-    "segment_chars": (int, "N", "cut the text into pieces this long; 0 never cuts (default: auto)"),
+    "segment_chars": (int, "N", "the longest segment; 0 never cuts (default: auto)"),
 }
 
 
@@ -43,7 +45,7 @@ def add_say_flags(say: ArgumentParser) -> None:
     add = say.add_argument
     add("--normalize", action="store_true", help="spell out numbers and dates first")
     add("--lora", type=_adapter, metavar="DIR", help="speak with this adapter")
-    add("--subtitles", type=Path, metavar="FILE", help="write srt or vtt too, a cue for each piece")
+    add("--subtitles", type=Path, metavar="FILE", help="write srt or vtt too, a cue a segment")
     add("--subtitle-words", type=count, metavar="N", help="at most this many words in a cue")
     add("--aligner", metavar="WHISPER", help="time those words with this Whisper model")
     add("--encoding", help="of --file, such as cp1252 (default: UTF-8, UTF-16 or UTF-32)")
@@ -57,10 +59,10 @@ def add_say_flags(say: ArgumentParser) -> None:
 
 
 def _books(add: Callable[..., object]) -> None:
-    add("--dry-run", action="store_true", help="print each piece as JSON, and speak nothing")
-    add("--parts", type=Path, metavar="DIR", help="keeps finished pieces (default: OUT.parts)")
-    add("--redo", type=_indices, default=[], metavar="N,N", help="make these pieces again")
-    add("--check", action="store_true", help="have Whisper listen, and try bad pieces again")
+    add("--dry-run", action="store_true", help="print each segment as JSON, and speak nothing")
+    add("--parts", type=Path, metavar="DIR", help="keeps the segments (default: OUT.parts)")
+    add("--redo", type=_indices, default=[], metavar="N,N", help="make these segments again")
+    add("--check", action="store_true", help="have Whisper check each segment, and redo bad ones")
     add("--check-model", metavar="WHISPER", help="for --check (default: openai/whisper-base)")
     levels = "of every voice, or off (default: -18 for m4b, otherwise off)"
     add("--loudness", type=_lufs, default="auto", metavar="LUFS", help=levels)
@@ -84,5 +86,5 @@ def _lufs(text: str) -> float | str | None:
 
 
 def _adapter(text: str) -> Path:
-    """`say` needs no name for its one adapter, but takes `serve`'s form too."""
+    """Returns the adapter's folder. `say` needs no name for it, but takes `serve`'s form too."""
     return named_path(text)[1] if "=" in text and not Path(text).exists() else Path(text)

@@ -1,4 +1,4 @@
-"""What every connection passes first: its log line, host, origin, key, the drain and a limit."""
+"""Logs each connection, checks its host, origin and key, and applies the drain and the limits."""
 
 import logging
 
@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
+from voxcpm2_talker.inputs.request import ANONYMOUS
 from voxcpm2_talker.server.auth import Keys, take_keys
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.middleware import bodies
@@ -18,7 +19,7 @@ from voxcpm2_talker.server.service import Service
 
 logger = logging.getLogger(__name__)
 
-# They only report. vLLM itself asks for the key under /v1 and little else.
+# These routes only report. vLLM itself asks for the key under /v1 and little else.
 KEYLESS = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
 KEYLESS |= {"/docs", "/redoc", "/openapi.json"}
 BODY_LIMITS = dict.fromkeys((SPEECH, BATCH, BYTES, SSE), bodies.SPEECH) | {VOICES: bodies.UPLOAD}
@@ -31,7 +32,8 @@ class GuardMiddleware:
     """ASGI middleware, around an app that has our routes."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
         self._keys = Keys(service.settings.api_keys)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -39,18 +41,20 @@ class GuardMiddleware:
             await self._app(scope, receive, send)
             return
         is_cartesia = scope["path"].endswith(CARTESIA)
-        has_key = self._keys.admit(take_keys(scope, is_cartesia))
+        caller = self._keys.caller_of(take_keys(scope, is_cartesia))
         scope, path = _without_prefix(scope)
         scope["state"]["service"] = self._service
         if scope["type"] == "http":
             receive = bodies.limited(scope, receive, BODY_LIMITS.get(path, bodies.OTHER))
-        with logged(scope, send, is_routine=path in KEYLESS or path in PAGE_PATHS) as send:
-            app = self._app_for(path, scope, has_key)
+        is_routine = path in KEYLESS or path in PAGE_PATHS
+        with logged(scope, send, caller or ANONYMOUS, is_routine) as send:
+            app = self._app_for(path, scope, has_key=caller is not None)
             is_call = app is self._app and path not in KEYLESS
             await (self._serve_call if is_call else app)(scope, receive, send)
 
     async def _serve_call(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (drain := self._service.drain).cause is None:
+        drain = self._service.drain
+        if drain.cause is None:
             with drain.call():
                 await self._app(scope, receive, send)
         else:
@@ -78,7 +82,7 @@ class GuardMiddleware:
 def _without_prefix(scope: Scope) -> tuple[Scope, str]:
     """Takes Open WebUI's prefix off, so that the key and every limit apply as they do without it.
 
-    Gives a copy of the scope, and its path below the root.
+    Returns a copy of the scope, and its path below the root.
     """
     root = scope.get("root_path", "").rstrip("/")
     path = scope["path"].removeprefix(root)

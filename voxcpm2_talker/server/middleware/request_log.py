@@ -10,6 +10,7 @@ from urllib.parse import quote
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Scope, Send
 
+from voxcpm2_talker.inputs.request import Caller
 from voxcpm2_talker.server.calls import Call
 
 logger = logging.getLogger(__name__)
@@ -19,16 +20,22 @@ MAX_LOGGED_CHARACTERS = 200
 
 
 @contextmanager
-def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
-    """A routine request, such as a health check, is logged only at the level DEBUG."""
+def logged(scope: Scope, send: Send, caller: Caller, is_routine: bool) -> Iterator[Send]:
+    """Puts a `Call` in the scope, and yields a `send` that adds its id to the response.
+
+    A routine request, such as a health check, is logged only at the level DEBUG.
+    """
     given = Headers(scope=scope).get(HEADER) or uuid.uuid4().hex
-    call = scope["state"]["call"] = Call(_plain(given))
-    began, status, is_whole = time.monotonic(), "unanswered", True
+    call = scope["state"]["call"] = Call(_plain(given), caller)
+    began = time.monotonic()
+    status = "unanswered"
+    is_whole = True
 
     async def send_with_id(message: Message) -> None:
         nonlocal status, is_whole
         if message["type"] in ("http.response.start", "websocket.accept"):
-            message["headers"], status = message.get("headers") or [], message.get("status", 101)
+            message["headers"] = message.get("headers") or []
+            status = message.get("status", 101)
             MutableHeaders(scope=message)[HEADER] = given
         is_whole = not message.get("more_body")
         await send(message)
@@ -46,5 +53,5 @@ def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
 
 
 def _plain(text: str) -> str:
-    """A client's text can forge no line, and no field of one."""
+    """Escapes a client's text, so that it can forge no line of the log and no field of one."""
     return quote(text[:MAX_LOGGED_CHARACTERS], safe="/:", errors="replace")

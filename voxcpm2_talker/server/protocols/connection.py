@@ -1,12 +1,9 @@
 """A WebSocket that is read while it speaks, and the limits that hold for either protocol."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any, Protocol
+from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from voxcpm2_talker.errors import RequestError, TooLongError
@@ -14,7 +11,8 @@ from voxcpm2_talker.inputs.request import MAX_TEXT_CHARACTERS
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.metrics import REFUSALS
-from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.parsing import load_json
+from voxcpm2_talker.server.service import Conversation, Service
 
 MAX_SOCKETS = 1024
 MAX_UNSPOKEN = MAX_TEXT_CHARACTERS  # of one socket
@@ -22,65 +20,54 @@ MAX_TEXT_MESSAGE = 128 << 10
 SERVICE_RESTART = 1012
 
 
-class Conversation(Protocol):
-    @property
-    def is_idle(self) -> bool:
-        """No turn is open, and none is being spoken."""
-
-    async def converse(self, group: TaskGroup) -> None:
-        """Whatever it starts in the group ends as soon as the client has left."""
-
-
 class Connection:
     def __init__(self, socket: WebSocket) -> None:
         self.service: Service = socket.state.service
         self.call: Call = socket.state.call
-        self._socket, self._is_listening = socket, False
+        self._socket = socket
+        self._is_receiving = False
 
     async def serve(self, conversation: Conversation) -> None:
-        if self.service.sockets >= MAX_SOCKETS:
+        if len(self.service.conversations) >= MAX_SOCKETS:
             REFUSALS.labels("queue_full").inc()
             why = f"the server is at its limit of {MAX_SOCKETS} WebSockets; try again shortly"
             await self._socket.send_denial_response(ApiError(429, why).response())
             return
+        self.service.conversations.add(conversation)
         try:
-            async with self._accepted(), anyio.create_task_group() as group:
+            await self._socket.accept()
+            async with anyio.create_task_group() as group:
                 group.start_soon(self._close_for_drain, conversation)
                 await conversation.converse(group)
         except* WebSocketDisconnect:
             pass
+        finally:
+            self.service.conversations.remove(conversation)
 
     async def _close_for_drain(self, conversation: Conversation) -> None:
-        """Between two turns, so that a call that outlasts the drain is not cut inside a word."""
+        """Closes the socket late in a drain, between two turns, so that no word is cut off."""
         drain = self.service.drain
-        while not (drain.closes_idle_sockets and self._is_listening and conversation.is_idle):
+        while not (drain.closes_idle_sockets and self._is_receiving and conversation.is_idle):
             await anyio.sleep(0.05 if drain.cause else 1)
         await self.close(SERVICE_RESTART)
         raise WebSocketDisconnect
 
-    @asynccontextmanager
-    async def _accepted(self) -> AsyncIterator[None]:
-        self.service.sockets += 1
-        try:
-            await self._socket.accept()
-            yield
-        finally:
-            self.service.sockets -= 1
-
     async def receive(self, limit: int) -> tuple[dict[str, Any], int]:
-        """The next message, and its length. A bad one raises `RequestError`."""
-        self._is_listening = True
-        message, self._is_listening = await self._socket.receive(), False
+        """Returns the next message and its length. A bad one raises `RequestError`."""
+        self._is_receiving = True
+        message = await self._socket.receive()
+        self._is_receiving = False
         if message["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
-        if (text := message.get("text")) is None:
+        text = message.get("text")
+        if text is None:
             raise RequestError("WebSocket messages must be text")
         if len(text) > limit:
             raise RequestError(f"WebSocket message too large: the limit is {limit} characters")
         try:
-            event = json.loads(text)
+            event = load_json(text)
         except (ValueError, RecursionError) as error:
-            raise RequestError("Invalid JSON message") from error
+            raise RequestError(f"Invalid JSON message: {error}") from error
         if not isinstance(event, dict):
             raise RequestError("WebSocket messages must be JSON objects")
         return event, len(text)

@@ -1,74 +1,64 @@
-"""Encodes a session's audio as it comes.
+"""Encodes a session's audio as it comes."""
 
-It runs on Starlette's threads, and preparation on asyncio's, so that a playing stream never waits
-behind books that are being cut.
-"""
-
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import IO
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import IO, Any
 
 from starlette.concurrency import run_in_threadpool
 
-from voxcpm2_talker.audio.encoders import Encoder, Encoding
+from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.audio.encoders import Encoder, Encoding, Pipe
 from voxcpm2_talker.server.errors import as_api_errors
-from voxcpm2_talker.synthesis.segment_queue import Audio
+from voxcpm2_talker.synthesis.events import Audio, Event
 from voxcpm2_talker.synthesis.session import SynthesisSession
-from voxcpm2_talker.synthesis.words import Word, moved
+from voxcpm2_talker.synthesis.words import Word
 
 
-@dataclass(frozen=True)
-class Progress:
-    """What the file has gained, beside its bytes. Times are the file's, so after `speed`."""
+@asynccontextmanager
+async def encoder_into(
+    file: IO[bytes], encoding: Encoding
+) -> AsyncIterator[Callable[[Samples], Awaitable[None]]]:
+    """Yields a function that encodes samples. The file gets its ending if the block succeeds."""
+    only_copies = isinstance(file, Pipe) and not encoding.is_compressed
+    run: Callable[..., Awaitable[Any]] = _run_here if only_copies else run_in_threadpool
+    encoder = await run(Encoder, file, encoding)
+    try:
+        yield partial(run, encoder.write)
+        await run(encoder.close)
+        file.flush()
+    finally:
+        encoder.abandon()
 
-    seconds: float  # of all its audio so far
-    words: Sequence[Word] = ()
-    is_flush: bool = False
+
+async def _run_here(work: Callable[..., Any], *arguments: object) -> Any:
+    """Runs work that takes less time than reaching a thread would."""
+    return work(*arguments)
 
 
 async def encode(
     session: SynthesisSession,
     encoding: Encoding,
     file: IO[bytes],
-    on_progress: Callable[[Progress], Awaitable[None]] | None = None,
+    on_event: Callable[[Event], Awaitable[None]] | None = None,
 ) -> list[Word]:
-    """Gives the words that no `on_progress` got, and raises `ApiError`.
+    """Encodes a whole session, and calls `on_event` after each event has been written.
 
-    However it ends, no generation of the session goes on.
+    Returns the timed words, unless `on_event` got them. Raises `ApiError`. However it ends, no
+    generation of the session goes on.
     """
     words: list[Word] = []
-    with as_api_errors(), ExitStack() as cleanup:
-        cleanup.callback(session.cancel)
-        await session.prepare()
-        session.start()  # the engine need not wait for the encoder
-        encoder = await run_in_threadpool(Encoder, file, encoding, session.sample_rate)
-        cleanup.callback(encoder.abandon)
-        writer = _Writer(session, encoder, encoding.speed)
-        async for audio in session:
-            if on_progress and encoder.only_copies:  # quicker than the way to a thread
-                await on_progress(writer.write(audio))
-            elif on_progress:
-                await on_progress(await run_in_threadpool(writer.write, audio))
-            else:
-                words += (await run_in_threadpool(writer.write, audio)).words
-        await run_in_threadpool(encoder.close)
-        file.flush()
-        if on_progress:
-            await on_progress(Progress(encoder.seconds))
+    try:
+        with as_api_errors():
+            await session.prepare()
+            session.start()  # the engine need not wait for the encoder
+            async with encoder_into(file, encoding) as write:
+                async for event in session:
+                    if isinstance(event, Audio):
+                        await write(event.samples)
+                        words += () if on_event else event.words
+                    if on_event:
+                        await on_event(event)
+    finally:
+        session.cancel()
     return words
-
-
-class _Writer:
-    def __init__(self, session: SynthesisSession, encoder: Encoder, speed: float) -> None:
-        self._session, self._encoder, self._speed = session, encoder, speed
-        self._drift = 0.0
-
-    def write(self, audio: Audio) -> Progress:
-        self._encoder.write(audio.samples)
-        words = moved(audio.words, self._drift, self._speed)
-        # The next text may be long in coming, and the end of the last word must not wait for it.
-        if self._session.text.is_streamed and (audio.ends_segment or audio.is_flush):
-            self._encoder.settle()
-            self._drift = self._encoder.seconds - self._session.seconds / self._speed
-        return Progress(self._encoder.seconds, words, audio.is_flush)

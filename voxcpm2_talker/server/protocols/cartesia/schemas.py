@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
+from voxcpm2_talker.inputs.request import MAX_SPEED, MIN_SPEED, TEXT_TO_COME, Request
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
 from voxcpm2_talker.server.schemas import voice_name
 from voxcpm2_talker.server.service import Service
@@ -30,13 +31,13 @@ class OutputFormat(BaseModel):
 
 
 class GenerationConfig(BaseModel):
-    speed: float | None = Field(default=None, ge=0.25, le=4)
+    speed: float | None = Field(default=None, ge=MIN_SPEED, le=MAX_SPEED)
     volume: float | None = Field(default=None, gt=0, le=4)
     emotion: str | None = Field(default=None, max_length=200)
 
 
-class Text(BaseModel):
-    """What counts in every message of a turn."""
+class TextMessage(BaseModel):
+    """The fields that count in every message of a turn."""
 
     context_id: ContextId | None = None
     transcript: str | None = None
@@ -45,7 +46,7 @@ class Text(BaseModel):
     cancel: bool | None = None
 
 
-class Generation(Text):
+class CartesiaRequest(TextMessage):
     """A request over HTTP, or a turn's first message."""
 
     output_format: OutputFormat
@@ -61,33 +62,32 @@ class Generation(Text):
     extra_params: dict[str, Any] | None = None
 
 
-FIELDS = frozenset(field.alias or name for name, field in Generation.model_fields.items())
+FIELDS = frozenset(field.alias or name for name, field in CartesiaRequest.model_fields.items())
 
 
-def as_ours(asked: Generation, text: str, service: Service) -> ParsedSpeechRequest:
-    """It may list the saved voices, so it belongs on a thread."""
+def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechRequest, Request]:
+    """Builds the request, without its text. Blocks on the voice store, so call it on a thread."""
     service.check_model(None if CARTESIA_MODEL.fullmatch(asked.model or "") else asked.model)
-    config, output = asked.generation_config or GenerationConfig(), asked.output_format
+    config = asked.generation_config or GenerationConfig()
+    output = asked.output_format
     body = asked.model_dump(include={"language", "seed", "extra_params"}) | {
-        "input": text,
+        "input": TEXT_TO_COME,
         "voice": _voice(asked.voice, service),
         "instructions": None if config.emotion == "neutral" else config.emotion,
         "speed": config.speed or SPEEDS[asked.speed or "normal"],
         "sample_rate": output.sample_rate,
         "word_timestamps": bool(asked.add_timestamps),
     }
-    parsed, samples = (
-        parse(read_body(body), service.synthesizer.sample_rate),
-        FORMATS[output.encoding],
-    )
+    parsed = parse(read_body(body), service.synthesizer.sample_rate)
+    samples = FORMATS[output.encoding]
     encoding = replace(
         parsed.encoding,
         format=samples if output.container == "raw" else output.container,
         in_wav=samples,
-        volume=config.volume or 1,
         bit_rate=output.bit_rate,
     )
-    return replace(parsed, encoding=encoding, delivery="audio")
+    parsed = replace(parsed, encoding=encoding, delivery="audio", volume=config.volume or 1)
+    return parsed, parsed.request()
 
 
 def _voice(name: str | None, service: Service) -> str:

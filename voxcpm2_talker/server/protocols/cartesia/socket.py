@@ -13,7 +13,7 @@ from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import validated
 from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.http import check_is_raw
-from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, Generation, Text
+from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, CartesiaRequest, TextMessage
 from voxcpm2_talker.server.protocols.cartesia.turn import Turn
 from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
 from voxcpm2_talker.server.protocols.openai import ignored
@@ -50,19 +50,22 @@ class CartesiaSocket:
     async def _answer(self, fields: dict[str, Any], length: int) -> None:
         if length > MAX_TEXT_MESSAGE:
             raise RequestError(f"a message may have {MAX_TEXT_MESSAGE} characters; send several")
-        text = validated(Text, fields)
+        text = validated(TextMessage, fields)
         if text.context_id is None and (text.cancel or text.goes_on):
             raise RequestError("cancel and continue need a context_id")
         name = text.context_id or uuid.uuid4().hex
         if name in self._failed:
-            self._pass_over(name, text)
+            self._drop_message(name, text)
         elif text.cancel:
             await self._end(name, "cancelled")
         else:
             self._add(self._turns.get(name) or await self._open(name, fields), text)
 
-    def _pass_over(self, name: str, text: Text) -> None:
-        """The client may have meant the last of these for a new try, and must not wait for it."""
+    def _drop_message(self, name: str, text: TextMessage) -> None:
+        """Drops a message for a failed turn.
+
+        The last one gets an error, since the client may have meant it as a new attempt.
+        """
         if not text.goes_on:
             self._failed.remove(name)
             if not is_blank(text.transcript):
@@ -70,7 +73,7 @@ class CartesiaSocket:
                     "this context has failed, and the rest of its text is not spoken"
                 )
 
-    def _add(self, turn: Turn, text: Text) -> None:
+    def _add(self, turn: Turn, text: TextMessage) -> None:
         if not turn.is_open and is_blank(text.transcript):
             return
         if not turn.is_open:
@@ -80,16 +83,18 @@ class CartesiaSocket:
         turn.add(text)
 
     async def _open(self, name: str, fields: dict[str, Any]) -> Turn:
-        check_is_raw(asked := validated(Generation, fields | {"context_id": name}))
+        asked = validated(CartesiaRequest, fields | {"context_id": name})
+        check_is_raw(asked)
         await self._make_room()
         unused = (field for field in ignored.among(fields, FIELDS) if fields[field] is not False)
-        await (turn := Turn(self._connection, asked, ignored.few_of(unused))).open()
+        turn = Turn(self._connection, asked, ignored.few_of(unused))
+        await turn.open()
         self._turns[name] = turn
         self._group.start_soon(self._speak, name, turn)
         return turn
 
     async def _make_room(self) -> None:
-        """Some clients leave a context open for good."""
+        """Ends a stale turn if the socket is full, since some clients never close theirs."""
         if len(self._turns) < MAX_TURNS:
             return
         for name, turn in self._turns.items():
@@ -108,19 +113,19 @@ class CartesiaSocket:
                 await turn.end(error)
 
     def _forget(self, name: str, turn: Turn) -> bool:
-        """True for the one caller who is to send the turn's ending."""
+        """Removes the turn, and returns True to the one caller that is to send its ending."""
         return self._turns.get(name) is turn and bool(self._turns.pop(name))
 
     async def _end(self, name: str, outcome: str | ApiError) -> None:
-        """A turn that is over already has had its ending."""
+        """Stops a turn and sends its ending, unless it is over and has had one."""
         if turn := self._turns.pop(name, None):
             await turn.stop()
             await turn.end(outcome)
 
     async def _refuse(self, fields: dict[str, Any], error: ApiError) -> None:
         """Ends the message's turn, since its words would otherwise be missing from it."""
-        name = given if isinstance(given := fields.get("context_id"), str) else None
-        name = name and name[:256]
+        given = fields.get("context_id")
+        name = given[:256] if isinstance(given, str) else None
         if name and fields.get("continue") and name not in self._failed:
             self._failed.append(name)
         if name and name in self._turns:

@@ -1,6 +1,7 @@
 """`/v1/audio/speech/stream`: reads vllm-omni's protocol for text that is still being written."""
 
 import asyncio
+import itertools
 from collections import deque
 from typing import Any
 
@@ -8,17 +9,18 @@ import anyio
 from anyio.abc import TaskGroup
 from pydantic import ValidationError
 
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import GenerationError, RequestError
+from voxcpm2_talker.inputs.request import TEXT_TO_COME
 from voxcpm2_talker.server.errors import ApiError, invalid
+from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
 from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
-from voxcpm2_talker.server.protocols.omni_socket.speaker import Speaker, error_event
-from voxcpm2_talker.server.protocols.omni_socket.utterances import Setup, Utterance
-from voxcpm2_talker.server.protocols.openai import ignored
-from voxcpm2_talker.server.schemas import (
-    EXTRA_PARAMS,
-    SESSION_FIELDS,
-    SessionConfig,
+from voxcpm2_talker.server.protocols.omni_socket.utterance import (
+    ParsedConfig,
+    Utterance,
+    error_event,
 )
+from voxcpm2_talker.server.protocols.openai import ignored
+from voxcpm2_talker.server.schemas import EXTRA_PARAMS, SESSION_FIELDS, SessionConfig
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 
 CONFIG_SECONDS = 10
@@ -28,15 +30,18 @@ MAX_WAITING_CONFIGS = 8 * MAX_CONFIG_MESSAGE
 
 
 class SpeechSocket:
-    """Reads in one task and speaks in another, so it can be told to stop at any moment."""
+    """Reads in one task and writes in another, so that it can be told to stop at any moment."""
 
-    _setup: Setup
+    _setup: ParsedConfig
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._is_configured = connection, False
+        self._connection = connection
         self._waiting: deque[Utterance] = deque()  # the first is being spoken
-        self._open: Utterance | None = None
-        self._count, self._is_closing, self._has_news = 0, False, asyncio.Event()
+        self._open: Utterance | None = None  # the one that takes text
+        self._indices = itertools.count()
+        self._is_configured = False
+        self._is_closing = False
+        self._has_changed = asyncio.Event()
 
     @property
     def is_idle(self) -> bool:
@@ -50,7 +55,7 @@ class SpeechSocket:
         group.cancel_scope.cancel()
 
     async def _read_first_config(self) -> bool:
-        """Until there is one, any fault ends the connection."""
+        """Returns whether the first message came in time, and was a valid config."""
         with anyio.move_on_after(CONFIG_SECONDS):
             await self._read_one()
             return self._is_configured
@@ -60,20 +65,20 @@ class SpeechSocket:
     async def _read(self) -> None:
         while True:
             await self._read_one()
-            self._has_news.set()
+            self._has_changed.set()
 
     async def _read_one(self) -> None:
         try:
             event, length = await self._connection.receive(MAX_CONFIG_MESSAGE)
             if not self._is_closing or event.get("type") == "input.cancel":
-                self._answer(event, length)
-        except RequestError as error:
+                await self._answer(event, length)
+        except (RequestError, GenerationError) as error:
             await self._connection.send(error_event(str(error)))
 
-    def _answer(self, event: dict[str, Any], length: int) -> None:
+    async def _answer(self, event: dict[str, Any], length: int) -> None:
         match event.get("type"):
             case "session.config":
-                self._configure(event, length)
+                await self._configure(event, length)
             case kind if not self._is_configured:
                 raise RequestError(f"Expected session.config, got: {kind!s:.60}")
             case _ if length > MAX_TEXT_MESSAGE:
@@ -81,7 +86,7 @@ class SpeechSocket:
             case "input.text":
                 self._add(event.get("text", ""))
             case "input.done":
-                self._utterance().finish()
+                self._utterance().session.close()
                 self._open = None
             case "input.cancel":
                 for utterance in self._waiting:
@@ -99,7 +104,7 @@ class SpeechSocket:
             raise RequestError("input.text requires a string value")
         if text:
             check_unspoken(sum(each.unspoken for each in self._waiting) + len(text))
-            self._utterance().add(text)
+            self._utterance().session.push(text)
 
     def _utterance(self) -> Utterance:
         if self._open is None:
@@ -108,12 +113,12 @@ class SpeechSocket:
                 raise RequestError(f"at most {MAX_UTTERANCES} utterances may wait on a WebSocket")
             if sum(setup.length for setup in setups) > MAX_WAITING_CONFIGS:
                 raise RequestError("the utterances that wait have over 32 MiB of configs")
-            self._open, self._count = Utterance(self._count, self._setup), self._count + 1
+            self._open = Utterance(self._connection, next(self._indices), self._setup)
             self._waiting.append(self._open)
         return self._open
 
-    def _configure(self, event: dict[str, Any], length: int) -> None:
-        """A config that is refused leaves the last one in force."""
+    async def _configure(self, event: dict[str, Any], length: int) -> None:
+        """Applies a config. One that is refused leaves the last one in force."""
         if self._open:
             raise RequestError(
                 "session.config cannot be applied while an utterance is in progress; "
@@ -123,30 +128,47 @@ class SpeechSocket:
         try:
             config = SessionConfig.model_validate(event)
             service.check_model(config.model)
-            opening, clip = self._opening_for(config), service.clip_at(config.ref_audio)
-            names = ignored.few_of(_unused(event))
-            self._setup = Setup(config, service.synthesizer, clip, opening, names, length)
+            parsed = _as_speech_request(config, service.synthesizer.sample_rate)
+            self._setup = ParsedConfig(
+                config,
+                parsed,
+                await asyncio.to_thread(parsed.request),
+                service.clip_at(config.ref_audio),
+                self._anchor_for(config),
+                ignored.few_of(_unused(event)),
+                length,
+            )
         except (ValidationError, ApiError, RequestError) as error:
             why = invalid(error) if isinstance(error, ValidationError) else error
             raise RequestError(f"Invalid session config: {why}") from error
         self._is_configured = True
 
-    def _opening_for(self, config: SessionConfig) -> VoiceAnchor | None:
-        """With a seed, a sentence must sound as it does over HTTP, whatever came before it."""
+    def _anchor_for(self, config: SessionConfig) -> VoiceAnchor | None:
+        """Returns what keeps the call's voice, which lasts until its `instructions` change.
+
+        With a seed there is none: a sentence must then sound as it does over HTTP.
+        """
         if config.seed is not None:
             return None
         is_same = self._is_configured and config.instructions == self._setup.config.instructions
-        kept = self._setup.opening if is_same else None
+        kept = self._setup.anchor if is_same else None
         return kept or VoiceAnchor(self._connection.service.synthesizer.sample_rate)
 
     async def _speak(self) -> None:
         while self._waiting or not self._is_closing:
-            self._has_news.clear()
+            self._has_changed.clear()
             if self._waiting:
-                await Speaker(self._connection, self._waiting[0]).speak()
+                await self._waiting[0].speak()
                 self._waiting.popleft()
             else:
-                await self._has_news.wait()
+                await self._has_changed.wait()
+
+
+def _as_speech_request(config: SessionConfig, model_rate: int) -> ParsedSpeechRequest:
+    given = config.extra_params or {}
+    extra = {key: given[key] for key in EXTRA_PARAMS if key in given}
+    fields = {"input": TEXT_TO_COME, "stream": config.stream_audio, "extra_params": extra}
+    return parse(read_body(dict(config) | fields), model_rate)
 
 
 def _unused(config: dict[str, Any]) -> list[str]:

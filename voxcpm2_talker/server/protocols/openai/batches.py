@@ -18,16 +18,17 @@ from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body
 from voxcpm2_talker.server.protocols.encoding import encode
-from voxcpm2_talker.server.protocols.openai import ignored, replies, timestamps, usage
+from voxcpm2_talker.server.protocols.openai import ignored, timestamps, usage
 from voxcpm2_talker.server.protocols.openai.replies import blocks_of, compact, send_body, send_start
 from voxcpm2_talker.server.schemas import ITEM_FIELDS, SpeechBody, given
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.session import SynthesisSession
-from voxcpm2_talker.synthesis.synthesizer import SharedClip
+from voxcpm2_talker.synthesis.source import SharedClip
 
 # vllm-omni copies a prompt's clip on its way to the engine, so a batch bounds the clips that it
 # has in flight: 32 of ten seconds, or five of a minute.
-CLIP_UNITS, SAMPLES_A_UNIT = 330, 16_000
+CLIP_UNITS = 330
+SAMPLES_A_UNIT = 16_000
 
 
 @dataclass
@@ -50,7 +51,7 @@ async def reply_to_batch(service: Service, body: Any, call: Call, send: Send) ->
     ]
     service.check_model(None if is_openai(bodies[0].model) else bodies[0].model)
     with ExitStack() as files:
-        items = [Item(each, files.enter_context(replies.spool(len(bodies)))) for each in bodies]
+        items = [Item(b, files.enter_context(service.spool.file(len(bodies)))) for b in bodies]
         batch = Batch(service, call)
         async with anyio.create_task_group() as group:
             for item in items:
@@ -59,14 +60,17 @@ async def reply_to_batch(service: Service, body: Any, call: Call, send: Send) ->
 
 
 class Batch:
-    """Lets items in one at a time, so that it decodes no more clips than it has room to speak."""
+    """Admits items one at a time, so that it decodes no more clips than it has room to speak."""
 
     def __init__(self, service: Service, call: Call) -> None:
-        self._service, self._call, self._has_begun = service, call, False
+        self._service = service
+        self._call = call
+        self._has_begun = False
         limit = service.synthesizer.admission.limit or 2 * service.settings.max_batch_items
         self._share = asyncio.Semaphore(max(1, limit // 2))  # the rest of the queue is for others
         self._clips: WeakValueDictionary[str | None, SharedClip] = WeakValueDictionary()
-        self._door, self._long_turn = asyncio.Lock(), asyncio.Lock()
+        self._admitting = asyncio.Lock()
+        self._long_turn = asyncio.Lock()
         self._clip_room = asyncio.Semaphore(CLIP_UNITS)
 
     async def speak(self, item: Item) -> None:
@@ -82,7 +86,7 @@ class Batch:
         session = await self._service.open(parsed, self._call, self._clip_at(parsed.clip_url))
         async with AsyncExitStack() as held:
             held.callback(session.cancel)
-            await self._let_in(session, held)
+            await self._admit(session, held)
             words = await encode(session, parsed.encoding, item.audio)
         return {
             "status": "success",
@@ -93,19 +97,19 @@ class Batch:
         }
 
     def _clip_at(self, url: str | None) -> SharedClip | None:
-        """Items with the same clip share it, and it goes with the last of them."""
+        """Returns the clip at a URL. Items with the same one share it until the last has ended."""
         clip = self._clips.get(url) or self._service.clip_at(url)
         if clip:
             self._clips[url] = clip
         return clip
 
-    async def _let_in(self, session: SynthesisSession, held: AsyncExitStack) -> None:
-        """Long texts take turns, so that a batch of them leaves room for other clients."""
+    async def _admit(self, session: SynthesisSession, held: AsyncExitStack) -> None:
+        """Waits for the item's turn. Long texts go one by one, to leave room for other clients."""
         await session.cut()
         if session.segment_count > 1:
             await held.enter_async_context(self._long_turn)
         await held.enter_async_context(self._share)
-        async with self._door:
+        async with self._admitting:
             await session.prepare(self._has_begun)
             self._has_begun = True
             for _ in range(min(CLIP_UNITS // 2, math.ceil(session.clip_samples / SAMPLES_A_UNIT))):
@@ -138,7 +142,7 @@ def _unused(shared: dict[str, Any], own: list[dict[str, Any]]) -> Iterator[str]:
 
 
 async def _send_results(items: list[Item], send: Send) -> None:
-    """The JSON is written around the audio, which may be larger than memory."""
+    """Sends the JSON piecemeal around the audio, which may be larger than memory."""
     failed = sum(item.has_failed for item in items)
     summary = {"id": f"speech-batch-{uuid.uuid4().hex}", "total": len(items)}
     summary |= {"succeeded": len(items) - failed, "failed": failed}

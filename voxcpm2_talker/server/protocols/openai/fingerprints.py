@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import asdict
 
-from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.inputs.request import TEXT_TO_COME, Request
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
@@ -14,7 +14,7 @@ HEADER = "X-Expected-Fingerprint"
 
 
 async def describe(service: Service, voice: str | None, lora: str | None) -> dict[str, object]:
-    request = Request("Any text.", voice=voice, lora=lora)
+    request = Request(TEXT_TO_COME, voice=voice, lora=lora)
     found = await service.synthesizer.find_voice(request)
     return {
         "fingerprint": await service.synthesizer.fingerprint(found, lora),

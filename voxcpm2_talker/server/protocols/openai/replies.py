@@ -1,11 +1,9 @@
-"""The three ways in which speech leaves: buffered, as raw bytes, and as server-sent events."""
+"""Sends speech in the three deliveries: buffered, as raw bytes, and as server-sent events."""
 
 import base64
 import json
 import os
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
-from tempfile import SpooledTemporaryFile
+from collections.abc import AsyncIterator
 from typing import IO, Any
 
 from starlette.concurrency import run_in_threadpool
@@ -15,25 +13,15 @@ from starlette.types import Send
 from voxcpm2_talker.audio.encoders import Pipe
 from voxcpm2_talker.server.errors import ApiError, logger
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, is_openai
-from voxcpm2_talker.server.protocols.encoding import Progress, encode
+from voxcpm2_talker.server.protocols.encoding import encode
 from voxcpm2_talker.server.protocols.openai import timestamps, usage
+from voxcpm2_talker.server.spool import Spool
+from voxcpm2_talker.synthesis.events import Audio, Event
 from voxcpm2_talker.synthesis.session import SynthesisSession
 
 REASON_HEADER = "X-Finish-Reason"
 EVENT_STREAM = "text/event-stream; charset=utf-8"
 BLOCK = 3 << 18  # a multiple of 3, so that blocks can be put into base64 one by one
-MAX_BYTES_IN_MEMORY = 4 << 20
-
-
-@contextmanager
-def spool(among: int = 1) -> Iterator[IO[bytes]]:
-    """A file for a reply, which shares its memory `among` those of one request."""
-    file = SpooledTemporaryFile(MAX_BYTES_IN_MEMORY // among)  # noqa: SIM115
-    try:
-        yield file
-    finally:
-        with suppress(OSError):  # on a full disk, closing fails as the writing did
-            file.close()
 
 
 async def blocks_of(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -47,7 +35,7 @@ async def send_start(send: Send, headers: dict[str, str]) -> None:
 
 
 async def start_stream(send: Send, media_type: str) -> None:
-    """Without the second header, nginx would hold the audio back."""
+    """Sends a stream's headers. Without the second, nginx would hold the audio back."""
     await send_start(send, {"Content-Type": media_type, "X-Accel-Buffering": "no"})
 
 
@@ -59,16 +47,20 @@ def compact(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-async def reply(parsed: ParsedSpeechRequest, session: SynthesisSession, send: Send) -> None:
-    """Raises `ApiError` only while nothing has been sent."""
+async def reply(
+    parsed: ParsedSpeechRequest, session: SynthesisSession, spool: Spool, send: Send
+) -> None:
+    """Sends the session's speech. Raises `ApiError` only while nothing has been sent."""
     if parsed.delivery == "buffered":
-        await _buffered(parsed, session, send)
+        await _buffered(parsed, session, spool, send)
     else:
         await (Events if parsed.delivery == "sse" else Stream)(parsed, session, send).run()
 
 
-async def _buffered(parsed: ParsedSpeechRequest, session: SynthesisSession, send: Send) -> None:
-    with spool() as file:
+async def _buffered(
+    parsed: ParsedSpeechRequest, session: SynthesisSession, spool: Spool, send: Send
+) -> None:
+    with spool.file() as file:
         words = await encode(session, parsed.encoding, file)
         ours = {REASON_HEADER: str(session.finish_reason)}
         if parsed.body.word_timestamps:
@@ -85,24 +77,31 @@ async def _buffered(parsed: ParsedSpeechRequest, session: SynthesisSession, send
 
 
 class Stream:
-    """The status waits for the first audio. A body that fails later is left without its end."""
+    """Streams raw audio. The status waits for the first, and a later failure cuts the body off."""
 
     def __init__(self, parsed: ParsedSpeechRequest, session: SynthesisSession, send: Send) -> None:
-        self._parsed, self._session, self._send, self._pipe = parsed, session, send, Pipe()
+        self._parsed = parsed
+        self._session = session
+        self._send = send
+        self._pipe = Pipe()
         self._has_begun = False
 
     async def run(self) -> None:
         try:
-            await encode(self._session, self._parsed.encoding, self._pipe, self._flush)
+            await encode(self._session, self._parsed.encoding, self._pipe, self._send_event)
         except ApiError as failure:
             if not self._has_begun:
                 raise
             logger.error("A stream of speech is cut off: %r", str(failure))
             await self._fail(failure)
         else:
+            await self._send_audio()  # the end of the file
             await send_body(self._send, self._ending(), is_last=True)
 
-    async def _flush(self, progress: Progress) -> None:
+    async def _send_event(self, event: Event) -> None:
+        await self._send_audio()
+
+    async def _send_audio(self) -> None:
         if not self._has_begun:
             self._has_begun = True
             await start_stream(self._send, self._type())
@@ -119,14 +118,16 @@ class Stream:
         return b""
 
     async def _fail(self, failure: ApiError) -> None:
-        """Raw audio has no room to say why. The server closes the connection."""
+        """Does nothing, since raw audio has no room for an error. The server then disconnects."""
 
 
 class Events(Stream):
-    async def _flush(self, progress: Progress) -> None:
-        await super()._flush(progress)
-        if progress.words:
-            words = timestamps.as_json(progress.words)
+    """Streams server-sent events."""
+
+    async def _send_event(self, event: Event) -> None:
+        await self._send_audio()
+        if isinstance(event, Audio) and event.words:
+            words = timestamps.as_json(event.words)
             await send_body(self._send, _event("timestamps", timestamps=words))
 
     def _type(self) -> str:
@@ -141,7 +142,7 @@ class Events(Stream):
         return _event("done", usage=counts, finish_reason=reason)
 
     async def _fail(self, failure: ApiError) -> None:
-        """OpenAI has no such event and its clients skip it, so theirs is left without its end."""
+        """Sends an error event. OpenAI's clients skip it, so their body is also cut off."""
         error = failure.fields | {
             "type": "server_error",
             "partial_audio": True,

@@ -1,0 +1,34 @@
+"""A segment's text, with all that is needed to turn it into the model's input."""
+
+from dataclasses import dataclass
+
+from voxcpm2_talker.inputs.lexicon import Lexicon
+from voxcpm2_talker.inputs.request import Request, mode_of
+from voxcpm2_talker.text.language import language_of, script_of
+from voxcpm2_talker.text.numbers import spell_out
+from voxcpm2_talker.text.style import join_style
+
+
+@dataclass(frozen=True)
+class PreparedText:
+    written: str
+    style: str = ""  # of the whole text, with its brackets
+    language: str | None = None  # for numbers
+    script: str | None = None  # if that language is a guess: it holds for segments in this script
+
+    def spoken(self, request: Request, is_first: bool = True) -> str:
+        """Returns the model's input. With `normalize`, this is too slow for an event loop.
+
+        A continuation may read a style aloud, so only its first segment gets the style.
+        """
+        text = self.written
+        if isinstance(request.lexicon, Lexicon):  # first, so that it can say how to read a number
+            text = request.lexicon.respell(text)
+        if request.normalize:
+            text = spell_out(text, self._language())
+        is_styled = is_first or mode_of(request) in (None, "reference")
+        return join_style(self.style if is_styled else "", text)
+
+    def _language(self) -> str | None:
+        is_foreign = self.script and script_of(self.written) not in (None, self.script)
+        return language_of(self.written) if is_foreign else self.language
