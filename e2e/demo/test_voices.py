@@ -6,7 +6,7 @@ from e2e.ear import pitch, transcribe, words_of
 from e2e.voices import TRANSCRIPT, voice_of
 from tests.oracle import HIGH, LOW, assert_same_audio
 from voxcpm2_talker import Engine
-from voxcpm2_talker.voices.built_in import SKETCHES
+from voxcpm2_talker.voices.built_in import BUILT_IN_VOICES
 
 SENTENCE = "Hello, the next train leaves platform four at ten fifteen."
 HELLO = {"text": "Hello.", "seed": 0, "max_new_tokens": 4}
@@ -18,15 +18,15 @@ MODES = ["reference", "continuation", "ref_continuation"]
     [("alloy", None, "high"), ("cedar", None, "low"), ("onyx", "Speak cheerfully.", "low")],
 )
 def test_an_openai_name_is_intelligible(demo, name, instructions, voice):
-    take = demo.speak(SENTENCE, voice=name, instructions=instructions, seed=0)
-    assert voice_of(pitch(take)) == voice
-    assert transcribe(take) == words_of(SENTENCE)
+    audio = demo.speak(SENTENCE, voice=name, instructions=instructions, seed=0)
+    assert voice_of(pitch(audio)) == voice
+    assert transcribe(audio) == words_of(SENTENCE)
 
 
 def test_each_openai_name_is_one_of_the_two_clips(demo):
     clips = {"high": demo.speak(**HELLO, ref_audio=HIGH), "low": demo.speak(**HELLO, ref_audio=LOW)}
-    for name, sketch in SKETCHES.items():
-        assert_same_audio(demo.speak(**HELLO, voice={"id": name}), clips[sketch.register])
+    for name, spec in BUILT_IN_VOICES.items():
+        assert_same_audio(demo.speak(**HELLO, voice={"id": name}), clips[spec.register])
 
 
 def test_a_mapped_voice_is_its_clip_and_transcript(demo):
@@ -42,9 +42,9 @@ def test_a_precomputed_voice_is_the_clip_that_it_was_made_from(demo, mode):
 
 @pytest.mark.parametrize("name", ["porter", *MODES])
 def test_instructions_are_not_read_aloud(demo, name):
-    take = demo.speak(SENTENCE, voice=name, instructions="Thank you, please wait.", seed=0)
-    assert voice_of(pitch(take)) == "low"
-    assert transcribe(take) == words_of(SENTENCE)
+    audio = demo.speak(SENTENCE, voice=name, instructions="Thank you, please wait.", seed=0)
+    assert voice_of(pitch(audio)) == "low"
+    assert transcribe(audio) == words_of(SENTENCE)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("misshapen", "has shape"), ("non_finite", "NaN")])
@@ -55,7 +55,7 @@ def test_a_faulty_profile_is_left_out_and_named(demo, name, cause):
 
 def test_both_listings_have_every_kind_of_voice(demo):
     names = demo.http.get("/v1/audio/voices").json()["voices"]
-    assert {"default", "porter", *MODES, *SKETCHES} <= set(names)
+    assert {"default", "porter", *MODES, *BUILT_IN_VOICES} <= set(names)
     objects = demo.http.get("/open-webui/v1/audio/voices").json()["voices"]
     assert [voice["id"] for voice in objects] == names
 

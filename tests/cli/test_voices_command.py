@@ -16,27 +16,29 @@ from tests.server.echo import until
 from tests.server.host import app_on
 from voxcpm2_talker.cli import main
 
-KEY, NAME = "a-key", "Émile #1?"
+KEY = "a-key"
+NAME = "Émile #1?"
 
 
 @pytest.fixture
 def url(tmp_path, monkeypatch):
     monkeypatch.setenv("SPEAKER_SAMPLES_DIR", str(tmp_path / "store"))
     server = uvicorn.Server(uvicorn.Config(app_on(api_keys=[KEY]), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        thread = threading.Thread(target=server.run, args=([sock],))
+        thread.start()
         until(lambda: server.started)
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        yield f"http://127.0.0.1:{sock.getsockname()[1]}"
         server.should_exit = True
         thread.join()
 
 
 @pytest.fixture(params=["folder", "server"])
 def run(request, url, tmp_path, capsys):
-    places = {"folder": [f"--store={tmp_path}/store"], "server": ["--url", url, "--api-key", KEY]}
+    flags = {"folder": [f"--store={tmp_path}/store"], "server": ["--url", url, "--api-key", KEY]}
 
     def run(*arguments, at=request.param, status=0):
-        assert main(["voices", *map(str, arguments), *places[at]]) == status
+        assert main(["voices", *map(str, arguments), *flags[at]]) == status
         return capsys.readouterr()[status]
 
     return run

@@ -11,8 +11,7 @@ import pytest
 
 from tests.server.host import app_on
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.voices.saved import saved_voices
-from voxcpm2_talker.voices.store import VoiceStore
+from voxcpm2_talker.voices.store import StoreReader, VoiceStore
 
 FORMAT_1 = Path(__file__).with_name("store_format_1")
 ANNA = FORMAT_1 / "Anna_yes_1798353766.safetensors"
@@ -59,14 +58,11 @@ def test_a_new_voice_is_private_while_it_is_written_and_after(store, monkeypatch
 
 @pytest.mark.parametrize("opens", [app_on, lambda: main(["voices", "list"])])
 def test_an_earlier_releases_store_becomes_private_and_stays_whole(store, opens):
-    def contents():
-        return {name: voice.path.read_bytes() for name, voice in saved_voices(store).items()}
-
     write_old_store(store)
-    before = contents()
     opens()
     assert_private(store)
-    assert len(before) == 3 and contents() == before
+    contents = {voice.path.read_bytes() for voice in StoreReader(store).voices().values()}
+    assert len(contents) == 3 and contents == {path.read_bytes() for path in FORMAT_1.iterdir()}
 
 
 def test_a_folder_with_other_files_keeps_their_modes_and_its_own(store, tmp_path):
@@ -77,7 +73,7 @@ def test_a_folder_with_other_files_keeps_their_modes_and_its_own(store, tmp_path
     (store / "link_yes_1798353769.safetensors").symlink_to(others[-1])
     app_on()
     assert mode(store) == 0o755 and {mode(path) for path in others} == {0o644}
-    assert {mode(voice.path) for voice in saved_voices(store).values()} == {0o600}
+    assert {mode(voice.path) for voice in StoreReader(store).voices().values()} == {0o600}
 
 
 def test_an_empty_folder_like_tmp_stays_open(store):

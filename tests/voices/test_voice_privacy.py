@@ -7,7 +7,7 @@ from starlette.testclient import TestClient
 from tests.oracle import LOW
 from tests.server.host import app_on
 from tests.voices.test_store_permissions import assert_private, store  # noqa: F401
-from tests.voices.test_voices import Speaker, heard, take
+from tests.voices.test_voices import Speaker, clip_of, tone
 from voxcpm2_talker.voices import Voices
 
 
@@ -20,6 +20,6 @@ def test_an_uploads_consent_is_not_logged(caplog):
 
 
 def test_a_designed_voice_is_private(tiny, store):  # noqa: F811
-    heard(Voices(tiny), Speaker(take()))
+    clip_of(Voices(tiny), Speaker(tone()))
     assert list(store.glob("designed/*/alloy.wav"))
     assert_private(store)

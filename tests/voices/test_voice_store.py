@@ -27,7 +27,8 @@ from voxcpm2_talker.voices import Voices
 pytestmark = pytest.mark.usefixtures("vllm_omni")
 
 ROUTE = "/v1/audio/voices"
-OLD, NEW = (LOW, "The old one."), (HIGH, "The new one.")
+OLD = (LOW, "The old one.")
+NEW = (HIGH, "The new one.")
 FORMAT_1 = Path(__file__).with_name("store_format_1")
 
 
@@ -38,7 +39,7 @@ def store(tmp_path, monkeypatch):
 
 
 class Host:
-    """What a server does with its store, from start-up on."""
+    """A server's voice routes, ours or vllm-omni's, from start-up on."""
 
     def __init__(self, is_ours=True, key=None):
         if is_ours:
@@ -136,7 +137,7 @@ def test_our_answers_are_those_of_vllm_omnis_routes(store):
 
 
 def test_a_store_that_3f9d35d_wrote_opens_whole(store):
-    """It holds a plain upload, one in stereo, and the backup that a killed replacement left."""
+    """The store holds a plain upload, one in stereo, and a killed replacement's backup."""
     shutil.copytree(FORMAT_1, store, dirs_exist_ok=True)
     ramp = np.arange(8000) % 256 / 512
     for _ in ("before a server has started", "after"):
@@ -182,7 +183,7 @@ def test_uploads_and_deletions_at_once_leave_the_disk_as_the_listing_says(store)
 
 
 def in_a_process(work):
-    gc.collect()  # or the child would wait, in freeing an encoder, for threads that it lacks
+    gc.collect()  # the child would otherwise wait, in freeing an encoder, for threads that it lacks
     child = multiprocessing.get_context("fork").Process(target=work)
     child.start()
     child.join(120)
@@ -191,7 +192,7 @@ def in_a_process(work):
 
 
 def kill_at_change(number, store):
-    """SIGKILL, just before this process's nth change to the store's entries."""
+    """Sends SIGKILL just before this process's nth change to the store's entries."""
     changes = []
 
     def hook(event, arguments):
@@ -204,7 +205,7 @@ def kill_at_change(number, store):
 
 
 def limit_files(handler):
-    """No file may grow past 20 kB. By default the kernel kills the writer, in mid-write."""
+    """Limits files to 20 kB. By default the kernel kills the writer, in mid-write."""
     sys.stdout = sys.stderr = None  # pytest's capture is a file too
     signal.signal(signal.SIGXFSZ, handler)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

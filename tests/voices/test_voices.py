@@ -27,7 +27,8 @@ from voxcpm2_talker.voices import Voices, announce_voices
 from voxcpm2_talker.voices.design import ATTEMPTS, MAX_PATCHES, SCRIPT
 from voxcpm2_talker.voices.mapped import VARIABLE
 
-RATE, PATCH = 48_000, 7_680
+RATE = 48_000
+PATCH = 7_680
 OPENAI_NAMES = get_args(get_args(speech_create_params.Voice)[1])
 
 
@@ -38,26 +39,27 @@ def store(tmp_path, monkeypatch):
     return tmp_path / "store"
 
 
-def take(patches=30, level=0.25):
-    """A square wave, which 16 bits hold exactly, and whose level says which take it is."""
+def tone(patches=30, level=0.25):
+    """Returns a square wave, which 16 bits hold exactly, and whose level identifies it."""
     return np.resize(np.float32([level, -level]), patches * PATCH), RATE
 
 
 class Speaker:
-    def __init__(self, *takes):
-        self.takes, self.asked = list(takes), []
+    def __init__(self, *generations):
+        self.generations = list(generations)
+        self.asked = []
 
     def __call__(self, request):
         self.asked.append(request)
-        return self.takes.pop(0)
+        return self.generations.pop(0)
 
 
 def apply(voices, request, speak):
     return asyncio.run(voices.apply(request, partial(asyncio.to_thread, speak)))
 
 
-def heard(voices, speak=None, name="alloy", **options):
-    """The length in patches, and the level, of the voice's clip."""
+def clip_of(voices, speak=None, name="alloy", **options):
+    """Returns the length in patches, and the level, of the voice's clip."""
     request = apply(voices, Request("Hi", voice=name, **options), speak or Speaker())
     assert request.voice is None
     samples, _ = read_at_own_rate(request.ref_audio)
@@ -65,28 +67,28 @@ def heard(voices, speak=None, name="alloy", **options):
 
 
 def test_every_name_of_the_openai_sdk_has_a_description_and_seeds_of_its_own(tiny):
-    voices, speak = Voices(tiny), Speaker(*[take()] * len(OPENAI_NAMES))
+    voices, speak = Voices(tiny), Speaker(*[tone()] * len(OPENAI_NAMES))
     assert {"marin", "cedar"} < set(OPENAI_NAMES)
     assert voices.names() == sorted(["default", *OPENAI_NAMES])
     for name in OPENAI_NAMES:
-        heard(voices, speak, name)
+        clip_of(voices, speak, name)
     assert len({request.instructions for request in speak.asked}) == len(OPENAI_NAMES)
     assert len({request.seed for request in speak.asked} - {None}) == len(OPENAI_NAMES)
 
 
 def test_a_design_owes_nothing_to_the_request_that_came_first(tiny):
     first = {"lora": "a", "seed": 5, "instructions": "shout", "cfg_value": 9}
-    heard(Voices(tiny), speak := Speaker(take()), **first)
+    clip_of(Voices(tiny), speak := Speaker(tone()), **first)
     (asked,) = speak.asked
     assert (asked.text, asked.lora, asked.cfg_value) == (SCRIPT.strip(), None, 2)
     assert asked.seed != 5 and "shout" not in asked.instructions
 
 
 def test_a_design_is_kept_for_its_weights_wherever_they_lie(tiny, endless, tmp_path):
-    assert heard(Voices(tiny), Speaker(take())) == (30, 0.25)
-    assert heard(Voices(shutil.copytree(tiny, tmp_path / "moved")), name="ALLOY") == (30, 0.25)
-    assert heard(Voices(DEMO_FOLDER)) != (30, 0.25)
-    assert heard(Voices(endless), Speaker(take(level=0.5))) == (30, 0.5)
+    assert clip_of(Voices(tiny), Speaker(tone())) == (30, 0.25)
+    assert clip_of(Voices(shutil.copytree(tiny, tmp_path / "moved")), name="ALLOY") == (30, 0.25)
+    assert clip_of(Voices(DEMO_FOLDER)) != (30, 0.25)
+    assert clip_of(Voices(endless), Speaker(tone(level=0.5))) == (30, 0.5)
 
 
 def test_callers_that_arrive_together_design_a_voice_once(tiny):
@@ -94,61 +96,61 @@ def test_callers_that_arrive_together_design_a_voice_once(tiny):
         request = Request("Hi", voice="alloy")
         return await asyncio.gather(*(voices.apply(request, speak) for _ in range(8)))
 
-    voices, speak = Voices(tiny), partial(asyncio.to_thread, Speaker(take()))
+    voices, speak = Voices(tiny), partial(asyncio.to_thread, Speaker(tone()))
     assert len({request.ref_audio for request in asyncio.run(crowd())}) == 1
-    assert heard(voices) == (30, 0.25)
+    assert clip_of(voices) == (30, 0.25)
 
 
-def test_hosts_that_design_at_once_agree_on_one_take(tiny):
+def test_hosts_that_design_at_once_agree_on_one_clip(tiny):
     together = threading.Barrier(4, timeout=60)
 
     def host(number):
         def speak(_):
             together.wait()
-            return take(level=number / 8)
+            return tone(level=number / 8)
 
-        return heard(Voices(tiny), speak)
+        return clip_of(Voices(tiny), speak)
 
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(host, range(1, 5))) == {heard(Voices(tiny))}
+        assert set(pool.map(host, range(1, 5))) == {clip_of(Voices(tiny))}
 
 
 @pytest.mark.parametrize(
     "bad",
-    [take(MAX_PATCHES), take(4), take(level=0), take(level=np.nan), take(0)],
+    [tone(MAX_PATCHES), tone(4), tone(level=0), tone(level=np.nan), tone(0)],
     ids=["capped", "short", "silent", "nan", "empty"],
 )
-def test_a_bad_take_is_made_again_with_another_seed(tiny, bad):
-    heard(Voices(tiny), speak := Speaker(bad, take(MAX_PATCHES - 1, 0.5)))
+def test_a_bad_generation_is_made_again_with_another_seed(tiny, bad):
+    clip_of(Voices(tiny), speak := Speaker(bad, tone(MAX_PATCHES - 1, 0.5)))
     assert speak.asked[0].seed != speak.asked[1].seed
-    assert heard(Voices(tiny)) == (MAX_PATCHES - 1, 0.5)
+    assert clip_of(Voices(tiny)) == (MAX_PATCHES - 1, 0.5)
 
 
-def test_with_no_good_take_a_cut_one_serves_and_is_not_saved(tiny, store, caplog):
+def test_with_no_good_generation_a_cut_one_serves_and_is_not_saved(tiny, store, caplog):
     voices = Voices(tiny)
-    assert heard(voices, Speaker(take(4), take(MAX_PATCHES, 0.5), take(5))) == (31.25, 0.5)
-    assert heard(voices) == (31.25, 0.5)
-    assert "makeshift" in caplog.text and not list(store.rglob("*.wav"))
+    assert clip_of(voices, Speaker(tone(4), tone(MAX_PATCHES, 0.5), tone(5))) == (31.25, 0.5)
+    assert clip_of(voices) == (31.25, 0.5)
+    assert "fallback" in caplog.text and not list(store.rglob("*.wav"))
 
 
 def test_silence_is_an_error_and_the_next_request_tries_again(tiny):
     voices = Voices(tiny)
     with pytest.raises(GenerationError, match="'alloy' cannot be designed"):
-        heard(voices, Speaker(*[take(level=0)] * ATTEMPTS))
-    assert heard(voices, Speaker(take())) == (30, 0.25)
+        clip_of(voices, Speaker(*[tone(level=0)] * ATTEMPTS))
+    assert clip_of(voices, Speaker(tone())) == (30, 0.25)
 
 
 def test_a_store_that_cannot_be_written(tiny, store, caplog):
     store.write_text("a file, which stops root too")
     voices = Voices(tiny)
-    assert heard(voices, Speaker(take())) == heard(voices) == (30, 0.25)
+    assert clip_of(voices, Speaker(tone())) == clip_of(voices) == (30, 0.25)
     assert "cannot be saved" in caplog.text
 
 
 def test_a_damaged_design_is_replaced(tiny, store):
-    heard(Voices(tiny), Speaker(take()))
+    clip_of(Voices(tiny), Speaker(tone()))
     next(store.rglob("alloy.wav")).write_bytes(b"RIFF")
-    assert heard(Voices(tiny), Speaker(take(level=0.5))) == heard(Voices(tiny)) == (30, 0.5)
+    assert clip_of(Voices(tiny), Speaker(tone(level=0.5))) == clip_of(Voices(tiny)) == (30, 0.5)
 
 
 def test_a_design_in_the_released_format_opens(tiny, store):
@@ -157,8 +159,8 @@ def test_a_design_in_the_released_format_opens(tiny, store):
     tensors = {"b": np.ones(3, np.uint8), "a": np.arange(5000).astype(np.uint8)}
     save_file(tensors, model / "model.safetensors", {"format": "pt"})
     (folder := store / "designed" / "4b7087f4c8a1879d").mkdir(parents=True)
-    soundfile.write(folder / "alloy.wav", *take(level=0.5))
-    assert heard(Voices(model)) == (30, 0.5)
+    soundfile.write(folder / "alloy.wav", *tone(level=0.5))
+    assert clip_of(Voices(model)) == (30, 0.5)
 
 
 @pytest.mark.parametrize(
@@ -171,12 +173,12 @@ def test_a_design_in_the_released_format_opens(tiny, store):
     ],
 )
 def test_how_a_designed_clip_is_used(tiny, options, mode, transcript):
-    request = apply(Voices(tiny), Request("Hi", voice="sage", **options), Speaker(take()))
+    request = apply(Voices(tiny), Request("Hi", voice="sage", **options), Speaker(tone()))
     assert (mode_of(request), request.ref_text) == (mode, transcript)
     assert request.instructions == options.get("instructions")
 
 
-def test_the_models_own_takes_design_a_voice_that_it_can_speak_in(tiny, engine):
+def test_the_models_own_generations_design_a_voice_that_it_can_speak_in(tiny, engine):
     def speak(request):
         return engine.speak(request).audio, engine.sample_rate
 
@@ -201,7 +203,7 @@ def test_a_clip_that_the_authors_encoded_speaks_as_its_samples_do(tiny, prompt, 
     assert_same_audio(jobs["got"].audio, jobs["want"].audio)
 
 
-def test_the_demo_lends_its_two_clips():
+def test_the_demo_uses_its_two_clips():
     def clip(name):
         return apply(Voices(DEMO_FOLDER), Request("Hi", voice=name), Speaker()).ref_audio
 
@@ -222,19 +224,19 @@ def test_the_default_voice_is_no_clip(tiny, name):
 @pytest.mark.parametrize("name", ["nobody", "../designed/alloy", str(LOW)])
 def test_an_unknown_name_is_refused_with_the_known_ones(tiny, name):
     with pytest.raises(RequestError, match=r"unknown voice .*known: alloy, ash"):
-        heard(Voices(tiny), name=name)
+        clip_of(Voices(tiny), name=name)
 
 
 @pytest.fixture
 def anna(tmp_path):
-    soundfile.write(path := tmp_path / "anna.v2.flac", *take(level=0.5))
+    soundfile.write(path := tmp_path / "anna.v2.flac", *tone(level=0.5))
     return path
 
 
 def test_a_mapped_name_comes_before_a_built_in_one_and_outlives_its_file(tiny, anna):
     voices = Voices(tiny, {"Alloy": anna, "Anna": anna})
     anna.unlink()
-    assert heard(voices) == heard(voices, name="anna") == (30, 0.5)
+    assert clip_of(voices) == clip_of(voices, name="anna") == (30, 0.5)
     assert "anna" in voices.names()
 
 
@@ -286,7 +288,7 @@ def test_announced_voices_reach_a_process_in_another_folder(tiny, anna, monkeypa
     monkeypatch.chdir(anna.parent)
     announce_voices({"anna": anna.relative_to(anna.parent)})
     monkeypatch.chdir(tiny)
-    assert heard(Voices(tiny), name="anna") == (30, 0.5)
+    assert clip_of(Voices(tiny), name="anna") == (30, 0.5)
 
 
 def test_a_malformed_variable_is_named(tiny, monkeypatch):

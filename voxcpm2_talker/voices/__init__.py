@@ -1,4 +1,4 @@
-"""Voices by name, for HTTP, the command line and Python."""
+"""Resolves voice names to clips, for the server, the command line and Python."""
 
 from voxcpm2_talker.voices.catalogue import Voices
 from voxcpm2_talker.voices.mapped import announce_voices

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from voxcpm2_talker.errors import RequestError, TooLongError
-from voxcpm2_talker.voices.built_in import SKETCHES, stand_in
+from voxcpm2_talker.voices.built_in import BUILT_IN_VOICES, demo_voice
 from voxcpm2_talker.voices.mapped import announced_voices, read_mapped
-from voxcpm2_talker.voices.saved import SavedVoice, saved_voices, store_folder
+from voxcpm2_talker.voices.saved import SavedVoice, store_folder
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, Voice, key_of
 
 if TYPE_CHECKING:
@@ -19,20 +19,25 @@ if TYPE_CHECKING:
 
     Speak = Callable[[Request], Awaitable[tuple[Samples, int]]]
 
-NAMES_IN_AN_ERROR = 40
+MAX_NAMES_IN_ERROR = 40
 
 
 class Voices:
+    """All the voices that one model can be asked for by name."""
+
     def __init__(
         self,
         model_folder: Path,
         mapped: Mapping[str, Path] | None = None,
         precomputed: Mapping[str, Voice] | None = None,
     ) -> None:
-        """Without `mapped`, the names that `announce_voices` left in the environment."""
+        """Opens the voice store. Without `mapped`, the mapped voices come from the environment."""
         from voxcpm2_talker.voices.designed import DesignedVoices
+        from voxcpm2_talker.voices.store import StoreReader
 
-        self.folder, self._model_folder = store_folder(), model_folder
+        self.folder = store_folder()
+        self._store = StoreReader(self.folder)
+        self._model_folder = model_folder
         clips = announced_voices() if mapped is None else mapped
         self.clip_files = [Path(clip).expanduser().absolute() for clip in clips.values()]
         self.configured = dict(precomputed or {}) | read_mapped(clips)
@@ -40,17 +45,20 @@ class Voices:
         self._designs: dict[str, asyncio.Task[Voice]] = {}
 
     def saved(self) -> dict[str, SavedVoice]:
-        return saved_voices(self.folder)
+        return self._store.voices()
 
     def names(self) -> list[str]:
-        return sorted({DEFAULT_VOICE, *self.saved(), *self.configured, *SKETCHES})
+        return sorted({DEFAULT_VOICE, *self.saved(), *self.configured, *BUILT_IN_VOICES})
 
     def is_reserved(self, name: str) -> bool:
-        """An upload may take a built-in name, but the operator's only if it has it already."""
+        """Returns whether an upload must not use this name.
+
+        A built-in name is free. A configured one is reserved, unless a saved voice already has it.
+        """
         return name == DEFAULT_VOICE or (name in self.configured and name not in self.saved())
 
     async def apply(self, request: Request, speak: Speak) -> Request:
-        """The request with a clip in place of its voice. `speak` generates for a design."""
+        """Returns the request with a clip instead of its voice's name. `speak` designs a voice."""
         if request.voice is None:
             return request
         voice = await self.find(request, speak)
@@ -62,21 +70,21 @@ class Voices:
         return voice or await asyncio.shield(self._design_once(key_of(request.voice), speak))
 
     def _find(self, request: Request) -> Voice | None:
-        """None if it is yet to be designed."""
+        """Returns the request's voice, or None if it is yet to be designed. Blocks on the disk."""
         if (name := key_of(request.voice)) == DEFAULT_VOICE:
             return Voice()
         saved = self.saved()
-        if name not in {*saved, *self.configured, *SKETCHES}:
+        if name not in {*saved, *self.configured, *BUILT_IN_VOICES}:
             raise RequestError(unknown_voice(request.voice, self.names()))
         if request.ref_audio is not None:
             return Voice()
         if name in saved:
             return saved[name].read()
-        known = self.configured.get(name) or stand_in(self._model_folder, name)
+        known = self.configured.get(name) or demo_voice(self._model_folder, name)
         return known or self._designed.find(name)
 
     def _design_once(self, name: str, speak: Speak) -> asyncio.Task[Voice]:
-        """One task for all callers, which outlives each of them."""
+        """Returns the task that designs a voice. All callers share it, and it outlives them."""
         task = self._designs.get(name)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             task = self._designs[name] = asyncio.create_task(self._design(name, speak))
@@ -93,13 +101,14 @@ class Voices:
             for request in design.requests():
                 samples, rate = await speak(request)
                 is_capped = round(len(samples) / rate / patch_seconds) >= MAX_PATCHES
-                design.hear(samples, rate, is_capped)
-        except TooLongError as error:  # it must not pass for the caller's text
+                design.add(samples, rate, is_capped)
+        except TooLongError as error:  # the caller's own text is not the one at fault
             raise RequestError(f"voice {name!r} cannot be designed: {error}") from error
-        return await asyncio.to_thread(self._designed.keep, design)
+        return await asyncio.to_thread(self._designed.save, design)
 
 
 def unknown_voice(name: str | None, known: Iterable[str]) -> str:
+    """Returns the error message for a name that is not among the `known` ones."""
     names = sorted(known)
-    more = ", ..." if len(names) > NAMES_IN_AN_ERROR else ""
-    return f"unknown voice {name!r:.60}; known: {', '.join(names[:NAMES_IN_AN_ERROR])}{more}"
+    more = ", ..." if len(names) > MAX_NAMES_IN_ERROR else ""
+    return f"unknown voice {name!r:.60}; known: {', '.join(names[:MAX_NAMES_IN_ERROR])}{more}"

@@ -1,4 +1,4 @@
-"""Designed voices, kept on disk for each model."""
+"""Caches designed voices on the disk, separately for each model."""
 
 import hashlib
 import io
@@ -25,7 +25,8 @@ LOCK_SECONDS = 30
 
 class DesignedVoices:
     def __init__(self, model_folder: Path, store: Path) -> None:
-        self._model_folder, self._store = model_folder, store
+        self._model_folder = model_folder
+        self._store = store
         self._known: dict[str, Voice] = {}
 
     @cached_property
@@ -37,22 +38,26 @@ class DesignedVoices:
             self._known.setdefault(name, _voice(wav))
         return self._known.get(name)
 
-    def keep(self, design: Design) -> Voice:
-        """If another process was first, its voice is the one, here too."""
+    def save(self, design: Design) -> Voice:
+        """Saves a good design and returns its voice, or that of a process that was first."""
         import soundfile
 
         samples, rate = design.clip()
-        soundfile.write(wav := io.BytesIO(), samples.clip(-1, 1), rate, "PCM_16", format="WAV")
+        wav = io.BytesIO()
+        soundfile.write(wav, samples.clip(-1, 1), rate, "PCM_16", format="WAV")
         if design.is_good:
             voice = _voice(self._publish(design.name, wav.getvalue()))
-        elif (voice_of_another := self.find(design.name)) is not None:
-            voice = voice_of_another
+        elif (saved := self.find(design.name)) is not None:
+            voice = saved
         else:
-            logger.warning("Voice %s had no good take. A makeshift serves, unsaved", design.name)
+            logger.warning(
+                "Voice %s had no good generation, so it uses an unsaved fallback", design.name
+            )
             voice = Voice(wav.getvalue())
         return self._known.setdefault(design.name, voice)
 
     def _publish(self, name: str, wav: bytes) -> bytes:
+        """Writes the clip unless the store has one, and returns the clip to use."""
         path = self._folder / f"{name}.wav"
         try:
             for folder in (self._store, self._folder.parent, self._folder):
@@ -67,7 +72,10 @@ class DesignedVoices:
 
 
 def model_id(folder: Path) -> str:
-    """From the start of each tensor: it survives a move, and all of them would take seconds."""
+    """Returns a hash of the first bytes of each tensor.
+
+    The hash survives a move of the folder. Hashing all the weights would take seconds.
+    """
     digest = hashlib.sha256()
     with weight_files(folder)[0].open("rb") as file:
         tensors = json.loads(file.read(int.from_bytes(file.read(8), "little")))
@@ -80,13 +88,14 @@ def model_id(folder: Path) -> str:
 
 
 def _voice(wav: bytes) -> Voice:
-    """As a reference, a clip's KV blocks are shared between requests."""
+    """Returns the clip in reference mode, in which requests share its KV blocks."""
     return Voice(wav, SCRIPT, "reference")
 
 
 def _read(path: Path) -> bytes | None:
     try:
-        read_at_own_rate(wav := path.read_bytes())
+        wav = path.read_bytes()
+        read_at_own_rate(wav)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, RequestError) as error:

@@ -1,4 +1,4 @@
-"""Writes a file so that a kill or a full disk leaves the old one or the new one, whole."""
+"""Writes a file so that a kill or a full disk leaves the old one or the new one, complete."""
 
 import os
 import secrets

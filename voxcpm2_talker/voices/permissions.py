@@ -6,14 +6,14 @@ import re
 import stat
 from pathlib import Path
 
-from voxcpm2_talker.voices.saved import BACKUP, WHOLE, voices_in
+from voxcpm2_talker.voices.saved import SUFFIX, voices_in
 
 logger = logging.getLogger(__name__)
 
 DESIGNED = "designed"
-# The names that we and vllm-omni give to voices, backups and unfinished writes.
+# The names that we and vllm-omni give to voices and to unfinished writes.
 STORE_FILE = re.compile(
-    r".*_(\d{10}|[0-9a-f]{16})\.(safetensors|spare)|[0-9a-f]{16,32}\.partial|\.tmp\w{6}"
+    r".*_(\d{10}|[0-9a-f]{16})\.safetensors|[0-9a-f]{16,32}\.partial|\.tmp\w{6}"
 )
 DESIGNED_FILE = re.compile(r"[0-9a-f]{16}(/([^/]+\.(wav|partial)|\.lock))?")
 GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
@@ -24,7 +24,7 @@ def make_private_folder(folder: Path) -> None:
 
 
 def restrict_to_owner(folder: Path) -> None:
-    """Takes the group's and others' permissions from an existing store, or warns that it cannot.
+    """Removes the group's and others' permissions from an existing store, or warns that it cannot.
 
     A store may be any folder, such as /tmp or a model's. Files that are not the store's are left
     alone, and so is a folder that holds any.
@@ -45,10 +45,11 @@ def restrict_to_owner(folder: Path) -> None:
 
 
 def _store_paths(folder: Path) -> list[Path]:
+    """Returns the paths that belong to the store, with the folder if it holds nothing else."""
     entries = set(folder.iterdir())
     ours = {path for path in entries if STORE_FILE.fullmatch(path.name)}
-    if any(path.suffix in (WHOLE, BACKUP) for path in entries - ours):
-        ours |= {voice.path for suffix in (WHOLE, BACKUP) for voice in voices_in(folder, suffix)}
+    if any(path.suffix == SUFFIX for path in entries - ours):
+        ours |= {voice.path for voice in voices_in(folder)}
     designed = folder / DESIGNED
     designs = [
         path
@@ -63,7 +64,7 @@ def _store_paths(folder: Path) -> list[Path]:
 
 
 def _restrict(path: Path) -> str | None:
-    """Returns what is wrong with a path that cannot be made ours alone."""
+    """Closes a path to other users. Returns the fault if that fails, and otherwise None."""
     try:
         mode = stat.S_IMODE(path.stat().st_mode)
         if not os.access(path, os.R_OK):

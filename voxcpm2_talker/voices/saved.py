@@ -9,13 +9,15 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.voices.voice import DEFAULT_VOICE, Voice
+from voxcpm2_talker.voices.voice import Voice
 
-WHOLE, BACKUP = ".safetensors", ".spare"
+SUFFIX = ".safetensors"
 
 
 @dataclass(frozen=True)
 class SavedVoice:
+    """A voice's file and its metadata. The clip is read only on demand."""
+
     key: str
     path: Path
     header: dict[str, str]
@@ -32,12 +34,13 @@ class SavedVoice:
         return Voice(clip, header.get("ref_text"))
 
     def as_wav(self) -> bytes:
-        """In float32, so that it loses nothing."""
+        """Returns the clip as a wav file, in float32 so that nothing is lost."""
         import soundfile
 
         clip = self.read().clip
         assert isinstance(clip, tuple)
-        soundfile.write(file := io.BytesIO(), *clip, format="wav", subtype="FLOAT")
+        file = io.BytesIO()
+        soundfile.write(file, *clip, format="wav", subtype="FLOAT")
         return file.getvalue()
 
 
@@ -45,19 +48,8 @@ def store_folder() -> Path:
     return Path(os.environ.get("SPEAKER_SAMPLES_DIR", "~/.cache/vllm-omni/speakers")).expanduser()
 
 
-def saved_voices(folder: Path) -> dict[str, SavedVoice]:
-    """By name. A backup counts while the voice that was to replace it is not whole."""
-    voices = voices_by_name(folder, BACKUP) | voices_by_name(folder, WHOLE)
-    return {name: voice for name, voice in voices.items() if name != DEFAULT_VOICE}
-
-
-def voices_by_name(folder: Path, suffix: str) -> dict[str, SavedVoice]:
-    """Of two files with one name, the later in the alphabet counts, as in vllm-omni."""
-    return {voice.key: voice for voice in voices_in(folder, suffix)}
-
-
-def voices_in(folder: Path, suffix: str) -> list[SavedVoice]:
-    """Files that are not whole voices are passed over."""
+def voices_in(folder: Path, suffix: str = SUFFIX) -> list[SavedVoice]:
+    """Returns a folder's voices, sorted by file name. Damaged and unrelated files are skipped."""
     try:
         paths = sorted(path for path in folder.iterdir() if path.name.endswith(suffix))
     except OSError:
@@ -77,6 +69,6 @@ def _voice_at(path: Path) -> SavedVoice | None:
 
 @lru_cache(maxsize=8192)
 def _header(path: Path, version: tuple[int, int, int]) -> dict[str, str]:
-    """Cached, since every request that names a voice lists the store."""
+    """Returns a file's metadata. Cached, since every request that names a voice lists the store."""
     with safe_open(path, "np") as file:
         return file.metadata() or {}

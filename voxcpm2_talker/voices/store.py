@@ -1,4 +1,4 @@
-"""Saves and deletes voices. A voice is replaced by one rename, so none is ever half there."""
+"""Lists, saves and deletes voices. One rename replaces a voice, so none is ever half written."""
 
 import hashlib
 import os
@@ -11,68 +11,97 @@ from safetensors.numpy import save
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import RequestError, TalkerError
 from voxcpm2_talker.voices.files import remove_partials, write_whole
+from voxcpm2_talker.voices.migration import migrate
 from voxcpm2_talker.voices.permissions import make_private_folder, restrict_to_owner
-from voxcpm2_talker.voices.saved import BACKUP, WHOLE, saved_voices, voices_in
-from voxcpm2_talker.voices.voice import key_of
+from voxcpm2_talker.voices.saved import SUFFIX, SavedVoice, voices_in
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 # vllm-omni's variables, which its operators may have set.
-CAP, POLICY = "SPEAKER_MAX_UPLOADED", "VLLM_OMNI_SPEAKER_REGISTRATION_POLICY"
-DEFAULT_CAP = 1000
+MAX_VOICES_VARIABLE = "SPEAKER_MAX_UPLOADED"
+POLICY_VARIABLE = "VLLM_OMNI_SPEAKER_REGISTRATION_POLICY"
+DEFAULT_MAX_VOICES = 1000
 
 
-class VoiceStore:
+class StoreReader:
+    """Opens a store, which migrates it, and lists its voices."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder, self._lock = folder, threading.Lock()
-        cap, policy = os.environ.get(CAP, "").strip(), os.environ.get(POLICY, "overwrite").lower()
+        self.folder = folder
+        self._unmigrated = migrate(folder)
+
+    def voices(self) -> dict[str, SavedVoice]:
+        """Returns the voices that are on the disk now, by their names in lower case."""
+        return {voice.key: voice for voice in self._files() if voice.key != DEFAULT_VOICE}
+
+    def _files(self) -> list[SavedVoice]:
+        """Returns every voice file. Of two with one voice's name the last wins, as in vllm-omni."""
+        unmigrated = [voice for voice in self._unmigrated if voice.path.exists()]
+        return unmigrated + voices_in(self.folder)
+
+
+class VoiceStore(StoreReader):
+    """Opens a store for writing too, and closes it to other users."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._lock = threading.Lock()
+        limit = os.environ.get(MAX_VOICES_VARIABLE, "").strip()
+        policy = os.environ.get(POLICY_VARIABLE, "overwrite").lower()
         if policy not in ("overwrite", "immutable"):
-            raise TalkerError(f"{POLICY} must be overwrite or immutable, not {policy!r}")
-        self._cap = int(cap) if cap.isdecimal() else DEFAULT_CAP
+            raise TalkerError(f"{POLICY_VARIABLE} must be overwrite or immutable, not {policy!r}")
+        self._max_voices = int(limit) if limit.isdecimal() else DEFAULT_MAX_VOICES
         self._may_replace = policy == "overwrite"
         restrict_to_owner(folder)
 
     def save(self, samples: Samples, header: dict[str, str]) -> None:
-        """Raises `OSError` if it cannot be written. The `name` in the header is the voice's."""
+        """Saves a voice under the header's `name`. Raises `OSError` if it cannot be written."""
         key = key_of(header["name"])
         data = save({"audio": samples}, header | {"voice_name_lower": key})
         with self._lock:
-            self._check_room(key)
-            make_private_folder(self._folder)
+            self._check_limits(key)
+            make_private_folder(self.folder)
             old = self._files_of(key)
-            path = old[-1].with_suffix(WHOLE) if old else self._folder / _file_name(key)
+            path = old[-1].with_suffix(SUFFIX) if old else self.folder / _file_name(key)
             write_whole(path, data, label=_digest(key), is_private=True)
             for other in set(old) - {path}:
                 other.unlink(missing_ok=True)
 
     def delete(self, name: str) -> bool:
-        """False if there is no such voice. What a killed upload left holds its sound, and goes."""
+        """Deletes a voice, and returns whether it existed.
+
+        The partial files of its killed uploads go too, since they hold its audio.
+        """
         key = key_of(name)
         with self._lock:
-            remove_partials(self._folder, _digest(key))
-            for path in (files := self._files_of(key)):
+            remove_partials(self.folder, _digest(key))
+            files = self._files_of(key)
+            for path in files:
                 path.unlink(missing_ok=True)
         return bool(files)
 
     def _files_of(self, key: str) -> list[Path]:
-        """The one that counts is the last, so a kill amid a deletion brings no older voice back."""
-        voices = [*voices_in(self._folder, BACKUP), *voices_in(self._folder, WHOLE)]
-        return [voice.path for voice in voices if voice.key == key]
+        """Returns a voice's files, the current one last: a killed deletion revives no older one."""
+        return [voice.path for voice in self._files() if voice.key == key]
 
-    def _check_room(self, key: str) -> None:
-        saved = saved_voices(self._folder)
+    def _check_limits(self, key: str) -> None:
+        saved = self.voices()
         if key in saved and not self._may_replace:
-            raise RequestError(f"voice {key!r} exists, and {POLICY} is immutable; delete it first")
-        if key not in saved and len(saved) >= self._cap:
             raise RequestError(
-                f"the limit of {self._cap} saved voices is reached; delete one, or raise {CAP}"
+                f"voice {key!r} exists, and {POLICY_VARIABLE} is immutable; delete it first"
+            )
+        if key not in saved and len(saved) >= self._max_voices:
+            raise RequestError(
+                f"the limit of {self._max_voices} saved voices is reached; "
+                f"delete one, or raise {MAX_VOICES_VARIABLE}"
             )
 
 
 def _file_name(key: str) -> str:
-    """The same for two servers that save a name at once, and harmless whatever the name holds."""
+    """Returns a safe file name, which is the same for two servers that save a voice at once."""
     legible = re.sub(r"[^a-z0-9-]", "_", key)[:60]
-    return f"{legible}_{_digest(key)}{WHOLE}"
+    return f"{legible}_{_digest(key)}{SUFFIX}"
 
 
 def _digest(key: str) -> str:
-    """A name from the command line may hold bytes that are no text."""
+    """Hashes a name. One from the command line may hold bytes that are not UTF-8."""
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""What a voice's name stands for."""
+"""A voice as a clip and its transcript, and how it is applied to a request."""
 
 from __future__ import annotations
 
@@ -20,23 +20,27 @@ class Voice:
     mode: Mode | None = None  # for a request that says nothing of how the clip is to be used
 
     def lend_to(self, request: Request) -> Request:
-        """The request with this clip in place of a name. What it says itself comes first."""
+        """Returns the request with this clip instead of a name. Its own fields take precedence."""
         from voxcpm2_talker.inputs.request import is_blank
 
         if request.ref_audio is not None:
             return replace(request, voice=None)
-        has_no_wish = request.ref_text is None and is_blank(request.instructions)
+        is_plain = request.ref_text is None and is_blank(request.instructions)
+        transcript = _with_word_break(self.transcript)
         return replace(
             request,
             voice=None,
             ref_audio=self.clip,
-            ref_text=_parted(self.transcript) if request.ref_text is None else request.ref_text,
-            mode=request.mode or (self.mode if has_no_wish else None),
+            ref_text=transcript if request.ref_text is None else request.ref_text,
+            mode=request.mode or (self.mode if is_plain else None),
         )
 
 
-def _parted(transcript: str | None) -> str | None:
-    """Stores strip a transcript, and its last word must not run into the text's first."""
+def _with_word_break(transcript: str | None) -> str | None:
+    """Adds a space to a transcript that ends in a word.
+
+    Stores strip a transcript, and its last word must not run into the text's first.
+    """
     last = (transcript or " ")[-1]
     is_in_a_word = unicodedata.category(last)[0] in "LMN"
     is_chinese_or_japanese = unicodedata.name(last, "").startswith(("CJK", "HIRAGANA", "KATAKANA"))
@@ -44,5 +48,5 @@ def _parted(transcript: str | None) -> str | None:
 
 
 def key_of(name: str | None) -> str:
-    """Names have no case, as in vllm-omni's store."""
+    """Returns the key that a name is looked up by. Names have no case, as in vllm-omni's store."""
     return (name or DEFAULT_VOICE).lower()

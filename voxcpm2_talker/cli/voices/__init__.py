@@ -1,1 +1,1 @@
-"""`voxcpm2-talker voices`."""
+"""The `voxcpm2-talker voices` command."""

@@ -43,11 +43,12 @@ def _remove(store: Store, args: Namespace) -> None:
 
 
 def _export(store: Store, args: Namespace) -> None:
-    """In the form that `add` and `serve --voice` read."""
+    """Writes the clip and its transcript, in the form that `add` and `serve --voice` read."""
     clip: Path = args.output
     check_destination(clip, (".wav",))
-    for path in (clip, beside := clip.with_suffix(".txt")):
-        if path.exists():  # an old transcript would pass for this clip's
+    beside = clip.with_suffix(".txt")
+    for path in (clip, beside):
+        if path.exists():  # an old transcript would be mistaken for this clip's
             raise TalkerError(f"{path} exists; remove it, or choose another name")
     transcripts = {key_of(name): text for name, text in store.transcripts().items()}
     clip.write_bytes(store.wav(args.name))
@@ -57,5 +58,5 @@ def _export(store: Store, args: Namespace) -> None:
 
 
 def _printable(text: str) -> str:
-    """What others have uploaded can forge no line, and send the terminal no command."""
+    """Blanks control characters, so that an upload can forge no line or terminal command."""
     return "".join(character if character.isprintable() else " " for character in text)
