@@ -1,6 +1,6 @@
-"""An environment with only a bare GPU machine's packages: `python -m tests.bare DIR`.
+"""Makes an environment with only a bare GPU machine's packages: `python -m tests.bare DIR`.
 
-It is made of links to those that are installed here, so it takes no time and no network.
+The packages are links to those that are installed here, so that takes no time and no network.
 """
 
 import sys
@@ -16,7 +16,7 @@ PACKAGES = ("torch", "triton", "transformers", "numba", "matplotlib", "pytest", 
 
 
 def make_bare(folder):
-    """Gives its interpreter."""
+    """Makes the environment in `folder`, and returns its interpreter."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     for package in map(distribution, with_dependencies(PACKAGES)):
@@ -27,9 +27,11 @@ def make_bare(folder):
 
 
 def with_dependencies(names):
-    seen, waiting = set(), [(name, "") for name in names]
+    seen = set()
+    waiting = [(name, "") for name in names]
     while waiting:
-        if (wanted := waiting.pop()) not in seen:
+        wanted = waiting.pop()
+        if wanted not in seen:
             seen.add(wanted)
             waiting += needs_of(*wanted)
     return {name for name, _ in seen}

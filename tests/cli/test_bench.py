@@ -18,7 +18,6 @@ from tests.checkpoint import FULL, make_config
 from tests.fake_cuda import FakeGpu, stage_of
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cli.bench import source
-from voxcpm2_talker.cli.bench.benchmark import Benchmark
 from voxcpm2_talker.cli.bench.figures import Spread, stalls, summarise
 from voxcpm2_talker.cli.bench.jobs import KINDS, make_job
 from voxcpm2_talker.cli.bench.limit import Limit
@@ -56,6 +55,10 @@ def test_an_underrun_is_a_player_running_dry(arrivals, want):
     assert stalls(timing(0, *arrivals)) == pytest.approx(want)
 
 
+def test_a_players_buffer_shortens_its_first_silence():
+    assert stalls(timing(0, 1, 2, 3), buffer=0.2) == pytest.approx([0.3, 0.5])
+
+
 def test_figures_from_known_times():
     first = Round([timing(0, 1, 2), timing(1, 4, 4.5, 4.5, 5)], [None, 7])
     second = Round([timing(10, 10.5, 11), replace(timing(10, 12), interrupts=True)], [9])
@@ -71,8 +74,8 @@ def test_figures_from_known_times():
 
 def test_arrivals_are_even_or_exponential_and_the_same_for_every_target():
     def gaps(name):
-        clients = Scenario(name, 200).clients(0, 1, gap=2)
-        return np.array([late.delay - early.delay for early, late in pairwise(clients)])
+        users = Scenario(name, 200).users(0, 1, gap=2)
+        return np.array([late.delay - early.delay for early, late in pairwise(users)])
 
     assert set(gaps("staggered")) == {2}
     assert (gaps("poisson").mean(), gaps("poisson").std()) == pytest.approx((2, 2), rel=0.15)
@@ -152,14 +155,14 @@ def test_with_no_weights_at_hand_it_builds_random_ones_and_says_so(monkeypatch, 
 
 
 def test_ctrl_c_keeps_the_scenarios_that_are_done(monkeypatch, capsys):
-    line = Benchmark._line
+    users_of = Scenario.users
 
-    def interrupted(self, target, scenario):
+    def interrupted(scenario, *arguments):
         if scenario.streams == 2:
             raise KeyboardInterrupt
-        return line(self, target, scenario)
+        return users_of(scenario, *arguments)
 
-    monkeypatch.setattr(Benchmark, "_line", interrupted)
+    monkeypatch.setattr(Scenario, "users", interrupted)
     assert main(["bench", "--model=demo", "--scenarios=short", "--concurrency=1,2", *QUICK]) == 130
     assert "| short x1" in capsys.readouterr().out
 
@@ -179,8 +182,8 @@ def test_a_model_counts_as_downloaded_only_when_it_is_whole(tmp_path, monkeypatc
         (["--scenarios", "short,huge"], "unknown scenario 'huge'"),
         (["--json", "nowhere/out.json"], "cannot write nowhere/out.json"),
         (["--plot", "out.txt"], "must end in one of .png"),
-        (["--url", "127.0.0.1:8000"], "--url must look like"),
-        (["--url", "http://127.0.0.1:port"], "--url must look like"),
+        (["--url", "127.0.0.1:8000"], "URL must look like"),
+        (["--url", "http://127.0.0.1:port"], "URL must look like"),
         (["--url", "http://127.0.0.1", "--quantization", "int8"], "set where it starts"),
         (["--model", "./no model here"], "is not a folder"),
     ],
@@ -188,6 +191,12 @@ def test_a_model_counts_as_downloaded_only_when_it_is_whole(tmp_path, monkeypatc
 def test_mistakes_are_found_before_anything_is_measured(capsys, arguments, cause):
     assert main(["bench", *arguments]) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_a_plot_without_matplotlib_names_the_extra_before_any_work(monkeypatch, capsys, tmp_path):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["bench", "--model=./no model here", f"--plot={tmp_path / 'out.png'}"]) == 1
+    assert "voxcpm2-talker[plot]" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("levels", ["0", "1,,4", "-1", "two", "99999"])
@@ -199,6 +208,7 @@ def test_a_bad_level_is_named(capsys, levels):
 
 def test_bench_and_doctor_need_only_what_a_bare_gpu_machine_has():
     absent = "vllm", "vllm_omni", "soundfile", "soxr", "av", "matplotlib", "psutil", "librosa"
+    absent += "aiohttp", "websockets"
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent}))
@@ -212,7 +222,7 @@ sys.exit(main(bench) or main(["doctor", "demo", "--device=cpu"]))
 
 
 def test_the_authors_model_can_compile_for_a_numbered_gpu(monkeypatch):
-    """It must be told plain "cuda", and be used only on the thread that made it."""
+    """Their model must get plain "cuda", and be used only on the thread that made it."""
     seen = []
 
     def note(*args, **options):
@@ -224,7 +234,7 @@ def test_the_authors_model_can_compile_for_a_numbered_gpu(monkeypatch):
     monkeypatch.setattr("voxcpm.model.voxcpm2.VoxCPM2Model", note)
     monkeypatch.setattr(torch.cuda, "set_device", chosen := Mock())
     theirs = Authors(source.Source.find("demo"), torch.device("cuda", 1), None)
-    clients = Scenario("short", 2).clients(0, 2, 0)
-    assert not any(play(theirs, [client], Mock()).timings[0].error for client in clients)
+    users = Scenario("short", 2).users(0, 2, 0)
+    assert not any(play(theirs, [user], Mock()).timings[0].error for user in users)
     chosen.assert_called_once_with(torch.device("cuda", 1))
     assert seen == [(seen[0][0], "cuda"), *[(seen[0][0], None)] * 4]

@@ -1,5 +1,6 @@
 """The benchmark against mock servers on loopback, which answer as various peers do."""
 
+import itertools
 import json
 import socket
 import struct
@@ -26,7 +27,7 @@ def wav(rate, channels, bits, seconds, extra=b""):
 
 
 def peer(answer, asked):
-    """`answer` takes a request's body, and gives a status and bytes."""
+    """Returns a handler whose `answer` maps a request's body to a status and bytes."""
 
     class Peer(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -50,7 +51,8 @@ def peer(answer, asked):
 @pytest.fixture
 def bench(tmp_path):
     def run(answer, *flags, path=""):
-        asked, out = [], tmp_path / "out.json"
+        asked = []
+        out = tmp_path / "out.json"
         with serving(peer(answer, asked)) as url:
             quick = ["--scenarios=short", "--concurrency=1", "--rounds=2", f"--json={out}"]
             status = main(["bench", "--url", url + path, *quick, *flags])
@@ -96,8 +98,8 @@ def test_only_a_text_that_our_server_would_cut_asks_to_stay_whole(bench):
 @pytest.mark.parametrize(
     ("answer", "cause"),
     [
-        ((401, b"no key\x1b[2J"), "gave 401: b'no key\\x1b[2J'"),
-        ((307, b""), "gave 307"),
+        ((401, b"no key\x1b[2J"), "answered 401: 'no key\\x1b[2J'"),
+        ((307, b""), "answered 307"),
         ((200, b"\xff\xfb mp3 perhaps"), "not a wav"),
         ((200, wav(0, 1, 16, 0)), "not a wav"),
         ((200, wav(8_000, 1, 16, 0)), "no audio came"),
@@ -115,19 +117,29 @@ def test_a_failure_voids_its_line_and_keeps_the_others(bench, capsys):
 
     status, (long, short), _ = bench(answer, "--scenarios=long,short")
     assert (status, long["figures"], len(long["errors"]), short["errors"]) == (1, None, 2, [])
-    assert "2 failed, first with TalkerError: /v1/audio/speech gave 500" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "2 failed, first with ServerError" in printed and "answered 500: 'too long'" in printed
 
 
-def test_a_port_where_nobody_listens(capsys):
+def test_a_429_is_sent_again_and_is_no_failure(bench, monkeypatch):
+    monkeypatch.setattr("voxcpm2_talker.client.RETRY_SECONDS", 0)
+    answers = itertools.cycle([(429, b"busy"), (200, wav(8_000, 1, 16, 1))])
+    status, (line,), asked = bench(lambda body: next(answers))
+    assert (status, line["figures"]["requests"]) == (0, 2) and asked[::2] == asked[1::2]
+
+
+def test_a_port_that_is_closed(capsys):
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         assert main(["bench", "--url", f"http://127.0.0.1:{ours.getsockname()[1]}"]) == 1
-    assert "cannot reach 127.0.0.1" in capsys.readouterr().err
+    assert "cannot reach http://127.0.0.1" in capsys.readouterr().err
 
 
 def choppy_server(max_streams):
-    """It takes so many streams at once. Beside a request of 100 steps, each has one silence."""
-    lock, streams, heavy = threading.Lock(), [], []
+    """Returns a handler that admits `max_streams`, which stutter beside a request of 100 steps."""
+    lock = threading.Lock()
+    streams = []
+    heavy = []
 
     class Server(peer(None, [])):
         def do_POST(self):
@@ -135,13 +147,13 @@ def choppy_server(max_streams):
             if "stream_format" not in body:
                 heavy[:] = [body] * (body.get("extra_params") == {"inference_timesteps": 100})
                 self.speak(0.05)
-            elif self.is_let_in():
+            elif self.is_admitted():
                 is_choppy = heavy and body["max_new_tokens"] == 20
                 self.speak(1 if body["max_new_tokens"] == 60 else 0, 1.5 if is_choppy else 0)
             else:
                 self.send_error(429)
 
-        def is_let_in(self):
+        def is_admitted(self):
             with lock:
                 streams.extend([self][: max_streams - len(streams)])
                 return self in streams
@@ -160,10 +172,10 @@ def choppy_server(max_streams):
     return Server
 
 
-def test_listeners_finds_the_load_that_makes_a_gap_and_the_most_streams(monkeypatch):
-    monkeypatch.setattr(listeners, "CALLS_A_ROUND", 1)
-    monkeypatch.setattr(listeners, "CROWD", 0)
-    monkeypatch.setattr(listeners, "WIDE", 2)
+def test_listeners_finds_the_load_that_makes_a_gap_and_the_max_streams(monkeypatch):
+    monkeypatch.setattr(listeners, "CALLS_PER_ROUND", 1)
+    monkeypatch.setattr(listeners, "RETRYING_CLIENTS", 0)
+    monkeypatch.setattr(listeners, "BUFFERED_REQUESTS", 2)
     monkeypatch.setattr(loads, "SETTLING_SECONDS", 0.3)
     with serving(choppy_server(max_streams=2)) as url:
         table = listeners.measure(Remote(url, None), rounds=1, together=1)

@@ -17,7 +17,7 @@ from voxcpm2_talker.model import ops
 
 @pytest.fixture
 def examine(capsys, monkeypatch):
-    """Gives the exit status, each check's result, and the whole report. It skips the benchmark."""
+    """Runs the doctor without its benchmark. Returns the status, each result, and the report."""
 
     def run(*flags):
         monkeypatch.setattr(Benchmark, "measure", lambda self, target: None)
@@ -43,12 +43,12 @@ def test_a_healthy_machine(examine, flags):
 
 
 def test_each_presets_cost_is_measured(examine, monkeypatch):
-    def hear_one_word(self, samples, rate):
+    def transcribe_one_word(self, samples, rate):
         assert rate == 48_000 and len(samples) > rate
         return "the"
 
     monkeypatch.setattr(command.Transcriber, "__init__", lambda self, name: None)
-    monkeypatch.setattr(command.Transcriber, "__call__", hear_one_word)
+    monkeypatch.setattr(command.Transcriber, "__call__", transcribe_one_word)
     status, _, report = examine("--presets=exact,realtime", "--whisper=mine")
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in report.splitlines()]
     exact, realtime = (row for row in rows if row and row[0] in ("exact", "realtime"))

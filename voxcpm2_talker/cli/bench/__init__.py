@@ -1,1 +1,1 @@
-"""`voxcpm2-talker bench`. It needs only what the engine needs, and matplotlib for a plot."""
+"""The `voxcpm2-talker bench` command. Only `--plot` needs more packages than the engine does."""

@@ -1,4 +1,4 @@
-"""From the command's flags to its outputs."""
+"""Runs the benchmark that the flags ask for, and writes its outputs."""
 
 import gc
 import json
@@ -26,16 +26,17 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.presets import Preset, find_preset
 
-OF_A_SERVER = agent.NAME, listeners.NAME
+SERVER_SCENARIOS = agent.NAME, listeners.NAME
 
 
 def bench(args: Namespace) -> int:
     _check(args)
     device = pick_device(args.device)
-    scenarios = plan([name for name in args.scenarios if name not in OF_A_SERVER], args.concurrency)
+    names = [name for name in args.scenarios if name not in SERVER_SCENARIOS]
+    scenarios = plan(names, args.concurrency)
     benchmark = Benchmark(scenarios, args.rounds, args.max_new_tokens, device)
     try:
-        # Each is made in its turn, so that memory holds one model at a time.
+        # Each target is made in its turn, so that memory holds one model at a time.
         for make in _targets(args, device, benchmark.results.notes) if scenarios else ():
             benchmark.measure(make())
             gc.collect()
@@ -51,10 +52,12 @@ def bench(args: Namespace) -> int:
 
 
 def _check(args: Namespace) -> None:
-    """Everything that would otherwise show only after minutes of measuring."""
-    if unknown := set(args.scenarios) - set(known := (*NAMES, *OF_A_SERVER)):
+    """Rejects mistakes that would otherwise show only after minutes of measuring."""
+    known = (*NAMES, *SERVER_SCENARIOS)
+    if unknown := set(args.scenarios) - set(known):
         raise TalkerError(f"unknown scenario {min(unknown)!r}; there are {', '.join(known)}")
-    if not args.url and (name := min(set(args.scenarios) & set(OF_A_SERVER), default=None)):
+    name = min(set(args.scenarios) & set(SERVER_SCENARIOS), default=None)
+    if name and not args.url:
         raise TalkerError(f"the {name} scenario calls a server: start `serve`, and give its --url")
     if args.url and (args.preset or args.quantization or (args.dtype and args.authors is None)):
         raise TalkerError(
@@ -62,7 +65,7 @@ def _check(args: Namespace) -> None:
         )
     for path in filter(None, (args.json, args.plot)):
         if not path.parent.is_dir() or path.is_dir():
-            raise TalkerError(f"cannot write {path}: it is not a file's place in a folder")
+            raise TalkerError(f"cannot write {path}: it is a folder, or its folder does not exist")
     if args.plot:
         check_plot(args.plot)
     if args.authors is not None:
@@ -70,6 +73,7 @@ def _check(args: Namespace) -> None:
 
 
 def _targets(args: Namespace, device: torch.device, notes: list[str]) -> list[Callable[[], Target]]:
+    """Returns a function that makes each target. Servers are contacted now, to fail early."""
     remotes = [Remote(url, args.api_key) for url in args.url or ()]
     makers: list[Callable[[], Target]] = [partial(_same, remote) for remote in remotes]
     if not remotes:

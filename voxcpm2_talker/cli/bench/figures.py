@@ -1,4 +1,4 @@
-"""What a scenario's rounds come to. Times are in seconds."""
+"""Computes a scenario's figures from its rounds. Times are in seconds."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -7,13 +7,14 @@ from statistics import fmean, median
 import numpy as np
 
 from voxcpm2_talker.cli.bench.traffic import Round, Timing
+from voxcpm2_talker.scheduling.playback import Playback
 
-SAME_PIECE = 0.001  # reads this close together are one piece that the network split
+SAME_CHUNK_SECONDS = 0.001  # reads this close together are one chunk that the network split
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Over the rounds."""
+    """A figure's median, lowest and highest value over the rounds."""
 
     median: float
     low: float
@@ -32,7 +33,7 @@ class Figures:
     first_audio_p95: float
     requests_per_second: Spread
     audio_per_second: Spread
-    gap_p50: float  # between one stream's pieces
+    gap_p50: float  # between one stream's chunks
     gap_max: float
     underruns: int
     stalled: float
@@ -40,11 +41,13 @@ class Figures:
 
 
 def summarise(rounds: list[Round]) -> Figures:
-    """For rounds in which no request failed."""
+    """Returns the figures of rounds in which no request failed."""
     timings = [timing for each in rounds for timing in each.timings]
-    waits = [timing.pieces[0][0] - timing.sent for timing in timings]
-    pairs = (pair for timing in timings for pair in pairwise(timing.pieces))
-    gaps = [gap for early, late in pairs if (gap := late[0] - early[0]) > SAME_PIECE] or [0.0]
+    waits = [timing.chunks[0][0] - timing.sent for timing in timings]
+    pairs = (pair for timing in timings for pair in pairwise(timing.chunks))
+    gaps = [gap for early, late in pairs if (gap := late[0] - early[0]) > SAME_CHUNK_SECONDS] or [
+        0.0
+    ]
     silences = [stall for timing in timings for stall in stalls(timing)]
     return Figures(
         requests=len(timings),
@@ -62,22 +65,25 @@ def summarise(rounds: list[Round]) -> Figures:
 
 
 def stalls(timing: Timing, buffer: float = 0) -> list[float]:
-    """The silences of a player that starts `buffer` seconds after the first piece."""
-    found, runs_dry = [], timing.pieces[0][0] + buffer
-    for arrival, seconds in timing.pieces:
-        if arrival > runs_dry + SAME_PIECE:
-            found.append(arrival - runs_dry)
-        runs_dry = max(runs_dry, arrival) + seconds
+    """Returns the silences of a player that starts `buffer` seconds after the first chunk."""
+    (first_arrival, first_seconds), *others = timing.chunks
+    playback = Playback()
+    playback.add(buffer + first_seconds, first_arrival)
+    found = []
+    for arrival, seconds in others:
+        if arrival > playback.runs_out_at + SAME_CHUNK_SECONDS:
+            found.append(arrival - playback.runs_out_at)
+        playback.add(seconds, arrival)
     return found
 
 
 def _audio(timing: Timing) -> float:
-    return sum(seconds for _, seconds in timing.pieces)
+    return sum(seconds for _, seconds in timing.chunks)
 
 
 def _rtf(timing: Timing) -> float:
-    return (timing.pieces[-1][0] - timing.sent) / _audio(timing)
+    return (timing.chunks[-1][0] - timing.sent) / _audio(timing)
 
 
 def _wall(each: Round) -> float:
-    return max(t.pieces[-1][0] for t in each.timings) - min(t.sent for t in each.timings)
+    return max(t.chunks[-1][0] for t in each.timings) - min(t.sent for t in each.timings)

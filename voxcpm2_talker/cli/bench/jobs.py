@@ -16,6 +16,8 @@ CLIP_RATE = 16_000
 
 @dataclass(frozen=True)
 class Kind:
+    """The size of a request."""
+
     words: int
     patches: int
     clip_seconds: float = 0
@@ -36,27 +38,27 @@ class Job:
     patches: int  # at most
     clip: NDArray[np.float32] | None
     seed: int
-    segment_chars: int = 0  # for a server to cut it by, which then sets no cap on its patches
+    segment_chars: int = 0  # if set, a server cuts the text by it, and `patches` is not sent
 
     def request(self) -> Request:
         clip = None if self.clip is None else (self.clip, CLIP_RATE)
         return Request(self.text, ref_audio=clip, seed=self.seed, max_new_tokens=self.patches)
 
 
-def make_job(kind: Kind, rng: random.Random, most_patches: int | None = None) -> Job:
-    """Of the demo's words, so that every model can speak it."""
+def make_job(kind: Kind, rng: random.Random, max_patches: int | None = None) -> Job:
+    """Returns a random job. Its words are the demo's, so that every model can speak it."""
     words = rng.choices(DEMO_WORDS.read_text().split(), k=kind.words)
     seed = rng.getrandbits(31)
     clip = _clip(kind.clip_seconds, seed) if kind.clip_seconds else None
-    return Job(" ".join(words) + ".", min(kind.patches, most_patches or kind.patches), clip, seed)
+    return Job(" ".join(words) + ".", min(kind.patches, max_patches or kind.patches), clip, seed)
 
 
 def _clip(seconds: float, seed: int) -> NDArray[np.float32]:
     with wave.open(str(DEMO_FOLDER / "low_voice.wav")) as file:
         voice = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
         step = file.getframerate() // CLIP_RATE
-    hiss = np.random.default_rng(seed).normal(0, 1e-3, round(seconds * CLIP_RATE))
-    clip: NDArray[np.float32] = (np.resize(voice[::step], len(hiss)) + hiss).astype(np.float32)
+    noise = np.random.default_rng(seed).normal(0, 1e-3, round(seconds * CLIP_RATE))
+    clip: NDArray[np.float32] = (np.resize(voice[::step], len(noise)) + noise).astype(np.float32)
     return clip
 
 

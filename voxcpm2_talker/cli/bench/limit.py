@@ -1,4 +1,4 @@
-"""The most that this machine could do, from its measured bandwidth and arithmetic."""
+"""Estimates this machine's highest throughput from its measured bandwidth and arithmetic."""
 
 import time
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from voxcpm2_talker.model.packing.precision import Precision
 
 READ_BYTES = 512 << 20  # beyond the largest caches
 WIDTH = 2048
-MIN_SECONDS = 1  # of each measure, or a busy moment passes for the machine's limit
+MIN_SECONDS = 1  # of each measure, so that a busy moment is not mistaken for the limit
 
 
 @dataclass
@@ -33,7 +33,10 @@ class Limit:
         self.flops = max(rate for arithmetic, rate in rates.items() if arithmetic != "int8")
 
     def audio_per_second(self, workload: Workload, streams: int) -> float:
-        """If decode steps were all the work, and each part waited for one resource only."""
+        """Returns the highest possible throughput for this many streams.
+
+        Decode steps count as all the work, and each of their parts waits for one resource only.
+        """
         seconds = sum(
             max(
                 part.weight_bytes / self.bytes_per_second,
@@ -46,7 +49,10 @@ class Limit:
 
 
 def _bandwidth(device: torch.device) -> float:
-    """Streams a weight past one row, as the LMs do. A plain sum would not prefetch as well."""
+    """Returns the bytes a second at which a weight is multiplied with one row, as in the LMs.
+
+    A plain sum would not prefetch as well.
+    """
     linear = _linear(device, "float32", READ_BYTES // (4 * WIDTH))
     x = torch.ones(1, WIDTH, device=device)
     return READ_BYTES / _fastest(lambda: linear(x), device)
@@ -60,7 +66,7 @@ def _operations_per_second(device: torch.device, arithmetic: Arithmetic) -> floa
 
 
 def _linear(device: torch.device, arithmetic: Arithmetic, outputs: int) -> Linear:
-    """Returns a product like those that would serve."""
+    """Returns a linear layer that is packed as a served model's would be."""
     dtype = DTYPES.get(arithmetic, torch.bfloat16)
     linear = Linear(WIDTH, outputs, bias=False, device=device, dtype=dtype)
     if device.type == "cpu":

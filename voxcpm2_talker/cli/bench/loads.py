@@ -1,4 +1,4 @@
-"""What the `listeners` scenario runs beside a live caller."""
+"""The background loads that the `listeners` scenario runs beside a live stream."""
 
 import random
 import threading
@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from voxcpm2_talker.cli.bench.jobs import KINDS, Kind, make_job
-from voxcpm2_talker.cli.bench.targets.remote import NO_ANSWER, SPEECH, Refused, Remote
+from voxcpm2_talker.cli.bench.targets.remote import Remote
+from voxcpm2_talker.client import SPEECH, BusyError
 from voxcpm2_talker.errors import TalkerError
 
 Post = tuple[str, dict[str, Any]]  # a route and a body
@@ -29,7 +30,7 @@ def batch() -> Post:
     return f"{SPEECH}/batch", {"items": items}
 
 
-# Each name's clients, and what each of them sends again and again.
+# Each load's number of clients, and the request that each of them repeats.
 LOADS: dict[str, tuple[int, Callable[[], Post]]] = {
     "a batch of 32": (1, batch),
     "8 books": (8, lambda: buffered(BOOK)),
@@ -40,17 +41,19 @@ LOADS: dict[str, tuple[int, Callable[[], Post]]] = {
 
 @contextmanager
 def running(server: Remote, clients: int, work: Callable[[], object]) -> Iterator[None]:
-    """Each client repeats `work`, and waits after a 429. At the end they all hang up."""
-    is_over, errors = threading.Event(), list[Exception]()
+    """Runs `clients` threads that repeat `work` and wait after a 429, then disconnects them."""
+    is_over = threading.Event()
+    errors: list[TalkerError] = []
 
     def repeat() -> None:
         while not is_over.is_set():
             try:
                 work()
-            except Refused as refusal:
-                is_over.wait(refusal.seconds * random.uniform(0.5, 1.5))
-            except (TalkerError, *NO_ANSWER) as error:
-                errors.extend([] if is_over.is_set() else [error])
+            except BusyError as error:
+                is_over.wait(error.retry_after * random.uniform(0.5, 1.5))
+            except TalkerError as error:
+                if not is_over.is_set():
+                    errors.append(error)
                 return
 
     threads = [threading.Thread(target=repeat, daemon=True) for _ in range(clients)]
@@ -62,7 +65,7 @@ def running(server: Remote, clients: int, work: Callable[[], object]) -> Iterato
         is_over.set()
         for thread in threads:
             while thread.is_alive():
-                server.hang_up()
+                server.client.disconnect()
                 thread.join(0.1)
     if errors:
-        raise TalkerError(f"a client beside the caller failed: {errors[0]}")
+        raise TalkerError(f"a client of the background load failed: {errors[0]}")

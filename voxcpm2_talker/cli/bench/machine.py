@@ -1,4 +1,4 @@
-"""What a figure was measured on. Nothing here names the user or the host."""
+"""Describes the machine that a figure was measured on, without naming the user or the host."""
 
 import os
 import platform
@@ -35,7 +35,7 @@ def _cpu_name() -> str:
 
 
 def memory_in_use(device: torch.device) -> int | None:
-    """By this process: on a GPU what torch has reserved, and otherwise what is resident."""
+    """Returns this process's bytes: what torch has reserved on a GPU, or else what is resident."""
     if device.type == "cuda":
         return torch.cuda.memory_reserved(device)
     with suppress(OSError):

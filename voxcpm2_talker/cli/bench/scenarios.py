@@ -1,4 +1,4 @@
-"""Who sends what, and when."""
+"""Defines the scenarios: which requests are sent, by how many users, and when."""
 
 import random
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ MIX = ("short", "short", "long", "cloned")
 
 
 @dataclass(frozen=True)
-class Client:
-    """Sends its jobs one after another."""
+class User:
+    """A simulated user, who sends its jobs one after another."""
 
     jobs: list[Job]
     delay: float = 0
-    interrupts: bool = False  # it waits until all the others are playing
+    interrupts: bool = False  # whether it starts only once all the others are playing
 
 
 @dataclass(frozen=True)
@@ -29,29 +29,33 @@ class Scenario:
     def __str__(self) -> str:
         return f"{self.name} x{self.streams}"
 
-    def clients(self, number: int, most_patches: int | None, gap: float) -> list[Client]:
-        """Round `number` has the same arrivals for every target. `gap` is their mean distance."""
+    def users(self, number: int, max_patches: int | None, gap: float) -> list[User]:
+        """Returns the users of round `number`, whose arrivals are the same for every target.
+
+        `gap` is the mean time between two arrivals.
+        """
         rng = random.Random()
 
         def job(kind: str) -> Job:
-            return make_job(KINDS[kind], rng, most_patches)
+            return make_job(KINDS[kind], rng, max_patches)
 
         if self.name in ARRIVALS:
             delays = enumerate(self._delays(number, gap))
-            return [Client([job(MIX[index % len(MIX)])], delay) for index, delay in delays]
+            return [User([job(MIX[index % len(MIX)])], delay) for index, delay in delays]
         if self.name == "clips":
-            playing = [Client([job("long")]) for _ in range(self.streams)]
-            return [*playing, Client([make_job(LONG_CLIP, rng) for _ in range(2)], interrupts=True)]
-        return [Client([job(self.name)]) for _ in range(self.streams)]
+            playing = [User([job("long")]) for _ in range(self.streams)]
+            return [*playing, User([make_job(LONG_CLIP, rng) for _ in range(2)], interrupts=True)]
+        return [User([job(self.name)]) for _ in range(self.streams)]
 
     def _delays(self, number: int, gap: float) -> list[float]:
-        rng, count = random.Random(number), max(len(MIX), ARRIVALS_PER_STREAM * self.streams)
+        rng = random.Random(number)
+        count = max(len(MIX), ARRIVALS_PER_STREAM * self.streams)
         gaps = [rng.expovariate(1) if self.name == "poisson" else 1 for _ in range(count - 1)]
         return [gap * time for time in accumulate(gaps, initial=0)]
 
 
 def plan(names: list[str], levels: list[int]) -> list[Scenario]:
-    """Arrivals are paced for the highest level. The others run at every level."""
+    """Returns each scenario at every concurrency level, but arrivals only at the highest."""
     return [
         Scenario(name, streams)
         for name in names

@@ -1,4 +1,4 @@
-"""The weights to measure: those named, those already downloaded, or random ones of full size."""
+"""Finds the weights to measure: those named, those downloaded, or random ones of full size."""
 
 import math
 import zlib
@@ -48,7 +48,7 @@ class Source:
 
     @property
     def tokenizer_folder(self) -> Path:
-        """The demo's gives a token a word, much as the published one does."""
+        """Returns the tokenizer's folder. The demo's, like the real one, has a token per word."""
         return DEMO_FOLDER if self.is_random else self.folder
 
     def load(
@@ -64,7 +64,7 @@ def _random_weights(folder: Path, model: VoxCPM2) -> Fill:
 
 
 def _fill(name: str, weight: Tensor) -> None:
-    """Signals keep their size from layer to layer, and the stop head never fires."""
+    """Fills a weight so that signals keep their size and the stop head never fires."""
     if name.endswith(("norm.weight", "alpha", "scale_embed.weight")):
         weight.fill_(1)
     elif name.endswith(("bias", "bias_embed.weight", "stop_head.weight")):

@@ -1,4 +1,4 @@
-"""Plays one round against a target, and notes when each piece of audio came."""
+"""Plays one round against a target, and records when each chunk of audio arrived."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from voxcpm2_talker.cli.bench.jobs import Job
-from voxcpm2_talker.cli.bench.scenarios import Client
+from voxcpm2_talker.cli.bench.scenarios import User
 from voxcpm2_talker.cli.bench.workload import Workload
 from voxcpm2_talker.machine.device import release_helper_threads
 
@@ -16,11 +16,11 @@ MEMORY_SECONDS = 2  # between readings, since a server works for each
 
 class Target(Protocol):
     name: str
-    batches: bool
-    workload: Workload | None  # where it is known to run on this machine
+    batches: bool  # whether it can run several requests at once
+    workload: Workload | None  # None unless it is known to run on this machine
 
     def stream(self, job: Job) -> Iterator[float]:
-        """The seconds of audio in each piece, as it arrives."""
+        """Yields each chunk's seconds of audio as it arrives."""
 
     def memory(self) -> int | None: ...
 
@@ -28,7 +28,7 @@ class Target(Protocol):
 @dataclass
 class Timing:
     sent: float
-    pieces: list[tuple[float, float]] = field(default_factory=list)  # (arrival, seconds of audio)
+    chunks: list[tuple[float, float]] = field(default_factory=list)  # (arrival, seconds of audio)
     error: str | None = None
     interrupts: bool = False
 
@@ -39,22 +39,23 @@ class Round:
     memory: list[int | None] = field(default_factory=list)
 
 
-def play(target: Target, clients: list[Client], heard: Callable[[float], object]) -> Round:
-    result, playing = Round(), [threading.Event() for client in clients if not client.interrupts]
-    signals = iter(playing)
+def play(target: Target, users: list[User], on_audio: Callable[[float], object]) -> Round:
+    """Runs each user on a thread until all are done. `on_audio` gets each chunk's seconds."""
+    result = Round()
+    events = [threading.Event() for _ in users]
+    playing = [event for user, event in zip(users, events, strict=True) if not user.interrupts]
 
-    def run(client: Client, started: threading.Event) -> None:
-        time.sleep(client.delay)
-        for other in playing if client.interrupts else ():
+    def run(user: User, started: threading.Event) -> None:
+        time.sleep(user.delay)
+        for other in playing if user.interrupts else ():
             other.wait()
-        for job in client.jobs:
-            timing = _time(target, job, started, heard)
-            result.timings.append(replace(timing, interrupts=client.interrupts))
+        for job in user.jobs:
+            timing = _time(target, job, started, on_audio)
+            result.timings.append(replace(timing, interrupts=user.interrupts))
 
-    # Daemons, so that Ctrl-C need not wait for the takes to end.
-    events = [threading.Event() if client.interrupts else next(signals) for client in clients]
+    # Daemons, so that Ctrl-C need not wait for the generations to end.
     threads = [
-        threading.Thread(target=run, args=a, daemon=True) for a in zip(clients, events, strict=True)
+        threading.Thread(target=run, args=a, daemon=True) for a in zip(users, events, strict=True)
     ]
     release_helper_threads()
     for thread in threads:
@@ -64,6 +65,7 @@ def play(target: Target, clients: list[Client], heard: Callable[[float], object]
 
 
 def _watch(threads: list[threading.Thread], target: Target, result: Round) -> None:
+    """Waits for the threads, and samples the target's memory meanwhile."""
     for thread in threads:
         thread.join(MEMORY_SECONDS)
         while thread.is_alive():
@@ -73,16 +75,16 @@ def _watch(threads: list[threading.Thread], target: Target, result: Round) -> No
 
 
 def _time(
-    target: Target, job: Job, started: threading.Event, heard: Callable[[float], object]
+    target: Target, job: Job, started: threading.Event, on_audio: Callable[[float], object]
 ) -> Timing:
     timing = Timing(time.perf_counter())
     try:
         for seconds in target.stream(job):
-            timing.pieces.append((time.perf_counter(), seconds))
+            timing.chunks.append((time.perf_counter(), seconds))
             started.set()
-            heard(seconds)
-        timing.error = None if timing.pieces else "no audio came"
-    except Exception as error:  # a peer may fail in any way, and that is a result too
+            on_audio(seconds)
+        timing.error = None if timing.chunks else "no audio came"
+    except Exception as error:  # a target may fail in any way, and that is a result too
         timing.error = f"{type(error).__name__}: {error}"
     started.set()
     return timing

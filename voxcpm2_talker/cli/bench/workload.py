@@ -1,4 +1,4 @@
-"""The weights that a decode step reads and the arithmetic that it does, in each precision."""
+"""Counts the bytes that a decode step reads and the arithmetic that it does, by precision."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,7 +31,8 @@ class Workload:
 
     def parts(self) -> Iterator[Part]:
         """Yields the large matrix products, less what the first and last layers can skip."""
-        config, patch = self.config, self.config.patch_size
+        config = self.config
+        patch = config.patch_size
         own: Arithmetic = "float32" if config.dtype == torch.float32 else "bfloat16"
         arithmetic: Arithmetic = "int8" if self.quantization else own
         for lm in (config.base_lm, config.residual_lm):
@@ -46,11 +47,13 @@ class Workload:
         yield from self._decoder()
 
     def _decoder(self) -> Iterator[Part]:
-        vae, frames = self.config.vae, self.config.patch_size
+        vae = self.config.vae
+        frames = self.config.patch_size
         arithmetic: Arithmetic = "bfloat16" if self.quantization == "int4" else "float32"
         for index, rate in enumerate(vae.decoder_rates):
             width = vae.decoder_dim >> (index + 1)
-            upsample, units = 4 * rate * width**2, 3 * width**2
+            upsample = 4 * rate * width**2
+            units = 3 * width**2
             weight_bytes = WEIGHT_BYTES[arithmetic] * (upsample + units)
             yield Part(weight_bytes, 2 * frames * (upsample + rate * units), arithmetic)
             frames *= rate
@@ -59,7 +62,7 @@ class Workload:
 def _transformer(
     config: TransformerConfig, tokens: int, changing: int, wanted: int
 ) -> tuple[int, int]:
-    """Returns its weights and its operations.
+    """Returns a transformer's numbers of weights and of operations.
 
     The first layer projects only the `changing` tokens. The last gives the tokens that are not
     `wanted` only keys and values.

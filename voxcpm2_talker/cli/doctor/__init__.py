@@ -1,1 +1,1 @@
-"""`voxcpm2-talker doctor`: the user's own machine and weights, checked in a few minutes."""
+"""The `voxcpm2-talker doctor` command, which checks the user's own machine and weights."""

@@ -16,7 +16,7 @@ from voxcpm2_talker.cli.bench.scenarios import plan
 from voxcpm2_talker.cli.bench.source import RANDOM_NOTE, Source
 from voxcpm2_talker.cli.bench.targets.local import Local
 from voxcpm2_talker.cli.doctor.checks import Finding, staggered, start_up
-from voxcpm2_talker.cli.doctor.mix import CAST, Generation, make_prompts, run_mix
+from voxcpm2_talker.cli.doctor.mix import REQUESTS, Generation, make_prompts, run_mix
 from voxcpm2_talker.cli.doctor.presets import (
     COMPARED,
     PresetCost,
@@ -50,7 +50,8 @@ EXIT_STATUSES = {"FAILED": 1, "stopped": 130}
 
 
 def doctor(args: Namespace) -> int:
-    examination, findings = Examination(args), []
+    examination = Examination(args)
+    findings = []
     try:
         for finding in examination.run():
             findings.append(finding)
@@ -72,18 +73,18 @@ def doctor(args: Namespace) -> int:
 
 
 class Examination:
-    """Holds one talker at a time, since memory may not have room for two."""
+    """Runs the checks with one talker at a time, since memory may not have room for two."""
 
     def __init__(self, args: Namespace) -> None:
         self._args = args
         self._device = pick_device(args.device)
         self._quantization = EXACT.quantization(self._device.type, args.quantization)
-        self._source = source = Source.find(args.model)
+        self._source = Source.find(args.model)
         self._model: VoxCPM2 | None = None
         self._talker: Talker | None = None
         self.preset_costs: list[PresetCost] = []
         self.benchmark = Benchmark([], 1, None, self._device)
-        self._note(RANDOM_NOTE if source.is_random else f"model: {source.name}")
+        self._note(RANDOM_NOTE if self._source.is_random else f"model: {self._source.name}")
 
     def run(self) -> Iterator[Finding]:
         if self._device.type == "cuda":
@@ -97,19 +98,19 @@ class Examination:
 
     def _measure_presets(self, meter: PresetMeter) -> None:
         for preset in map(find_preset, self._args.presets):
-            _say(f"Measuring the preset {preset.name}")
+            _report_progress(f"Measuring the preset {preset.name}")
             quantization = preset.quantization(self._device.type, self._quantization)
             self.preset_costs.append(meter.measure(preset, self._started(quantization)))
 
     def _run_alone(self, prompts: list[Prompt]) -> list[Generation]:
         talker = Talker(self._loaded(None), SOLO_CACHE, 1)
-        _say(f"Running {len(prompts)} requests alone, eagerly")
+        _report_progress(f"Running {len(prompts)} requests alone, eagerly")
         with without_tf32():
             return [run_mix(talker, [prompt])[0] for prompt in prompts]
 
     def _preset_meter(self) -> PresetMeter:
         transcriber = self._transcriber()
-        _say("Solving some patches to convergence")
+        _report_progress("Solving some patches to convergence")
         reference = Talker(self._loaded(None), SOLO_CACHE, len(COMPARED))
         return PresetMeter(self._source, reference, transcriber)
 
@@ -131,7 +132,7 @@ class Examination:
         took = f"{time.perf_counter() - began:.0f} s, on {self._device} in {precision}"
         yield Finding("Start-up", "ok", f"{took}, for batches of {talker.max_rows}")
         yield from start_up(talker)
-        _say("Running the same requests staggered")
+        _report_progress("Running the same requests staggered")
         yield from staggered(talker, prompts, solos, precision)
         self.benchmark.scenarios = plan(["short"], self._levels)
         self.benchmark.measure(Local(self._source, talker, EXACT))
@@ -149,9 +150,9 @@ class Examination:
     def _started(self, quantization: Quantization | None) -> Talker:
         model = self._loaded(quantization)
         if self._talker is None:
-            _say("Starting the talker")
+            _report_progress("Starting the talker")
             self._levels = _levels(self._device)
-            self._talker = start_talker(model, max(*self._levels, len(CAST)))
+            self._talker = start_talker(model, max(*self._levels, len(REQUESTS)))
         return self._talker
 
     def _note(self, text: str) -> None:
@@ -159,11 +160,12 @@ class Examination:
 
 
 def _levels(device: torch.device) -> list[int]:
+    """Returns the concurrency levels to benchmark, as far as the device's memory allows."""
     if device.type == "cpu":
         return [1, 4]
     room = cache_budget(device, 1)
     return [1, 8, *(streams for streams in (32, 128) if 2 * workspace_bytes(streams) < room)]
 
 
-def _say(progress: str) -> None:
+def _report_progress(progress: str) -> None:
     print(f"{progress}...", file=sys.stderr, flush=True)

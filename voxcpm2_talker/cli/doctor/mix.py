@@ -1,4 +1,4 @@
-"""A few requests that arrive one step apart, with every patch kept."""
+"""Runs a few requests that arrive one step apart, and keeps every patch."""
 
 import random
 from dataclasses import dataclass, field, replace
@@ -15,8 +15,9 @@ from voxcpm2_talker.inputs.request import Options
 from voxcpm2_talker.state.request_state import MIN_PATCHES
 from voxcpm2_talker.step.plan import Prompt, StepResult
 
-# (seconds of a clip, options). No take stops before MIN_PATCHES, so every run has the same batches.
-CAST: tuple[tuple[float, Options], ...] = (
+# Each request's seconds of clip, and its options. No generation stops before MIN_PATCHES, so every
+# run has the same batches.
+REQUESTS: tuple[tuple[float, Options], ...] = (
     (0, {}),
     (0, {"cfg_value": 1.5}),
     (1, {}),
@@ -33,16 +34,18 @@ class Generation:
 
 
 def make_prompts(builder: PromptBuilder) -> list[Prompt]:
-    rng, prompts = random.Random(0), []
-    for seconds, options in CAST:
+    rng = random.Random(0)
+    prompts = []
+    for seconds, options in REQUESTS:
         request = make_job(Kind(4, MIN_PATCHES, seconds), rng).request()
         prompts.append(builder.build(replace(request, **options)))
     return prompts
 
 
-def stranger_for(prompt: Prompt) -> Prompt:
-    """Another request of the very same shape."""
-    ids, is_text = prompt.token_ids.clone(), ~prompt.is_audio
+def same_shape_as(prompt: Prompt) -> Prompt:
+    """Returns a prompt of the same shape with other contents."""
+    ids = prompt.token_ids.clone()
+    is_text = ~prompt.is_audio
     ids[is_text] = ids[is_text].roll(1)
     clips = -prompt.reference, -prompt.continuation
     return replace(
@@ -54,37 +57,45 @@ def stranger_for(prompt: Prompt) -> Prompt:
 def run_mix(
     talker: Talker, prompts: list[Prompt], guides: list[Generation] | None = None
 ) -> list[Generation]:
-    """Generation is chaotic, so with `guides` each request goes on from its guide's patch."""
-    # No time passes for it, so that a slow run has the batches of a fast one.
+    """Runs the prompts staggered, and returns their patches and audio.
+
+    Generation is chaotic, so with `guides` each step continues from the guide's patch.
+    """
+    # The scheduler's clock stands still, so that a slow run has the batches of a fast one.
     scheduler = Scheduler(talker.cache.shape, min(len(prompts), talker.max_rows), clock=lambda: 0)
-    takes, waiting = [Generation() for _ in prompts], list(enumerate(prompts))
+    generations = [Generation() for _ in prompts]
+    waiting = list(enumerate(prompts))
     while waiting or scheduler.has_work:
         if waiting:
             index, prompt = waiting.pop(0)
             scheduler.add(str(index), prompt)
-        scheduler.update(results := talker.step(scheduler.plan()))
+        results = talker.step(scheduler.plan())
+        scheduler.update(results)
         for req_id, result in results.items():
-            _keep(
-                talker, req_id, result, takes[int(req_id)], guides[int(req_id)] if guides else None
-            )
-    return takes
+            guide = guides[int(req_id)] if guides else None
+            _record(talker, req_id, result, generations[int(req_id)], guide)
+    return generations
 
 
-def _keep(
-    talker: Talker, req_id: str, result: StepResult, take: Generation, guide: Generation | None
+def _record(
+    talker: Talker,
+    req_id: str,
+    result: StepResult,
+    generation: Generation,
+    guide: Generation | None,
 ) -> None:
     if result.error:
         raise GenerationError(result.error)
     if result.audio is not None:
         state = talker.registry[req_id]
         newest = state.patches[state.length - 1]
-        take.patches.append(newest.clone())
-        take.audio.append(result.audio)
+        generation.patches.append(newest.clone())
+        generation.audio.append(result.audio)
         if guide:
-            newest.copy_(guide.patches[len(take.patches) - 1])
+            newest.copy_(guide.patches[len(generation.patches) - 1])
 
 
 def decibels(got: Tensor, want: Tensor) -> float:
-    """Signal over error, and 200 where there is none."""
+    """Returns the ratio of signal to error in dB, or 200 if there is no error."""
     ratio = want.double().square().sum() / (got.double() - want).square().sum()
     return float((10 * torch.log10(ratio)).nan_to_num(200).clamp(max=200))

@@ -9,7 +9,7 @@ import torch
 from voxcpm2_talker.cli.bench.figures import summarise
 from voxcpm2_talker.cli.bench.jobs import Kind, make_job
 from voxcpm2_talker.cli.bench.report.table import grid
-from voxcpm2_talker.cli.bench.scenarios import Client
+from voxcpm2_talker.cli.bench.scenarios import User
 from voxcpm2_talker.cli.bench.source import Source
 from voxcpm2_talker.cli.bench.targets.local import Local
 from voxcpm2_talker.cli.bench.traffic import play
@@ -30,8 +30,8 @@ from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.state.request_state import MIN_PATCHES
 from voxcpm2_talker.step.plan import Prompt
 
-CONVERGED = SolverSettings("ab2", 48)  # the most steps of which only one stands still
-COMPARED = SENTENCES[:4]  # no take stops before `MIN_PATCHES`, so each gives that many
+CONVERGED = SolverSettings("ab2", 48)  # the most steps of which the solver skips only one
+COMPARED = SENTENCES[:4]  # no generation stops before `MIN_PATCHES`, so each gives that many
 TIMED = Kind(words=10, patches=12)
 ROUNDS = 3
 HEADINGS = (
@@ -51,21 +51,22 @@ class PresetCost:
     rtf: float
     streams: int
     decibels: float
-    misheard: int | None  # None if nobody listened
+    misheard: int | None  # None if nothing was transcribed
 
 
 class PresetMeter:
     def __init__(self, source: Source, reference: Talker, transcriber: Transcriber | None) -> None:
         """Solves some patches to convergence on `reference`, which must be unquantised."""
-        self._source, self._transcriber = source, transcriber
+        self._source = source
+        self._transcriber = transcriber
         self._builder = PromptBuilder(source.tokenizer_folder, reference.cache.shape.max_length)
         prompts = self._prompts(COMPARED, MIN_PATCHES, CONVERGED)
         self._converged = run_mix(reference, prompts)
 
     def measure(self, preset: Preset, talker: Talker) -> PresetCost:
-        """`talker` holds the weights in the preset's precision."""
+        """Returns a preset's speed and quality. `talker` must have the preset's precision."""
         distance = self._distance(preset, talker)
-        misheard = self._misheard(preset, talker)
+        misheard = self._word_errors(preset, talker)
         rtf, streams = self._speed(preset, talker)
         return PresetCost(preset, precision_of(talker), rtf, streams, distance, misheard)
 
@@ -76,24 +77,24 @@ class PresetMeter:
         return [replace(self._builder.build(request), **asdict(solver)) for request in requests]
 
     def _distance(self, preset: Preset, talker: Talker) -> float:
-        """Each patch starts from the noise and the past that the converged one had."""
+        """Returns the median patch's agreement with the converged one, from the same inputs."""
         prompts = self._prompts(COMPARED, MIN_PATCHES, preset.solver)
-        takes = run_mix(talker, prompts, self._converged)
-        return median(map(decibels, _patches(takes), _patches(self._converged)))
+        generations = run_mix(talker, prompts, self._converged)
+        return median(map(decibels, _patches(generations), _patches(self._converged)))
 
-    def _misheard(self, preset: Preset, talker: Talker) -> int | None:
+    def _word_errors(self, preset: Preset, talker: Talker) -> int | None:
         if self._transcriber is None:
             return None
-        takes = run_mix(talker, self._prompts(SENTENCES, MAX_PATCHES, preset.solver))
+        generations = run_mix(talker, self._prompts(SENTENCES, MAX_PATCHES, preset.solver))
         rate = talker.model.config.vae.out_sample_rate
-        heard = [self._transcriber(torch.cat(take.audio).numpy(), rate) for take in takes]
-        return sum(map(word_errors, SENTENCES, heard))
+        texts = [self._transcriber(torch.cat(each.audio).numpy(), rate) for each in generations]
+        return sum(map(word_errors, SENTENCES, texts))
 
     def _speed(self, preset: Preset, talker: Talker) -> tuple[float, int]:
-        """Returns a lone stream's RTF, and how many streams a server would then let in."""
+        """Returns a lone stream's RTF, and how many streams a server would then admit."""
         target = Local(self._source, talker, preset)
-        clients = [Client([make_job(TIMED, random.Random(number))]) for number in range(ROUNDS)]
-        rounds = [play(target, [client], lambda seconds: None) for client in clients]
+        users = [User([make_job(TIMED, random.Random(number))]) for number in range(ROUNDS)]
+        rounds = [play(target, [user], lambda seconds: None) for user in users]
         for timing in (timing for each in rounds for timing in each.timings if timing.error):
             raise GenerationError(f"a request with the preset {preset.name}: {timing.error}")
         return summarise(rounds).rtf.median, target.live_streams
@@ -104,8 +105,8 @@ def precision_of(talker: Talker) -> str:
     return model.packer.quantization or str(model.config.dtype).removeprefix("torch.")
 
 
-def _patches(takes: list[Generation]) -> list[torch.Tensor]:
-    return [patch for take in takes for patch in take.patches]
+def _patches(generations: list[Generation]) -> list[torch.Tensor]:
+    return [patch for generation in generations for patch in generation.patches]
 
 
 def render_costs(costs: list[PresetCost]) -> str:

@@ -13,7 +13,10 @@ PROGRAM = "#include <Python.h>\nint main(void) { return 0; }\n"
 
 
 def toolchain() -> Finding:
-    """Without them every kernel is left out, each with an error that does not name the cure."""
+    """Returns whether a file that includes Python.h compiles, and what to install if not.
+
+    Triton's own error, for which every kernel is then left out, does not say what is missing.
+    """
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")  # as Triton
     if compiler is None:
         return Finding(CHECK, "slow", "there is no C compiler: install gcc or clang, or set CC")
@@ -37,6 +40,6 @@ def _fault(compiler: str) -> str | None:
 
 
 def _headers() -> Path:
-    """Debian's own scheme points at /usr/local, where its headers are not."""
+    """Returns the folder of Python's headers. Debian's own scheme wrongly points at /usr/local."""
     scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")
     return Path(sysconfig.get_path("include", scheme))

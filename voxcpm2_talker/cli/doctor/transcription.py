@@ -1,4 +1,4 @@
-"""Counts the words that Whisper mishears. It needs only transformers, as on a bare GPU machine."""
+"""Counts word errors with Whisper, using only transformers, which a bare GPU machine has."""
 
 import re
 from contextlib import suppress
@@ -26,7 +26,7 @@ RATE = 16_000
 
 class Transcriber:
     def __init__(self, name: str) -> None:
-        """`name` is a hub id or a folder. Raises `OSError` or `ValueError` if it is no Whisper."""
+        """Loads Whisper from a hub id or a folder, or raises `OSError` or `ValueError`."""
         with suppress(OSError):  # with no network, the hub would first try again and again
             self._load(name, local_files_only=True)
             return
@@ -51,9 +51,9 @@ def words_of(text: str) -> list[str]:
     return re.findall(r"\w+", text.lower())
 
 
-def word_errors(text: str, heard: str) -> int:
+def word_errors(text: str, transcript: str) -> int:
     """Returns the number of words that are wrong, missing or extra."""
-    got = words_of(heard)
+    got = words_of(transcript)
     costs = list(range(len(got) + 1))
     for row, wanted in enumerate(words_of(text), 1):
         above, costs = costs, [row]

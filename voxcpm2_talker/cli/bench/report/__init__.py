@@ -1,1 +1,1 @@
-"""A benchmark's results, as JSON, as a table and as a picture."""
+"""Presents a benchmark's results as JSON, as a table and as a picture."""

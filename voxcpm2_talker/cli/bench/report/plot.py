@@ -1,4 +1,4 @@
-"""Results as a picture: throughput, RTF and first audio, for each scenario and target."""
+"""Plots throughput, RTF and first audio for each scenario and target."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -22,10 +22,11 @@ PANELS: dict[str, Callable[[Figures], Range]] = {
 
 
 def check_plot(path: Path) -> None:
+    """Raises if the plot could not be drawn, so that no measuring is wasted."""
     if path.suffix.lower() not in FORMATS:
         raise TalkerError(f"cannot write {path}: the name must end in one of {', '.join(FORMATS)}")
     if find_spec("matplotlib") is None:
-        raise TalkerError("--plot needs matplotlib: pip install matplotlib")
+        raise TalkerError("--plot needs matplotlib: pip install 'voxcpm2-talker[plot]'")
 
 
 def plot(results: Results, path: Path) -> None:
@@ -61,4 +62,4 @@ def _draw(
             axes.hlines(heights, lows, highs, color=f"C{index}")
             axes.plot(dots, heights, "o", color=f"C{index}", label=target)
     low, high = axes.dataLim.intervalx
-    axes.set_xlim(low / 3.2, high * 3.2)  # a whole decade at least, so that a tick has a label
+    axes.set_xlim(low / 3.2, high * 3.2)  # at least a whole decade, so that a tick has a label

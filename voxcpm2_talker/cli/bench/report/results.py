@@ -8,6 +8,8 @@ from voxcpm2_talker.cli.bench.limit import Limit
 
 @dataclass(frozen=True)
 class Line:
+    """One scenario's result on one target."""
+
     target: str
     scenario: str
     streams: int
@@ -18,7 +20,7 @@ class Line:
 
 @dataclass(frozen=True)
 class AgentLine:
-    """Medians."""
+    """The `agent` scenario's median times on one server."""
 
     target: str
     turns: int
@@ -30,6 +32,8 @@ class AgentLine:
 
 @dataclass(frozen=True)
 class ListenerLine:
+    """How live streams fared beside one background load."""
+
     beside: str
     calls: int
     refused: int
@@ -45,10 +49,12 @@ class ListenerLine:
 
 @dataclass(frozen=True)
 class ListenerTable:
+    """The `listeners` scenario's results on one server."""
+
     target: str
-    lines: list[ListenerLine]  # the first is of a caller alone
+    lines: list[ListenerLine]  # the first is of a stream alone
     streams_without_a_gap: int
-    audio_per_second: float  # with no listener
+    audio_per_second: float  # of buffered requests, with no live stream
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Results as text, which also reads as Markdown."""
+"""Renders results as text, which also reads as Markdown."""
 
 from collections.abc import Iterator
 
@@ -46,6 +46,7 @@ def _bullets(lines: list[str]) -> str:
 
 
 def grid(rows: list[tuple[str, ...]]) -> str:
+    """Returns an aligned Markdown table. The first row holds the headings."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     ruled = [rows[0], tuple("-" * width for width in widths), *rows[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in ruled)
@@ -56,7 +57,8 @@ def _name(line: Line) -> str:
 
 
 def _agent_cells(line: AgentLine) -> tuple[str, ...]:
-    http, waits = line.http_first_audio, (line.first_audio, line.first_audio_after_cancel)
+    http = line.http_first_audio
+    waits = line.first_audio, line.first_audio_after_cancel
     beside_http = (f"{wait * 1e3:.0f} ({wait / http:.2f}x)" for wait in waits)
     silence = f"{line.cancel_to_silence * 1e3:.1f}"
     return (line.target, str(line.turns), f"{http * 1e3:.0f}", *beside_http, silence)
@@ -65,7 +67,8 @@ def _agent_cells(line: AgentLine) -> tuple[str, ...]:
 def _listeners(table: ListenerTable) -> str:
     rows: list[tuple[str, ...]] = [LISTENER_HEADINGS]
     for line in table.lines:
-        waits, alone = (line.first_audio_p50, line.first_audio_max), table.lines[0].first_audio_p50
+        waits = line.first_audio_p50, line.first_audio_max
+        alone = table.lines[0].first_audio_p50
         silences = f"{line.silences} ({line.silent:.1f} s)" if line.silences else "0"
         times = ", ".join(f"{wait * 1e3:.0f}" for wait in waits)
         ratios = ", ".join(f"{wait / alone:.1f}" for wait in waits) if alone else "-"
@@ -73,13 +76,14 @@ def _listeners(table: ListenerTable) -> str:
         rows.append((table.target, line.beside, *counts, times, ratios))
     totals = [
         f"Live streams without a gap: {table.streams_without_a_gap}",
-        f"Audio s/s with no listener: {table.audio_per_second:.3g}",
+        f"Audio s/s with no live stream: {table.audio_per_second:.3g}",
     ]
     return f"{grid(rows)}\n\n{_bullets(totals)}"
 
 
 def _cells(line: Line) -> tuple[str, ...]:
-    if not (figures := line.figures):
+    figures = line.figures
+    if figures is None:
         return (line.target, _name(line), "failed", *[""] * (len(HEADINGS) - 3))
     return (
         line.target,
@@ -100,7 +104,10 @@ def _spread(spread: Spread) -> str:
 
 
 def _comparisons(lines: list[Line]) -> Iterator[str]:
-    """The first target's throughput over each other's. One that cannot batch has only its own."""
+    """Yields the first target's throughput over each other's.
+
+    A target that cannot batch is compared at every level by its rate for one stream.
+    """
     rates = {
         (line.target, line.scenario, line.streams): line.figures.audio_per_second.median
         for line in lines

@@ -1,1 +1,1 @@
-"""What a benchmark can measure: our talker in this process, a server, or the authors' package."""
+"""The targets of a benchmark: our talker in this process, a server, or the authors' package."""

@@ -1,4 +1,4 @@
-"""The model authors' `voxcpm` package, as a target."""
+"""Measures the model authors' `voxcpm` package."""
 
 import io
 import json
@@ -27,7 +27,7 @@ def require_authors() -> None:
 
 
 class Authors:
-    """It gets the source's sizes and its own initial weights: their values cost no time."""
+    """Runs their model at the source's sizes, with initial weights: values do not affect speed."""
 
     name = "voxcpm"
     batches = False
@@ -36,24 +36,26 @@ class Authors:
         config = read_config(source.folder)
         as_run = replace(config, dtype=DTYPES[dtype]) if dtype else config
         self.workload: Workload | None = Workload(as_run)
-        self._device, self._rate = device, config.vae.out_sample_rate
-        # The CUDA graphs of `torch.compile` belong to one thread, and each client is a new one.
+        self._device = device
+        self._rate = config.vae.out_sample_rate
+        # The CUDA graphs of `torch.compile` belong to one thread, and each user is a new one.
         self._thread = ThreadPoolExecutor(1, "voxcpm")
         self._model = self._thread.submit(_build, source, device, dtype).result()
 
     def stream(self, job: Job) -> Iterator[float]:
-        pieces = self._pieces(job)
-        while (seconds := self._thread.submit(next, pieces, None).result()) is not None:
+        chunks = self._chunks(job)
+        while (seconds := self._thread.submit(next, chunks, None).result()) is not None:
             yield seconds
 
-    def _pieces(self, job: Job) -> Iterator[float]:
+    def _chunks(self, job: Job) -> Iterator[float]:
         options: dict[str, object] = {"min_len": job.patches, "max_len": job.patches}
         with TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):  # its own progress bar
             if job.clip is not None:
-                (path := Path(folder, "clip.wav")).write_bytes(as_wav(job.clip))
+                path = Path(folder, "clip.wav")
+                path.write_bytes(as_wav(job.clip))
                 options["reference_wav_path"] = str(path)
-            for piece in self._model.generate_streaming(target_text=job.text, **options):
-                yield piece.numel() / self._rate
+            for chunk in self._model.generate_streaming(target_text=job.text, **options):
+                yield chunk.numel() / self._rate
 
     def memory(self) -> int | None:
         return memory_in_use(self._device)

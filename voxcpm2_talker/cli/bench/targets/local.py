@@ -1,4 +1,4 @@
-"""Our talker in this process, as a target."""
+"""Measures our talker in this process."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,23 +20,26 @@ class Local:
     batches = True
 
     def __init__(self, source: Source, talker: Talker, preset: Preset) -> None:
-        model, max_length = talker.model, talker.cache.shape.max_length
+        model = talker.model
+        max_length = talker.cache.shape.max_length
         self.name = "voxcpm2-talker" if preset is EXACT else f"voxcpm2-talker, {preset.name}"
         self.workload: Workload | None = Workload(
             model.config, model.packer.quantization, preset.solver
         )
-        self._device, self._rate = model.device, model.config.vae.out_sample_rate
+        self._device = model.device
+        self._rate = model.config.vae.out_sample_rate
         self._prompts = PromptBuilder(source.tokenizer_folder, max_length, preset=preset)
         self._loop = Loop(talker, talker.max_rows)
 
     @property
     def live_streams(self) -> int:
-        """How many streams a server would let in, by the steps that have run so far."""
+        """Returns how many streams a server would admit, judged by the steps run so far."""
         work = SolverWork.of(self._prompts.preset.solver)
         return replace(self._loop.capacity, usual=work).streams
 
     def stream(self, job: Job) -> Iterator[float]:
-        prompt, deadline = self._prompts.build(job.request()), LiveStream().deadline(0, 0, 0)
+        prompt = self._prompts.build(job.request())
+        deadline = LiveStream().deadline(0, 0, 0)
         for result in self._loop.stream(prompt, deadline):
             if result.audio is None:
                 raise GenerationError(result.error)
