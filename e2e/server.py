@@ -40,7 +40,6 @@ LOGGING = {
     "loggers": {
         "vllm": {"handlers": ["out"], "level": "INFO", "propagate": False},
         "voxcpm2_talker.core": {"level": "DEBUG"},
-        "voxcpm2_talker.talker": {"level": "DEBUG"},
     },
 }
 
