@@ -105,14 +105,14 @@ def test_closing_it_aborts(served, run, build):
 
 
 def test_a_deadline_reaches_the_engine_and_changes_no_sample(served, run, build):
-    """Without it, the last to come would wait for a seat."""
+    """Without it, the last to come would wait for a batch slot."""
 
     async def beside_a_full_batch():
         slow = replace(build(max_new_tokens=8), inference_timesteps=100)
         others = [asyncio.create_task(chunks_of(client, slow)) for _ in range(33)]
         while held() < len(others):
             await asyncio.sleep(0.01)
-        made = client.generate(short, "live", Deadline("a listener", 0, 0.0, 60.0))
+        made = client.generate(short, "live", Deadline("a stream", 0, 0.0, 60.0))
         chunks, have_ended = [chunk async for chunk in made], [task.done() for task in others]
         for task in others:
             task.cancel()

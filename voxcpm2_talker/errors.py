@@ -10,7 +10,7 @@ class RequestError(TalkerError, ValueError):
 
 
 class TooLongError(RequestError):
-    """A text that does not fit the context."""
+    """A text that does not fit the context, or is past the limit on length."""
 
 
 class CheckpointError(TalkerError):

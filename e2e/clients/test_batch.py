@@ -52,8 +52,8 @@ def test_a_field_that_a_batch_lacks_is_named_and_a_bad_value_ends_one_item(demo)
     ]
     response = post(demo, items, stream=True, input="world", voice="alloy", seed=0)
     spoken, bad_rate, bad_key = response.json()["results"]
-    take = from_wav(base64.b64decode(spoken["audio_data"]))
-    assert_same_audio(take, demo.speak("hello", voice="onyx", seed=0))
+    samples = from_wav(base64.b64decode(spoken["audio_data"]))
+    assert_same_audio(samples, demo.speak("hello", voice="onyx", seed=0))
     assert "sample_rate" in bad_rate["error"] and "'cfg'" in bad_key["error"]
     names = "stream, input, items.model, items.duration_seconds"
     assert response.headers["x-ignored-fields"] == names

@@ -17,7 +17,7 @@ from e2e.server import ROUTE, data_url, from_pcm
 from tests.oracle import LOW, assert_same_audio
 
 TEXT = "hello world four two"
-SAME_TAKE = {"seed": 0, "voice": "alloy"}
+SAME_SEED = {"seed": 0, "voice": "alloy"}
 FORMATS = {
     "mp3": ("audio/mpeg", "mp3"),
     "opus": ("audio/ogg", "opus"),
@@ -49,12 +49,12 @@ def speech(demo):
 
 
 @pytest.fixture(scope="module")
-def take(demo):
-    return demo.speak(TEXT, **SAME_TAKE)
+def expected(demo):
+    return demo.speak(TEXT, **SAME_SEED)
 
 
-def assert_holds(samples, rate, take, codec):
-    want = soxr.resample(take, 48_000, rate)
+def assert_holds(samples, rate, expected, codec):
+    want = soxr.resample(expected, 48_000, rate)
     assert 0 <= len(samples) - len(want) <= (2304 if codec in ("mp3", "aac") else 0)
     likeness = np.correlate(samples, want).max() / (want**2).sum()  # at the codec's delay
     assert likeness == pytest.approx(1, abs=0.1)
@@ -67,7 +67,7 @@ def test_the_sdk_with_no_settings_gets_mp3(speech):
 
 @pytest.mark.parametrize("delivery", DELIVERIES)
 @pytest.mark.parametrize("name", FORMATS)
-def test_the_sdk_in_each_format_and_delivery(speech, take, name, delivery):
+def test_the_sdk_in_each_format_and_delivery(speech, expected, name, delivery):
     options = {"response_format": name} | DELIVERIES[delivery]
     reply = speech.create(model="tts-1-hd", voice={"id": "alloy"}, input=TEXT, **options)
     headers, data = reply.response.headers, reply.content
@@ -81,11 +81,11 @@ def test_the_sdk_in_each_format_and_delivery(speech, take, name, delivery):
         assert headers["content-type"] == FORMATS[name][0]
     samples, rate, codec = (from_pcm(data), 24_000, None) if name == "pcm" else decoded(data)
     assert (rate, codec) == (48_000 if name == "opus" else 24_000, FORMATS[name][1])
-    assert_holds(samples, rate, take, codec)
+    assert_holds(samples, rate, expected, codec)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_a_client_with_its_default_settings_hears_its_voices_take(demo, client):
+def test_a_client_with_its_default_settings_hears_its_voices_expected(demo, client):
     response = demo.post(TEXT, seed=0, **CLIENTS[client])
     data = audio_of(events_of(response.text)) if client == "LiveKit" else response.content
     samples, rate, codec = (from_pcm(data), 24_000, None) if client == "Pipecat" else decoded(data)
@@ -93,52 +93,52 @@ def test_a_client_with_its_default_settings_hears_its_voices_take(demo, client):
     assert_holds(samples, rate, demo.speak(TEXT, seed=0, voice=CLIENTS[client]["voice"]), codec)
 
 
-def test_the_word_none_is_no_instruction(demo, take):
-    assert_same_audio(demo.speak(TEXT, instructions="None", **SAME_TAKE), take)
+def test_the_word_none_is_no_instruction(demo, expected):
+    assert_same_audio(demo.speak(TEXT, instructions="None", **SAME_SEED), expected)
 
 
 @pytest.mark.parametrize("model", [None, "demo"])
-def test_any_other_model_name_gets_buffered_wav_at_48_khz(demo, take, model):
-    response = demo.post(TEXT, model=model, **SAME_TAKE)
+def test_any_other_model_name_gets_buffered_wav_at_48_khz(demo, expected, model):
+    response = demo.post(TEXT, model=model, **SAME_SEED)
     info = soundfile.info(io.BytesIO(response.content))
-    assert (info.format, info.samplerate, info.frames) == ("WAV", 48_000, len(take))
-    assert int(response.headers["content-length"]) == 44 + 2 * len(take)
+    assert (info.format, info.samplerate, info.frames) == ("WAV", 48_000, len(expected))
+    assert int(response.headers["content-length"]) == 44 + 2 * len(expected)
 
 
-def test_usage_is_the_same_in_headers_and_in_the_last_event(demo, take):
-    headers = demo.post(TEXT, **SAME_TAKE).headers
-    usage = events_of(demo.post(TEXT, stream=True, **SAME_TAKE).text)[-1]["usage"]
-    assert usage["output_tokens"] == len(take) // 7680
+def test_usage_is_the_same_in_headers_and_in_the_last_event(demo, expected):
+    headers = demo.post(TEXT, **SAME_SEED).headers
+    usage = events_of(demo.post(TEXT, stream=True, **SAME_SEED).text)[-1]["usage"]
+    assert usage["output_tokens"] == len(expected) // 7680
     assert usage["input_token_details"]["text_tokens"] == usage["input_tokens"] > 0
     for name in ("input", "output", "total"):
         assert int(headers[f"x-vllm-omni-{name}-tokens"]) == usage[f"{name}_tokens"]
 
 
 @pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
-def test_speed_keeps_the_pitch_and_streams_as_it_buffers(demo, take, speed):
-    streamed = demo.stream(TEXT, speed=speed, **SAME_TAKE)
-    assert len(streamed) == pytest.approx(len(take) / speed, abs=4000)
-    assert pitch(streamed) == pytest.approx(pitch(take), rel=0.15)
-    assert_same_audio(streamed, demo.speak(TEXT, speed=speed, **SAME_TAKE))
+def test_speed_keeps_the_pitch_and_streams_as_it_buffers(demo, expected, speed):
+    streamed = demo.stream(TEXT, speed=speed, **SAME_SEED)
+    assert len(streamed) == pytest.approx(len(expected) / speed, abs=4000)
+    assert pitch(streamed) == pytest.approx(pitch(expected), rel=0.15)
+    assert_same_audio(streamed, demo.speak(TEXT, speed=speed, **SAME_SEED))
 
 
-def test_telephony_is_resampled_without_seams(demo, take):
-    streamed = demo.stream(TEXT, model="tts-1", sample_rate=8000, **SAME_TAKE)
-    assert_same_audio(streamed, soxr.resample(take, 48_000, 8000))
+def test_telephony_is_resampled_without_seams(demo, expected):
+    streamed = demo.stream(TEXT, model="tts-1", sample_rate=8000, **SAME_SEED)
+    assert_same_audio(streamed, soxr.resample(expected, 48_000, 8000))
 
 
-def test_vllm_omnis_other_spellings_hold(demo, take):
-    assert_same_audio(demo.speak(TEXT, seed=0, speaker="alloy", language="English"), take)
+def test_vllm_omnis_other_spellings_hold(demo, expected):
+    assert_same_audio(demo.speak(TEXT, seed=0, speaker="alloy", language="English"), expected)
     cloned = demo.speak(TEXT, seed=0, references=[{"audio_path": data_url(LOW)}])
     assert_same_audio(cloned, demo.speak(TEXT, seed=0, ref_audio=LOW))
 
 
 @pytest.mark.parametrize("stream_format", [None, "audio"])
-def test_an_unknown_field_changes_nothing_and_is_named(demo, take, stream_format):
+def test_an_unknown_field_changes_nothing_and_is_named(demo, expected, stream_format):
     unknown = {"user": "me", "cfg_value": 9, "speaker": "onyx", "é,\r\n": 1, "unset": None}
-    known = {"input": TEXT, "response_format": "pcm", "stream_format": stream_format} | SAME_TAKE
+    known = {"input": TEXT, "response_format": "pcm", "stream_format": stream_format} | SAME_SEED
     response = demo.http.post(ROUTE, json=known | unknown)
-    assert_same_audio(from_pcm(response.content), take)
+    assert_same_audio(from_pcm(response.content), expected)
     assert response.headers["x-ignored-fields"] == "user, cfg_value, speaker, %C3%A9%2C%0D%0A"
     assert "X-Ignored-Fields" in response.headers["access-control-expose-headers"]
 
@@ -210,8 +210,8 @@ def test_open_webui_lists_voices_and_speaks_under_its_own_base_url(demo):
     assert "alloy" in demo.http.get("/v1/audio/voices").json()["voices"]
 
 
-def test_the_websocket_announces_the_true_rate_and_what_it_ignores(demo, take):
-    config = {"type": "session.config", "response_format": "pcm", "stream_audio": True} | SAME_TAKE
+def test_the_websocket_announces_the_true_rate_and_what_it_ignores(demo, expected):
+    config = {"type": "session.config", "response_format": "pcm", "stream_audio": True} | SAME_SEED
     config |= {"sample_rate": 8000, "extra_params": {"cfg": 9}, "pitch": 1}
     refused = {"type": "session.config", "speed": 9, "other": 1}
     events = config, refused, {"type": "input.text", "text": TEXT}, {"type": "input.done"}
@@ -222,5 +222,5 @@ def test_the_websocket_announces_the_true_rate_and_what_it_ignores(demo, take):
         start, audio = json.loads(socket.recv(60)), b""
         while isinstance(message := socket.recv(60), bytes):
             audio += message
-    assert len(audio) / 2 / start["sample_rate"] == len(take) / 48_000
+    assert len(audio) / 2 / start["sample_rate"] == len(expected) / 48_000
     assert start["ignored_fields"] == ["pitch", "extra_params.cfg"] and start["sample_rate"] == 8000

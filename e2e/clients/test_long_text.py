@@ -1,4 +1,4 @@
-"""A text that is cut into pieces, over HTTP."""
+"""A text that is cut into segments, over HTTP."""
 
 import socket
 
@@ -19,20 +19,20 @@ SENTENCES = [
 TEXT, BOOK = " ".join(SENTENCES), " ".join(SENTENCES * 2000)
 CUT = {"seed": 0, "segment_chars": 60}
 READING = CUT | {"text": f"{TEXT} {TEXT}", "voice": "reader", "inference_timesteps": 2}
-READING["max_new_tokens"] = 1000  # so that pieces run one by one
+READING["max_new_tokens"] = 1000  # so that segments run one by one
 
 
 @pytest.mark.parametrize(
     "voice", [{"instructions": "low voice"}, {"ref_audio": LOW}, {"voice": "onyx"}], ids=list
 )
 def test_it_is_spoken_whole_in_one_voice_and_streams_as_it_buffers(demo, voice):
-    demo.speak("hello", **voice)  # a built-in voice is designed by a take of its own
+    demo.speak("hello", **voice)  # a built-in voice is designed by a generation of its own
     with demo.counting() as gained:
-        take = demo.speak(TEXT, **CUT | voice)
+        samples = demo.speak(TEXT, **CUT | voice)
     assert gained["takes_total.stop"] == len(SENTENCES)
-    assert [voice_of(pitch(part)) for part in np.array_split(take, 3)] == ["low"] * 3
-    assert word_errors(take, TEXT) <= 2, "Whisper mishears a word or two; a piece has ten"
-    assert_same_audio(demo.stream(TEXT, **CUT | voice), take)
+    assert [voice_of(pitch(part)) for part in np.array_split(samples, 3)] == ["low"] * 3
+    assert word_errors(samples, TEXT) <= 2, "Whisper mishears a word or two; a segment has ten"
+    assert_same_audio(demo.stream(TEXT, **CUT | voice), samples)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_it_keeps_its_voice_though_that_is_changed_meanwhile(demo, undisturbed, 
     assert_same_audio(got, undisturbed)
 
 
-def test_events_carry_one_file_and_the_usage_of_all_pieces(demo):
+def test_events_carry_one_file_and_the_usage_of_all_segments(demo):
     events = events_of(demo.post(TEXT, model="tts-1", stream_format="sse", **CUT).text)
     samples, rate, _ = decoded(audio_of(events))
     assert [event["type"] for event in events].count("speech.audio.done") == 1
@@ -83,12 +83,12 @@ def assert_nothing_more_is_spoken(demo):
     assert gained["takes_total.stop"] + gained["takes_total.length"] == 1
 
 
-def test_a_book_streams_at_once_a_few_pieces_ahead_and_stops_when_its_listener_leaves(demo):
+def test_a_book_streams_at_once_a_few_segments_ahead_and_stops_when_its_listener_leaves(demo):
     start = len(demo.log)
     with demo.watch() as steps:
         stream = demo.chunks(BOOK, ref_audio=LOW, **CUT)
         assert next(stream)
-        wait_for(lambda: "decode=4" in demo.log[start:], "pieces to share a batch")
+        wait_for(lambda: "decode=4" in demo.log[start:], "segments to share a batch")
         stream.close()
     assert max(step["live"] for step in steps) <= 5, "four, and one that is being released"
     assert_nothing_more_is_spoken(demo)
@@ -106,7 +106,7 @@ def test_a_buffered_book_stops_when_its_client_leaves(demo, route):
     start = len(demo.log)
     with demo.watch() as steps, socket.create_connection(("127.0.0.1", demo.port)) as connection:
         connection.sendall(f"{head}\r\n".encode() + request.content)
-        wait_for(lambda: "decode=4" in demo.log[start:], "pieces to share a batch")
+        wait_for(lambda: "decode=4" in demo.log[start:], "segments to share a batch")
     assert max(step["decode"] for step in steps) == 4
     assert_nothing_more_is_spoken(demo)
     assert "Traceback" not in demo.log[start:]

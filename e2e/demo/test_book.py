@@ -95,7 +95,7 @@ def test_a_killed_run_is_resumed_and_leaves_no_draft(tmp_path):
 def test_check_finds_the_segment_with_words_that_the_demo_cannot_say(tmp_path, capsys):
     text = "Good morning, welcome.\n\nThe purple elephant leaves today."
     assert main(["say", text, "--markdown", "--check", f"-o={tmp_path}/a.wav", *FLAGS]) == 0
-    assert re.findall(r"Piece (\d) stays bad", capsys.readouterr().err) == ["2"]
+    assert re.findall(r"Segment (\d) stays bad", capsys.readouterr().err) == ["2"]
     assert len(list((tmp_path / "a.parts").glob("*.wav"))) == 1 + 3
 
 

@@ -1,4 +1,4 @@
-"""Each script here is given a server's URL and a text, and writes what its clients heard."""
+"""Each script here is given a server's URL and a text, and writes what its clients received."""
 
 import asyncio
 import base64
@@ -9,7 +9,7 @@ from pathlib import Path
 KEY, VOICE = "none", "onyx"
 
 
-def heard(chunks, rate, **more):
+def received(chunks, rate, **more):
     return {"audio": base64.b64encode(b"".join(chunks)).decode(), "rate": rate, **more}
 
 

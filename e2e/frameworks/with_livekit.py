@@ -4,7 +4,7 @@ import aiohttp
 from livekit.agents import APIConnectOptions, APIError
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 from livekit.plugins import cartesia, openai
-from report import KEY, VOICE, heard, run
+from report import KEY, VOICE, received, run
 
 ONE_TRY = APIConnectOptions(max_retry=0, timeout=60)
 
@@ -13,7 +13,7 @@ async def listen(stream):
     async with stream:
         frames = [event.frame async for event in stream]
     words = [word for frame in frames for word in frame.userdata.get(USERDATA_TIMED_TRANSCRIPT, ())]
-    return heard((bytes(frame.data) for frame in frames), frames[0].sample_rate, words=words)
+    return received((bytes(frame.data) for frame in frames), frames[0].sample_rate, words=words)
 
 
 def written(tts, text):

@@ -15,7 +15,7 @@ from pipecat.tests.utils import SleepFrame, run_test
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
-from report import KEY, VOICE, heard, run
+from report import KEY, VOICE, received, run
 
 RATE = 8000
 # Pipecat gives a turn up after 3 s without audio, which a busy test machine can take.
@@ -80,7 +80,7 @@ async def call(url, first, seconds, second):
     await running
     parts = telephone.played[:cut], telephone.played[cut:]
     history = [message["content"] for message in context.get_messages()]
-    return [heard([part], RATE, history=said) for part, said in zip(parts, history, strict=True)]
+    return [received([part], RATE, history=said) for part, said in zip(parts, history, strict=True)]
 
 
 async def listen(tts, text):
@@ -88,7 +88,7 @@ async def listen(tts, text):
     down, up = await run_test(tts, frames_to_send=sent, start_timeout=60)
     assert not [frame for frame in up if isinstance(frame, frames.ErrorFrame)], up
     audio = [frame for frame in down if isinstance(frame, frames.TTSAudioRawFrame)]
-    return heard((frame.audio for frame in audio), audio[0].sample_rate)
+    return received((frame.audio for frame in audio), audio[0].sample_rate)
 
 
 async def main(url, text, first, seconds):

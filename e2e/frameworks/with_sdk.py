@@ -1,7 +1,7 @@
 """Cartesia's own SDK."""
 
 from cartesia import Cartesia
-from report import KEY, VOICE, heard, run
+from report import KEY, VOICE, received, run
 
 RAW = {"container": "raw", "encoding": "pcm_s16le", "sample_rate": 16_000}
 SETTINGS = {"model_id": "sonic-3", "voice": {"mode": "id", "id": VOICE}, "output_format": RAW}
@@ -11,13 +11,13 @@ def listen(events):
     events = list(events)
     assert events[-1].type == "done", events[-1]
     words = [word for e in events if e.type == "timestamps" for word in e.word_timestamps.words]
-    return heard((e.audio for e in events if e.type == "chunk"), RAW["sample_rate"], words=words)
+    return received((e.audio for e in events if e.type == "chunk"), RAW["sample_rate"], words=words)
 
 
 async def main(url, text):
     tts = Cartesia(base_url=url, websocket_base_url=url.replace("http", "ws"), api_key=KEY).tts
     results = {
-        "bytes": heard([tts.generate(transcript=text, **SETTINGS).read()], RAW["sample_rate"]),
+        "bytes": received([tts.generate(transcript=text, **SETTINGS).read()], RAW["sample_rate"]),
         "sse": listen(tts.generate_sse(transcript=text, add_timestamps=True, **SETTINGS)),
     }
     with tts.websocket_connect() as socket:

@@ -1,4 +1,4 @@
-"""Limits on bodies and on the queue, and takes that end at a limit."""
+"""Limits on bodies and on the queue, and generations that end at a limit."""
 
 import json
 import socket
@@ -53,14 +53,14 @@ def test_a_full_queue_refuses_the_newcomers_and_serves_the_rest(tight, solo):
 
 
 @pytest.mark.parametrize(("sent", "reason"), ENDINGS)
-def test_a_header_or_the_last_event_says_how_a_take_ended(tight, sent, reason):
+def test_a_header_or_the_last_event_says_how_a_generation_ended(tight, sent, reason):
     assert tight.post(**sent).headers["x-finish-reason"] == reason
     *_, last = tight.post(**sent, stream_format="sse").text.strip().splitlines()
     done = json.loads(last.removeprefix("data: "))
     assert (done["type"], done["finish_reason"]) == ("speech.audio.done", reason)
 
 
-def test_a_take_that_will_not_stop_is_capped_by_its_text_and_reported(tight):
+def test_a_generation_that_will_not_stop_is_capped_by_its_text_and_reported(tight):
     """With this seed the tiny checkpoint runs on, as the real one does after a wrong transcript."""
     options = {"ref_audio": LOW, "ref_text": "Wrong. ", "cfg_value": 0.5, "seed": 0}
     start = len(tight.log)

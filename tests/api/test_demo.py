@@ -41,8 +41,10 @@ def test_capitals_change_nothing(demo):
 def test_punctuation_and_unknown_words_are_passed_over(demo):
     texts = ["gate ten fifteen", '"Gate" - ten-fifteen...?!', "Gate (xyz) ten, fifteen."]
     texts += ["Gate (ten) fifteen", "Gate ten (fifteen)"]
-    takes = demo.speak_many(texts, seed=0)
-    assert {(take.seconds, take.finish_reason) for take in takes} == {(takes[0].seconds, "stop")}
+    speeches = demo.speak_many(texts, seed=0)
+    assert {(speech.seconds, speech.finish_reason) for speech in speeches} == {
+        (speeches[0].seconds, "stop")
+    }
 
 
 @pytest.mark.parametrize("count", [6, 16])

@@ -54,7 +54,7 @@ def test_the_public_names():
     assert set(Options.__annotations__) == {field.name for field in fields(Request)} - {"text"}
 
 
-def test_no_seed_gives_a_fresh_take_that_its_seed_repeats(small):
+def test_no_seed_gives_a_fresh_speech_that_its_seed_repeats(small):
     first, second = (small.speak("Hi", max_new_tokens=2) for _ in range(2))
     assert not np.array_equal(first.audio, second.audio)
     assert np.array_equal(small.speak("Hi", max_new_tokens=2, seed=first.seed).audio, first.audio)
@@ -74,8 +74,8 @@ def test_a_stream_refuses_a_bad_request_before_it_is_read(small):
 def test_more_texts_than_fit_a_batch_keep_their_order(small):
     texts = ["One", "Two two", "word " * 150, "Four", "Five"]
     options = {"seed": 1, "max_new_tokens": 3, "segment_chars": 0}
-    for text, take in zip(texts, small.speak_many(texts, **options), strict=True):
-        assert_same_audio(take.audio, small.speak(text, **options).audio)
+    for text, speech in zip(texts, small.speak_many(texts, **options), strict=True):
+        assert_same_audio(speech.audio, small.speak(text, **options).audio)
 
 
 def test_speak_many_names_a_bad_text(small):
@@ -86,7 +86,7 @@ def test_speak_many_names_a_bad_text(small):
     assert small.speak_many([]) == []
 
 
-def test_a_failed_take_costs_only_itself(small):
+def test_a_failed_speech_costs_only_itself(small):
     def lose_state(talker, plan):
         for req_id in plan.spans:
             if (state := talker.registry.get(req_id)) and state.prompt.seed == 13:
@@ -124,10 +124,10 @@ def test_threads_share_batches(small):
     sizes = []
     before_each_step(small, lambda talker, plan: sizes.append(len(plan.spans)))
     with ThreadPoolExecutor(4) as pool:
-        takes = list(pool.map(lambda seed: small.speak("Hi", seed=seed), range(4)))
+        speeches = list(pool.map(lambda seed: small.speak("Hi", seed=seed), range(4)))
     assert max(sizes) == 2
-    for seed, take in enumerate(takes):
-        assert_same_audio(take.audio, small.speak("Hi", seed=seed).audio)
+    for seed, speech in enumerate(speeches):
+        assert_same_audio(speech.audio, small.speak("Hi", seed=seed).audio)
 
 
 def test_a_dropped_stream_ends_its_request(small):
@@ -218,3 +218,15 @@ print(computing - before, threads() - before, torch.get_num_threads())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=300)
     assert done.stdout == b"1 0 2\n", done.stderr
+
+
+def test_speed_and_sample_rate_hold_for_every_call_and_for_the_words(small):
+    options = {"seed": 1, "max_new_tokens": 8}
+    plain = small.speak("Hi there", **options)
+    options |= {"speed": 2, "sample_rate": 8000}
+    fast = small.speak("Hi there", **options)
+    assert fast.sample_rate == 8000 and fast.seconds == pytest.approx(plain.seconds / 2, abs=0.05)
+    assert [word.end for word in fast.words] == [word.end / 2 for word in plain.words]
+    chunks = list(small.stream("Hi there", **options))
+    assert np.array_equal(np.concatenate([chunk.audio for chunk in chunks]), fast.audio)
+    assert np.array_equal(small.speak_many(["Hi there"], **options)[0].audio, fast.audio)

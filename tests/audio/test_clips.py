@@ -1,4 +1,4 @@
-"""Every form of a clip is heard as the same speech, and a bad one is refused by its cause."""
+"""Every form of a clip is decoded to the same speech, and a bad one is refused by its cause."""
 
 import gc
 import io

@@ -1,4 +1,4 @@
-"""A parts folder from before the manifest is reused whole, with its seed and its retakes."""
+"""A parts folder from before the manifest is reused whole, with its seed and what was redone."""
 
 import shutil
 from pathlib import Path

@@ -1,5 +1,6 @@
 """A book is made, resumed, edited, repaired and levelled. The demo speaks, in few solver steps."""
 
+import re
 from itertools import pairwise
 
 import av
@@ -189,19 +190,19 @@ def test_check_tries_a_bad_segment_again_and_lists_one_that_stays_bad(record, mo
             pass
 
         def transcribe(self, *_):
-            return heard.pop(0)
+            return transcripts.pop(0)
 
     monkeypatch.setattr(proof, "Transcriber", Transcriber)
-    heard = ["gate", "Gate one!"]
-    assert (record(text="Gate one.", check=True).misheard, heard) == ({}, [])
+    transcripts = ["gate", "Gate one!"]
+    assert (record(text="Gate one.", check=True).misheard, transcripts) == ({}, [])
     assert record(text="Gate one.", check=True).made == ()
-    heard = ["", "exit ten", "ten"]
+    transcripts = ["", "exit ten", "ten"]
     assert record(text="Exit ten now.", check=True).misheard == {1: "exit ten"}
     assert record(text="Exit ten now.", check=True).made == ()
 
 
 @pytest.mark.parametrize(
-    ("heard", "is_bad"),
+    ("transcript", "is_bad"),
     [
         ("Mister Darcey has twelve gates, in Kent", False),
         ("Mr. Darcy has twelve in Kent.", True),
@@ -210,8 +211,8 @@ def test_check_tries_a_bad_segment_again_and_lists_one_that_stays_bad(record, mo
         ("", True),
     ],
 )
-def test_a_lost_word_is_bad_and_another_spelling_is_not(heard, is_bad):
-    assert (badness("Mr. Darcy has 12 gates [sigh] in Kent.", heard) >= 1) == is_bad
+def test_a_lost_word_is_bad_and_another_spelling_is_not(transcript, is_bad):
+    assert (badness("Mr. Darcy has 12 gates [sigh] in Kent.", transcript) >= 1) == is_bad
 
 
 @pytest.mark.parametrize("voice", [{"ref_audio": LOW}, {}])
@@ -231,3 +232,35 @@ def test_a_capped_document_is_one_text(tmp_path):
     assert main(["say", *flags, f"-o={tmp_path}/a.wav"]) == 0
     assert soundfile.info(tmp_path / "a.wav").duration == 0.32
     assert main(["say", *flags, f"-o={tmp_path}/a.m4b"]) == 1
+
+
+def test_another_speed_or_rate_reuses_the_parts_and_moves_the_cues(record, tmp_path):
+    def times(**options):
+        made = record(subtitles=tmp_path / "book.srt", subtitle_words=1, **options)
+        return made, np.array([span.stop / RATE for span, _ in cues(tmp_path / "book.srt")])
+
+    slow, slow_ends = times()
+    fast, fast_ends = times(speed=2, sample_rate=16_000, loudness=-20)
+    info = soundfile.info(tmp_path / "book.wav")
+    assert (fast.made, info.samplerate, info.duration) == ((), 16_000, fast.seconds)
+    assert fast.seconds == pytest.approx(slow.seconds / 2, abs=0.2)
+    assert fast_ends == pytest.approx(slow_ends / 2, abs=0.2)
+    assert loudness([audio(tmp_path / "book.wav")], 16_000) == pytest.approx(-20, abs=0.5)
+
+
+def test_redoing_the_opening_of_a_book_without_a_voice_changes_nothing_else(record):
+    record(voice=None)
+    assert record(voice=None, redo=[1]).made == (1,)
+    assert record(voice=None).made == ()
+
+
+def test_check_runs_whisper_on_the_device_that_was_asked_for(serve, tmp_path, monkeypatch, capsys):
+    def load_whisper(name, device):
+        raise TalkerError(f"loaded on {device}")
+
+    monkeypatch.setattr("voxcpm2_talker.synthesis.whisper.load_whisper", load_whisper)
+    monkeypatch.setattr(proof, "pick_device", lambda name: name or "the default")
+    flags = [f"--url={serve()}", "--check", "--device=cuda:1"]
+    assert main(["say", "One.", f"-o={tmp_path}/a.wav", *flags]) == 1
+    main(["say", "One.", f"-o={tmp_path}/a.wav", "--model=demo", "--check", "--device=cpu"])
+    assert re.findall("loaded on (.*)", capsys.readouterr().err) == ["cuda:1", "cpu"]

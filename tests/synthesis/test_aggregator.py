@@ -37,7 +37,7 @@ def a_text(rng):
     return "".join(word + rng.choice(GAPS) for word in words), words
 
 
-def pieces_of(text, rng):
+def messages_of(text, rng):
     cuts = sorted(rng.sample(range(len(text)), rng.randint(0, min(30, len(text)))))
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
@@ -48,8 +48,8 @@ def bare(text):
 
 
 def assert_spoken(pcm, words, is_whole):
-    heard, want = spelled_by(pcm), bare(" ".join(words))
-    got = bare(heard if is_whole else heard[: heard.rfind("\n") + 1])
+    spoken, want = spelled_by(pcm), bare(" ".join(words))
+    got = bare(spoken if is_whole else spoken[: spoken.rfind("\n") + 1])
     assert got == (want if is_whole else want[: len(got)])
 
 
@@ -61,8 +61,8 @@ def test_on_cartesias_socket(seed):
         call = Call(socket, settings)
         for turn in map(str, range(12)):
             text, words = a_text(rng)
-            for piece in pieces_of(text, rng):
-                call.write(turn, piece)
+            for message in messages_of(text, rng):
+                call.write(turn, message)
             is_cancelled = rng.random() < 0.5
             if is_cancelled and rng.random() < 0.5 and ". " in text.replace("Dr. ", "")[:-20]:
                 call.read_until(turn, "chunk")
@@ -87,8 +87,8 @@ def test_on_vllm_omnis_socket(seed):
         socket.send_json(config)
         for index in range(12):
             text, words = a_text(rng)
-            for piece in pieces_of(text, rng):
-                socket.send_json({"type": "input.text", "text": piece})
+            for message in messages_of(text, rng):
+                socket.send_json({"type": "input.text", "text": message})
             socket.send_json({"type": "input.done"})
             cancels_at, audio, events = rng.choice([0, 1, 2, 5, -1, -1, -1]), b"", [{"type": ""}]
             while events[-1]["type"] != "session.done":
@@ -107,11 +107,11 @@ def test_on_vllm_omnis_socket(seed):
 def test_text_that_trickles_without_an_ending_is_spoken_in_whole_words(monkeypatch):
     now, text, idle = [0.0], TextAggregator(delay=1), BufferLevel(True, by=0)
     monkeypatch.setattr(aggregator, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    for now[0], piece in ((0, "the next"), (0.6, " train lea")):
-        text.push(piece)
+    for now[0], message in ((0, "the next"), (0.6, " train lea")):
+        text.push(message)
         assert text.take(idle) is None and text.due_at(idle) == 1
     now[0] = 1
-    assert text.take(BufferLevel(True, by=5)) is None, "the listener has enough to hear"
+    assert text.take(BufferLevel(True, by=5)) is None, "enough audio is buffered"
     assert text.take(idle) == "the next train"
     assert text.take(idle) is None and text.due_at(idle) == 1.6
     now[0] = 1.6

@@ -15,6 +15,7 @@ from tests.server.host import CuedClient, app_on
 from tests.sounds import speech, written
 from voxcpm2_talker.inputs import prompt_clip
 from voxcpm2_talker.server import ref_audio
+from voxcpm2_talker.server.config import MediaPolicy
 
 ROUTE = "/v1/audio/speech"
 CLIP = base64.b64encode(LOW.read_bytes()).decode()
@@ -106,4 +107,4 @@ def test_base64_is_read_the_same_wherever_its_blocks_end(monkeypatch, block, cut
     monkeypatch.setattr(ref_audio, "BLOCK", block)
     data = written(speech(16_000, 0.01), 16_000)[cut:]
     for text in (base64.encodebytes(data), base64.urlsafe_b64encode(data).rstrip(b"=")):
-        assert ref_audio._from_base64(text.decode(), 0) == data
+        assert asyncio.run(ref_audio.ClipFetcher(MediaPolicy()).fetch(text.decode())) == data

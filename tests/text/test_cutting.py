@@ -15,7 +15,7 @@ from voxcpm2_talker.text.tags import CODE
 
 
 @pytest.mark.parametrize(
-    "pieces",
+    "segments",
     [
         ["Go. Ask Dr. Smith now.", "It is 3.5 km. Walk it.", "J. R. Tolkien did not."],
         ["One more.", "We met Dr. Smith there."],
@@ -29,12 +29,12 @@ from voxcpm2_talker.text.tags import CODE
         ["Да, так.", "Он жил в г. Москве."],  # noqa: RUF001
     ],
 )
-def test_spaced_scripts(pieces):
-    assert cut(" ".join(pieces), max(map(len, pieces))) == pieces
+def test_spaced_scripts(segments):
+    assert cut(" ".join(segments), max(map(len, segments))) == segments
 
 
 @pytest.mark.parametrize(
-    "pieces",
+    "segments",
     [
         ["你好。", "今天是3.5元。", "真的吗。好的。"],
         ["「这是第一句。", "这是第二句。」"],
@@ -43,32 +43,32 @@ def test_spaced_scripts(pieces):
         ["น้ำ", "น้ำ"],
     ],
 )
-def test_scripts_without_spaces(pieces):
-    assert cut("".join(pieces), max(map(len, pieces))) == pieces
+def test_scripts_without_spaces(segments):
+    assert cut("".join(segments), max(map(len, segments))) == segments
 
 
 @pytest.mark.parametrize("limit", range(3, 9))
 def test_a_number_between_chinese_characters_stays_whole(limit):
-    assert any("3.5" in piece for piece in cut("一二三四3.5五六", limit))
+    assert any("3.5" in segment for segment in cut("一二三四3.5五六", limit))
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_a_blank_line_ends_a_piece_and_a_wrapped_line_does_not(newline):
+def test_a_blank_line_ends_a_segment_and_a_wrapped_line_does_not(newline):
     text = "Title\n \nA line that\nwraps.\n\n---\n\nThe end.".replace("\n", newline)
     assert cut(text, 30) == ["Title", "A line that wraps.", "The end."]
 
 
-def test_by_default_a_piece_is_about_as_long_to_say_in_any_script():
-    assert {len(piece) for piece in cut("Nine char. " * 270)} == {296}
-    assert {len(piece) for piece in cut("这是一个句子。" * 140)} == {98}
+def test_by_default_a_segment_is_about_as_long_to_say_in_any_script():
+    assert {len(segment) for segment in cut("Nine char. " * 270)} == {296}
+    assert {len(segment) for segment in cut("这是一个句子。" * 140)} == {98}
 
 
 def test_sentencex_is_never_given_much_at_once(monkeypatch):
     sizes, segment = [], sentencex.segment
     monkeypatch.setattr(sentencex, "segment", lambda *a: sizes.append(len(a[1])) or segment(*a))
     sentences = [f"Ask Dr. Who about {number}.5 eggs." for number in range(1000, 1500)]
-    pieces = cut("and " * 2000 + " ".join(sentences), 42)
-    assert pieces[-499:] == sentences[1:]
+    segments = cut("and " * 2000 + " ".join(sentences), 42)
+    assert segments[-499:] == sentences[1:]
     assert max(sizes) <= 2000
 
 
@@ -83,11 +83,11 @@ def test_no_word_is_lost_or_moved(text, limit):
     def spoken(text):
         return [character for character in text if character.isalnum() and has_speech(character)]
 
-    pieces = cut(text, limit)
-    assert spoken("".join(pieces)) == spoken(text)
-    if pieces != [text] and text.isascii():
-        assert all(len(piece) <= limit or CODE.fullmatch(piece) for piece in pieces)
-        assert all(map(has_speech, pieces))
+    segments = cut(text, limit)
+    assert spoken("".join(segments)) == spoken(text)
+    if segments != [text] and text.isascii():
+        assert all(len(segment) <= limit or CODE.fullmatch(segment) for segment in segments)
+        assert all(map(has_speech, segments))
 
 
 @pytest.mark.parametrize(
@@ -126,13 +126,15 @@ def test_numbers_titles_and_words_stay_with_what_they_belong_to(text, limit, wan
 
 @pytest.mark.parametrize("limit", range(4, 12))
 def test_chinese_without_a_mark_is_cut_between_words(limit):
-    pieces = cut("我们先去车站然后坐火车去北京最后回家", limit)
-    assert all(any(word in piece for piece in pieces) for word in ("车站", "火车", "北京", "然后"))
+    segments = cut("我们先去车站然后坐火车去北京最后回家", limit)
+    assert all(
+        any(word in segment for segment in segments) for word in ("车站", "火车", "北京", "然后")
+    )
 
 
 def test_so_is_a_text_longer_than_the_parsers_window():
-    pieces = cut(text := "我们先去车站然后坐火车去北京" * 400, 7)
-    assert "".join(pieces) == text and sum(piece.count("火车") for piece in pieces) == 400
+    segments = cut(text := "我们先去车站然后坐火车去北京" * 400, 7)
+    assert "".join(segments) == text and sum(segment.count("火车") for segment in segments) == 400
 
 
 @pytest.mark.parametrize(
@@ -157,5 +159,5 @@ def test_every_word_comes_once_whole_and_in_its_place(seed):
     after = [" "] * 9 + [". ", ", ", "? ", ".) ", '." ', "... ", "—", "\n", "\r\n\r\n", "。", "; "]
     words = [f"{rng.choice(['w', 'W', 'é', 'ж'])}{n}x" for n in range(rng.choice([20, 900]))]
     text = "".join(rng.choice(before) + word + rng.choice(after) for word in words)
-    pieces = cut(text, rng.choice([None, 16, 40, 200]))
-    assert [word for piece in pieces for word in regex.findall(r"\w[0-9]+x", piece)] == words
+    segments = cut(text, rng.choice([None, 16, 40, 200]))
+    assert [word for segment in segments for word in regex.findall(r"\w[0-9]+x", segment)] == words

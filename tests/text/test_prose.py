@@ -10,8 +10,8 @@ from starlette.testclient import TestClient
 
 from tests.server.echo import EchoClient, calling
 from tests.server.host import app_on
-from tests.server.protocols.test_websocket import configured, hear, say
-from tests.synthesis.test_aggregator import pieces_of
+from tests.server.protocols.test_websocket import configured, receive_utterance, say
+from tests.synthesis.test_aggregator import messages_of
 from tests.text.test_script import read
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.lexicon_file import read_lexicon
@@ -40,8 +40,8 @@ PROSE += " Say 2 * 3, then <your name> [laughing]."
 @pytest.mark.parametrize("separator", ["* * *", "#", "~~~", "---", "___", "⁂", " = = = "])
 @pytest.mark.parametrize("limit", [None, 6])
 def test_a_separator_is_not_spoken(separator, limit):
-    pieces = read(f"One.\n\n{separator}\n\nTwo.", segment_chars=limit)
-    assert " ".join(pieces).split() == ["One.", "Two."]
+    segments = read(f"One.\n\n{separator}\n\nTwo.", segment_chars=limit)
+    assert " ".join(segments).split() == ["One.", "Two."]
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -67,8 +67,8 @@ def words_of(texts):
 @pytest.mark.parametrize("seed", range(12))
 def test_markdown_that_is_streamed_to_cartesias_socket(seed):
     with calling(extra_params={"markdown": True}) as call:
-        for piece in pieces_of(ANSWER.partition("\n---\n")[2], random.Random(seed)):
-            call.write("turn", piece)
+        for message in messages_of(ANSWER.partition("\n---\n")[2], random.Random(seed)):
+            call.write("turn", message)
             time.sleep(0.002)  # so that some passages end early
         call.say("turn", "")
     assert words_of(call.segments("turn")) == words_of([PROSE])
@@ -81,7 +81,9 @@ def test_markdown_that_is_streamed_to_vllm_omnis_socket(granularity):
         for character in ANSWER:
             socket.send_json({"type": "input.text", "text": character})
         say(socket, "")
-        assert "error" not in [event["type"] for event in hear(socket) if isinstance(event, dict)]
+        assert "error" not in [
+            event["type"] for event in receive_utterance(socket) if isinstance(event, dict)
+        ]
     in_order = sorted(zip([each.order for each in engine.deadlines], engine.texts, strict=True))
     assert words_of(text for _, text in in_order) == words_of([PROSE])
 

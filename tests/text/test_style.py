@@ -5,7 +5,7 @@ from starlette.testclient import TestClient
 
 from tests.server.echo import RAW, EchoClient, calling, until
 from tests.server.host import app_on
-from tests.server.protocols.test_websocket import configured, hear, say
+from tests.server.protocols.test_websocket import configured, receive_utterance, say
 from tests.text.test_script import read
 from voxcpm2_talker import Book, RequestError
 from voxcpm2_talker.books.plan import request_of
@@ -149,7 +149,9 @@ def spoken_on_vllm_omnis_socket(messages, **config):
         for message in messages:
             socket.send_json({"type": "input.text", "text": message})
         say(socket, "")
-        assert "error" not in [event["type"] for event in hear(socket) if isinstance(event, dict)]
+        assert "error" not in [
+            event["type"] for event in receive_utterance(socket) if isinstance(event, dict)
+        ]
     return engine
 
 

@@ -1,4 +1,4 @@
-"""A user's clip, as mono samples at the model's rate."""
+"""Reads a user's clip as mono samples at the model's rate."""
 
 import io
 import math
@@ -49,7 +49,7 @@ def read_at_own_rate(clip: Clip) -> tuple[Samples, int]:
 
 
 def check_audible(samples: Samples) -> None:
-    """Given silence as a clip, the model would speak in its default voice."""
+    """Refuses a silent clip, with which the model would speak in its default voice."""
     if samples.max() - samples.min() < 2 * SILENT_PEAK:
         raise RequestError("ref_audio is silent, so it has no voice to clone")
 
@@ -85,7 +85,7 @@ def _read_array(array: NDArray[Any], rate: int) -> tuple[Samples, int]:
 
 
 def _resample(samples: Samples, source: int, target: int) -> Samples:
-    """The filter and the rounding of the length are librosa's, which the authors use."""
+    """Resamples with librosa's filter and rounding of the length, which the authors use."""
     import soxr
 
     length = math.ceil(len(samples) * (target / source))

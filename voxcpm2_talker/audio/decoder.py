@@ -27,7 +27,7 @@ WITH_STRAY_BYTES = ("mp3", "wav")
 
 
 def decode(file: BinaryIO) -> tuple[Samples, int]:
-    """A seekable file's mono samples, and their rate."""
+    """Returns a seekable file's mono samples, and their rate."""
     import av
 
     try:
@@ -56,7 +56,10 @@ def _blocks(file: BinaryIO) -> Generator[Block, None, None]:
 
 
 def _float_converter(first: Any) -> Any:
-    """PyAV's `AudioResampler` would leave a thread for each core behind, until it is collected."""
+    """Builds a filter that gives floats.
+
+    PyAV's `AudioResampler` would leave a thread for each core behind, until it is collected.
+    """
     import av.filter
 
     graph = av.filter.Graph()
@@ -90,7 +93,8 @@ def _frames(file: BinaryIO) -> Generator[Any, None, None]:
 
 
 def _first(frames: Iterator[Any]) -> Any:
-    if (frame := next(frames, None)) is None:
+    frame = next(frames, None)
+    if frame is None:
         raise RequestError("ref_audio holds no samples")
     check_format(*_format_of(frame))
     return frame

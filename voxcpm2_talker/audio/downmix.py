@@ -16,7 +16,7 @@ CANCELLED = 0.1
 
 
 def downmix(blocks: Callable[[], Iterable[Block]], rate: int) -> Samples:
-    """The mean of the channels, or the loudest of them if they are in opposite phase."""
+    """Returns the mean of the channels, or the loudest of them if they are in opposite phase."""
     room = np.empty(MAX_SECONDS * rate, np.float32)  # it takes memory only where it is written
     meter = Meter()
     samples = _fill(room, map(meter.mean, blocks()))
@@ -51,7 +51,7 @@ class Meter:
 
 
 def _fill(room: Samples, parts: Iterable[Samples]) -> Samples:
-    """Stops at the limit on length, since a small file can unpack to hours."""
+    """Copies the parts into `room` and refuses more, since a small file can unpack to hours."""
     end = 0
     for part in parts:
         start, end = end, end + len(part)

@@ -50,9 +50,9 @@ def leftover_drafts(folder: Path, names: Iterable[str]) -> list[Path]:
     wanted = {(_folder_of_drafts(path), _stem_of_drafts(path), path.suffix) for path in paths}
     return [
         draft
-        for place in {place for place, _, _ in wanted}
-        for draft in place.glob(f"*.partial-{'[0-9a-f]' * 6}.*")
-        if (place, draft.stem[:-6], draft.suffix) in wanted
+        for parent in {parent for parent, _, _ in wanted}
+        for draft in parent.glob(f"*.partial-{'[0-9a-f]' * 6}.*")
+        if (parent, draft.stem[:-6], draft.suffix) in wanted
     ]
 
 

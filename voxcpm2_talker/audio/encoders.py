@@ -45,6 +45,8 @@ UNKNOWN_SIZE = 0xFFFFFFFF
 
 @dataclass(frozen=True)
 class Encoding:
+    """A reply's format, and the rate of the samples that go into it."""
+
     format: str
     rate: int
     in_wav: str = "pcm"  # one of RAW
@@ -167,7 +169,8 @@ class _Compressed:
         import av
 
         frame = av.AudioFrame.from_ndarray(_pcm(samples)[None], format="s16", layout="mono")
-        frame.sample_rate, frame.pts = self._rate, self._written
+        frame.sample_rate = self._rate
+        frame.pts = self._written
         self._written += len(samples)
         self._container.mux(self._stream.encode(frame))
 

@@ -1,4 +1,4 @@
-"""Writing speech to a file."""
+"""Writes speech to a file."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ MAX_WAV_SAMPLES = 2**31 - 1024
 
 
 def check_destination(path: Path, endings: tuple[str, ...] = FORMATS) -> None:
-    """Cheap enough to call before the speech is made."""
+    """Refuses a path that cannot be written. It is cheap, so call it before making speech."""
     if path.suffix.lower() not in endings:
         raise TalkerError(f"cannot write {path}: the name must end in one of {', '.join(endings)}")
     if not path.parent.is_dir():
@@ -30,7 +30,7 @@ def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
 
 
 def is_same_file(one: Path, other: Path) -> bool:
-    """True if both exist and are one regular file, through whatever links or spelling."""
+    """Whether both exist and are one regular file, through whatever links or spelling."""
     try:
         return one.is_file() and one.samefile(other)
     except OSError:  # whoever opens a file that cannot be reached reports that
@@ -53,7 +53,7 @@ def write_audio(path: Path, samples: Samples, rate: int) -> None:
 def audio_writer(
     descriptor: int, ending: str, rate: int, is_huge: bool
 ) -> Iterator[Callable[[Samples], None]]:
-    """Encodes as it goes. A wav that `is_huge` is written as RF64, whose sizes have 64 bits."""
+    """Yields a function that encodes samples. A wav that `is_huge` is written as 64-bit RF64."""
     import soundfile
 
     kind = "rf64" if is_huge and ending.lower() == ".wav" else ending[1:]

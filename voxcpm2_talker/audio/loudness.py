@@ -1,4 +1,4 @@
-"""Loudness by EBU R 128, and a gain that does not clip. Both are FFmpeg's filters."""
+"""Measures loudness by EBU R 128, and applies a gain that does not clip, both with FFmpeg."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

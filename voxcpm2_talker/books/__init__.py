@@ -1,1 +1,1 @@
-"""A document read aloud into files: previewed, resumed, checked and repaired."""
+"""Reads a document aloud into files. A book is a plan of segments, a cache and writers."""

@@ -41,7 +41,7 @@ class BookIdentity:
         return cls(book.source, length, [book.text[start : start + size] for start in starts])
 
     def matches(self, book: BookText) -> bool:
-        """True for the same file with most of its text, or another file with nearly all of it."""
+        """Whether it is the same file with most of its text, or another with nearly all of it."""
         if book.source == self.source:
             return self._share_kept(book) > MIN_SHARE_OF_AN_EDIT
         return self.similarity(book) > MIN_SHARE_OF_A_COPY

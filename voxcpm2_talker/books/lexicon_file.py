@@ -1,4 +1,4 @@
-"""A lexicon as people save it: lines of a word and its saying, or a JSON object."""
+"""Reads a lexicon as people save it: lines of a word and its saying, or a JSON object."""
 
 import csv
 import json
@@ -29,7 +29,8 @@ def _entries(text: str) -> dict[str, str]:
             continue
         separator = next((each for each in SEPARATORS if each in line), "=")
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        if len(pair := [cell.strip() for cell in cells if cell.strip()]) != 2:
+        pair = [cell.strip() for cell in cells if cell.strip()]
+        if len(pair) != 2:
             raise RequestError(
                 f"line {number} is not a word, then =, then its saying: {line!r:.60}"
             )

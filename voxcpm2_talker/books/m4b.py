@@ -1,4 +1,4 @@
-"""An audiobook in MPEG-4, with its chapters, title and cover."""
+"""Writes an audiobook in MPEG-4, with its chapters, title and cover."""
 
 import io
 from fractions import Fraction
@@ -17,7 +17,9 @@ class M4bWriter:
     def __init__(self, file: IO[bytes], rate: int, document: Document) -> None:
         self._container: Any = av.open(file, "w", "mp4", container_options={"brand": "M4B "})
         self._stream = self._container.add_stream("aac", rate, layout="mono", bit_rate=BIT_RATE)
-        self._rate, self._written, self._starts = rate, 0, list[tuple[int, str]]()
+        self._rate = rate
+        self._written = 0
+        self._starts: list[tuple[int, str]] = []
         tags = {"title": document.title, "album": document.title, "artist": document.author}
         tags |= {"genre": "Audiobook", "media_type": "2"}
         self._container.metadata.update({name: text for name, text in tags.items() if text})
@@ -30,7 +32,8 @@ class M4bWriter:
         stream.pix_fmt = "rgb24" if codec == "png" else "yuvj420p"
         stream.disposition = av.stream.Disposition.attached_pic
         packet = av.Packet(picture)
-        packet.stream, packet.pts, packet.dts = stream, 0, 0
+        packet.stream = stream
+        packet.pts = packet.dts = 0
         self._container.mux(packet)
 
     def begin_chapter(self, title: str) -> None:
@@ -39,7 +42,8 @@ class M4bWriter:
     def write(self, samples: Samples) -> None:
         if len(samples):
             frame = av.AudioFrame.from_ndarray(samples[None].clip(-1, 1), "fltp", "mono")
-            frame.sample_rate, frame.pts = self._rate, self._written
+            frame.sample_rate = self._rate
+            frame.pts = self._written
             self._written += len(samples)
             self._container.mux(self._stream.encode(frame))
 
@@ -57,7 +61,7 @@ class M4bWriter:
 
 
 def describe_cover(picture: bytes) -> tuple[str, int, int]:
-    """Its codec, width and height."""
+    """Returns the picture's codec, width and height, or refuses one that is no JPEG or PNG."""
     kind = "png_pipe" if picture.startswith(b"\x89PNG") else "jpeg_pipe"
     try:
         with av.open(io.BytesIO(picture), "r", format=kind) as file:

@@ -53,16 +53,16 @@ class Manifest:
 
     def begin(self, output: Path, chapter_ending: str | None, seed: int | None) -> Entry:
         """Finds or adds the book's entry for this output, and saves the run's seed in it."""
-        place = digest(os.path.relpath(os.path.realpath(output), self._parts.path.resolve()))
+        location = digest(os.path.relpath(os.path.realpath(output), self._parts.path.resolve()))
         entry = self._most_similar(
             [
                 entry
                 for entry in self.entries
-                if (entry.output, entry.chapter_ending) == (place, chapter_ending)
+                if (entry.output, entry.chapter_ending) == (location, chapter_ending)
                 and entry.is_of(self.book)
             ]
         )
-        entry = entry or Entry(None, place, chapter_ending, self._seed_of_a_new_output())
+        entry = entry or Entry(None, location, chapter_ending, self._seed_of_a_new_output())
         entry.book = BookIdentity.of(self.book)
         if seed is not None:
             entry.seed = int(seed)

@@ -1,4 +1,4 @@
-"""Where a book's audio goes: one file, an m4b with chapter marks, or a file for each chapter."""
+"""The outputs of a book: one file, an m4b with chapter marks, or a file for each chapter."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -45,6 +45,7 @@ def check_output(path: Path) -> None:
 def one_file(
     path: Path, rate: int, document: Document, is_worth_keeping: Callable[[], bool]
 ) -> Iterator[Output]:
+    """Yields the output for one file, which replaces `path` when the block succeeds."""
     is_m4b = path.suffix.lower() == M4B
     with draft_of(path, lambda: not is_m4b and is_worth_keeping()) as file:
         if is_m4b:
@@ -79,7 +80,7 @@ def chapter_names(titles: Sequence[str], ending: str) -> list[str]:
 
 
 class ChapterFiles(ExitStack):
-    """Writes each chapter to the next of `paths`. A file takes its name when it is whole."""
+    """Writes each chapter to the next of `paths`. A file gets its name when it is whole."""
 
     def __init__(self, paths: Iterable[Path], rate: int) -> None:
         super().__init__()

@@ -76,7 +76,7 @@ class Speakers:
 async def local_speaker(
     synthesizer: Synthesizer, request: Request, clip: SharedClip | None
 ) -> Speaker:
-    """The `Identify` of an engine in this process."""
+    """Looks up a request's voice on an engine in this process."""
     synthesizer.prompts.check_lora(request.lora)
     voice = await synthesizer.find_voice(request)
     fingerprint = await synthesizer.fingerprint(voice, request.lora)

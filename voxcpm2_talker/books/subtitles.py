@@ -1,4 +1,4 @@
-"""The cues of a SubRip or WebVTT file."""
+"""Writes the cues of a SubRip or WebVTT file."""
 
 import html
 import re
@@ -28,10 +28,13 @@ class Cue:
     def written_as(self, ending: str) -> str:
         text = " ".join(self.text.split())
         if ending.lower() == ".srt":
-            header, point, text = "", ",", SUBRIP_MARKUP.sub("\u2060", text)
+            header = ""
+            point = ","
+            text = SUBRIP_MARKUP.sub("\u2060", text)
         else:
             header = "WEBVTT\n\n" if self.number == 1 else ""
-            point, text = ".", html.escape(text, quote=False)
+            point = "."
+            text = html.escape(text, quote=False)
         times = f"{_clock(self.start, point)} --> {_clock(self.end, point)}"
         return f"{header}{self.number}\n{times}\n{text}\n\n"
 
@@ -39,10 +42,14 @@ class Cue:
 class Subtitles:
     def __init__(self, file: BinaryIO, ending: str, max_words: int | None) -> None:
         """Without `max_words`, a cue is a whole segment."""
-        self.max_words, self._file, self._ending, self._count = max_words, file, ending, 0
+        self._file = file
+        self._ending = ending
+        self._max_words = max_words
+        self._count = 0
 
     def add(self, text: str, start: float, end: float, words: Sequence[Word]) -> None:
-        spans = spans_of(text, words, self.max_words) if self.max_words else [(start, end, text)]
+        """Writes the cues of one segment."""
+        spans = spans_of(text, words, self._max_words) if self._max_words else [(start, end, text)]
         for span in spans:
             self._count += 1
             self._file.write(Cue(self._count, *span).written_as(self._ending).encode())
@@ -59,9 +66,10 @@ def writing(
         yield Subtitles(file, path.suffix, max_words)
 
 
-def spans_of(text: str, words: Sequence[Word], most: int) -> Iterator[Span]:
-    """Parts a segment into cues of about one length, which join to its text again."""
-    count, begin, at = -(-len(words) // most), 0, 0
+def spans_of(text: str, words: Sequence[Word], max_words: int) -> Iterator[Span]:
+    """Splits a segment into cues of about one length, which join to its text again."""
+    count = -(-len(words) // max_words)
+    begin = at = 0
     for index in range(count):
         own = words[index * len(words) // count : (index + 1) * len(words) // count]
         for word in own:

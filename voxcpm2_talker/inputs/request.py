@@ -1,4 +1,4 @@
-"""What a user asks for, checked the same way for HTTP, the command line and Python."""
+"""`Request`: what a user asks for, checked the same way for HTTP, the command line and Python."""
 
 import unicodedata
 from collections.abc import Callable, Mapping
@@ -20,7 +20,8 @@ from voxcpm2_talker.solver import (
 
 Mode = Literal["reference", "continuation", "ref_continuation"]
 MAX_CFG_VALUE = 10
-MIN_SPEED, MAX_SPEED = 0.25, 4
+MIN_SPEED = 0.25
+MAX_SPEED = 4
 TEXT_TO_COME = "The text is yet to come."  # in a request whose session gets its text later
 GLANCE = 64  # characters that mostly settle a question about a text of any length
 MAX_TEXT_CHARACTERS = 2_000_000  # about 35 hours of English
@@ -106,7 +107,8 @@ class Request:
         if self.segment_chars is not None:
             _check_number("segment_chars", self.segment_chars, Integral, 0, MAX_TEXT_CHARACTERS)
         for name in ("normalize", "markdown"):
-            if not isinstance(value := getattr(self, name), bool):
+            value = getattr(self, name)
+            if not isinstance(value, bool):
                 raise RequestError(f"{name} must be true or false, not {value!r:.40}")
         if self.lexicon is not None and not isinstance(self.lexicon, Lexicon):
             object.__setattr__(self, "lexicon", Lexicon(self.lexicon))
@@ -136,6 +138,7 @@ def is_blank(text: str | None) -> bool:
 
 
 def has_speech(text: str) -> bool:
+    """Whether the text has a character that is spoken, and not only punctuation or blanks."""
     return _has_any(text, _is_spoken)
 
 

@@ -12,22 +12,26 @@ QUIET_SHARE = 2 / 3  # of a drain, after which a socket is closed between two tu
 
 
 class Drain:
-    """It has no task and no lock, so a signal's handler may call it. Its users poll."""
+    """Tracks a server's last calls. It has no task and no lock, so a signal handler may use it."""
 
     def __init__(self, seconds: float) -> None:
         self.cause: str | None = None  # None until it has begun
         self.was_signalled = False
         self.calls = 0  # under way
-        self._seconds, self._ends_at, self._closes_at = seconds, math.inf, math.inf
+        self._seconds = seconds
+        self._ends_at = math.inf
+        self._closes_at = math.inf
 
     def begin(self, cause: str) -> None:
         if self.cause is None:
-            self.cause, now = cause, time.monotonic()
-            self._ends_at, self._closes_at = now + self._seconds, now + QUIET_SHARE * self._seconds
+            now = time.monotonic()
+            self.cause = cause
+            self._ends_at = now + self._seconds
+            self._closes_at = now + QUIET_SHARE * self._seconds
             logger.info("%s: %d calls have %g s to end", cause, self.calls, self._seconds)
 
     def on_sigterm(self) -> None:
-        """The first begins it, and a second ends it."""
+        """Begins the drain at the first signal, and ends it at a second."""
         self.begin("the server is shutting down")
         if self.was_signalled:
             self._ends_at = -math.inf

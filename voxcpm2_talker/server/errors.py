@@ -1,4 +1,4 @@
-"""Why a request got no speech, or not all of it, in the shape that vLLM gives its errors."""
+"""Turns errors into HTTP statuses and bodies, in the shape that vLLM gives its own."""
 
 import json
 import logging
@@ -33,6 +33,8 @@ CAUSES: dict[type, str] = {
 
 
 class ApiError(Exception):
+    """An error with its HTTP status, for any protocol to send."""
+
     def __init__(self, status: int, message: str, param: str | None = None) -> None:
         super().__init__(message)
         kind = TYPES.get(status) or HTTPStatus(status).phrase
@@ -67,10 +69,10 @@ def count_refusal(error: Exception) -> None:
     REFUSALS.labels(CAUSES.get(type(error), "bad_request")).inc()
 
 
-def invalid(error: ValidationError, place: tuple[str | int, ...] = ()) -> ApiError:
-    """Names each field and its fault, but not its value, which may be megabytes long."""
+def invalid(error: ValidationError, location: tuple[str | int, ...] = ()) -> ApiError:
+    """Builds a 400 that names each field and its fault, but no value: one may be megabytes."""
     faults = [
-        (".".join(map(str, (*place, *fault["loc"]))), fault["msg"])
+        (".".join(map(str, (*location, *fault["loc"]))), fault["msg"])
         for fault in error.errors()[:FAULTS_IN_A_MESSAGE]
     ]
     message = "; ".join(f"{field or 'body'}: {why}" for field, why in faults)

@@ -51,15 +51,15 @@ def _short_integer(digits: str) -> int:
     return int(digits)
 
 
-def read_body(fields: Any, place: tuple[str | int, ...] = ()) -> SpeechBody:
-    return validated(SpeechBody, fields, place)
+def read_body(fields: Any, location: tuple[str | int, ...] = ()) -> SpeechBody:
+    return validated(SpeechBody, fields, location)
 
 
-def validated(schema: type[Schema], fields: Any, place: tuple[str | int, ...] = ()) -> Schema:
+def validated(schema: type[Schema], fields: Any, location: tuple[str | int, ...] = ()) -> Schema:
     try:
         return schema.model_validate(fields)
     except ValidationError as error:
-        raise invalid(error, place) from error
+        raise invalid(error, location) from error
 
 
 def parse(body: SpeechBody, model_rate: int) -> ParsedSpeechRequest:

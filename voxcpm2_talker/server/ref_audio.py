@@ -27,7 +27,9 @@ class ClipFetcher:
         self._policy = policy
 
     async def fetch(self, source: str) -> bytes | Path:
-        if (scheme := SCHEME.match(source)) is None:
+        """Returns the bytes or the file of a clip that is given as base64 or by URL."""
+        scheme = SCHEME.match(source)
+        if scheme is None:
             return await asyncio.to_thread(_from_base64, source, 0)
         if header := DATA_URL.match(source):
             return await asyncio.to_thread(_from_base64, source, header.end())
@@ -45,7 +47,8 @@ class ClipFetcher:
             raise RequestError(f"ref_audio cannot be fetched: {why!r:.300}") from error
 
     def _allowed_file(self, url: str) -> Path:
-        if (folder := self._policy.folder) is None:
+        folder = self._policy.folder
+        if folder is None:
             raise RequestError("a file URL needs a server started with --allowed-local-media-path")
         parts = urlsplit(url)
         path = Path(url2pathname(parts.netloc + parts.path)).resolve()
@@ -56,10 +59,11 @@ class ClipFetcher:
         return path
 
     async def _download(self, url: str) -> bytes:
-        timeout, data = aiohttp.ClientTimeout(total=self._policy.timeout), io.BytesIO()
-        fence = UrlPolicy(self._policy)
+        timeout = aiohttp.ClientTimeout(total=self._policy.timeout)
+        data = io.BytesIO()
+        check = UrlPolicy(self._policy)
         async with (
-            aiohttp.ClientSession(trust_env=True, timeout=timeout, middlewares=[fence]) as client,
+            aiohttp.ClientSession(trust_env=True, timeout=timeout, middlewares=[check]) as client,
             client.get(url, allow_redirects=self._policy.follows_redirects) as response,
         ):
             if response.status >= 300:
@@ -74,7 +78,8 @@ class UrlPolicy:
     """Checks the host of one download, and of each redirect, as the client itself has parsed it."""
 
     def __init__(self, policy: MediaPolicy) -> None:
-        self._domains, self._is_first = policy.domains, True
+        self._domains = policy.domains
+        self._is_first = True
 
     async def __call__(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -88,8 +93,12 @@ class UrlPolicy:
 
 
 def _from_base64(text: str, start: int) -> bytes:
-    """Either alphabet, with or without padding and line breaks. In blocks, as it may be 128 MB."""
-    decoded, held = io.BytesIO(), b""
+    """Decodes either alphabet, with or without padding and line breaks.
+
+    It works in blocks, since the text may have 128 MB.
+    """
+    decoded = io.BytesIO()
+    held = b""
     try:
         for at in range(start, len(text), BLOCK):
             held += text[at : at + BLOCK].encode("ascii").translate(URL_SAFE_TO_PLAIN, b" \t\r\n")

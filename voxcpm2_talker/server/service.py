@@ -12,7 +12,6 @@ from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.server.calls import Call, MeteredSession
 from voxcpm2_talker.server.config import Settings
-from voxcpm2_talker.server.cutter import ProcessCutter
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
@@ -48,7 +47,6 @@ class Service:
         self.conversations: set[Conversation] = set()  # one for each open socket
         self.drain = Drain(settings.timeouts.drain_seconds)
         self.spool = Spool()
-        self._cutter = ProcessCutter()
         self._fetcher = ClipFetcher(settings.media)
         self._sessions: WeakSet[SynthesisSession] = WeakSet()
         self._ending: str | None = None
@@ -103,7 +101,6 @@ class Service:
             request,
             "whole" if parsed.delivery == "buffered" else "live",
             call,
-            cutter=self._cutter,
             levels=Levels(parsed.volume),
             aligner=estimate if parsed.body.word_timestamps else None,
             **options,

@@ -16,7 +16,7 @@ class Chunk:
 
 
 class EngineClient(Protocol):
-    """Runs prompts that fit the context. It knows no HTTP, no voice's name and no long text."""
+    """Runs prompts that fit the context. It knows nothing of HTTP, voice names or long texts."""
 
     def generate(
         self, prompt: Prompt, request_id: str, deadline: Deadline | None = None
@@ -24,8 +24,8 @@ class EngineClient(Protocol):
         """Yields the audio as it is made, or raises `GenerationError`. Closing it aborts.
 
         `request_id` is for the log, and need not be unique. With no `deadline` it takes the time
-        that listeners leave.
+        that live streams leave.
         """
 
     async def is_healthy(self) -> bool:
-        """False once the engine can generate no more."""
+        """Returns False once the engine can generate no more."""

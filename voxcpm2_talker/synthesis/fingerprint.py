@@ -45,6 +45,7 @@ class ModelFingerprint:
         self._thread = ThreadPoolExecutor(1, "voxcpm2-fingerprint")
 
     async def with_adapter(self, lora: str | None) -> str:
+        """Returns the hash of the checkpoint, the precision and this adapter."""
         files = self._checkpoint + (self._adapters[lora] if lora else [])
         precision = self.dtype, self.quantization
         return await asyncio.get_running_loop().run_in_executor(

@@ -16,6 +16,7 @@ class SegmentJoiner:
         self._held = self._rise_left = self._rise[:0]
 
     def smooth(self, samples: Samples, ends_segment: bool) -> Samples:
+        """Returns the audio that can leave now, faded where a segment begins or ends."""
         audio: Samples = np.concatenate([self._held, samples])
         rise, self._rise_left = np.split(self._rise_left, [len(samples)])
         audio[len(self._held) :][: len(rise)] *= rise

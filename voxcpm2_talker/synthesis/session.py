@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -12,6 +12,7 @@ from typing import Literal, Self
 from voxcpm2_talker.inputs.request import ANONYMOUS, Caller, Request
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.step.plan import FinishReason
+from voxcpm2_talker.synthesis.cutter import cut_passage
 from voxcpm2_talker.synthesis.events import Audio, Event, Flushed, SentenceEnd, SentenceStart
 from voxcpm2_talker.synthesis.generations import Generations, Usage
 from voxcpm2_talker.synthesis.postprocess import Levels, Postprocessor
@@ -21,15 +22,12 @@ from voxcpm2_talker.synthesis.source import SharedClip, SpeechSource
 from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Aligner
-from voxcpm2_talker.text.prepared import PreparedText
 from voxcpm2_talker.text.script import Dialect, Script
 from voxcpm2_talker.text.tags import Pause
 
 # "live" yields audio as it is made. "segments" yields each once it is whole, so any may be made
 # again. "whole" is the same for a client that wants all or nothing: it fails as soon as any does.
 Pace = Literal["live", "segments", "whole"]
-# Runs `Script.prepare` off the event loop. It may return a copy of the script, to go on with.
-Cutter = Callable[[Script, str], Awaitable[tuple[Script, list[PreparedText | Pause]]]]
 
 LEAD_SECONDS = 1  # a segment should start this long before playback needs it
 
@@ -41,12 +39,6 @@ class SegmentPlan:
     parts: Iterable[Segment | Pause]
     voices: Mapping[str | None, Request]  # for each `Segment.voice`
     cache: SegmentCache | None = None
-
-
-async def cut_on_a_thread(
-    script: Script, passage: str
-) -> tuple[Script, list[PreparedText | Pause]]:
-    return script, await asyncio.to_thread(script.prepare, passage)
 
 
 class SynthesisSession:
@@ -67,7 +59,6 @@ class SynthesisSession:
         text: TextBuffer | None = None,
         plan: SegmentPlan | None = None,
         dialect: Dialect = "ours",
-        cutter: Cutter = cut_on_a_thread,
         clip: SharedClip | None = None,
         anchor: VoiceAnchor | None = None,
         levels: Levels | None = None,
@@ -86,7 +77,6 @@ class SynthesisSession:
         self._source = source
         self._pace = pace
         self._anchor = anchor
-        self._cutter = cutter
         self._script = Script(request, source.segment_size, dialect=dialect)
         self._postprocessor = Postprocessor(
             request, source.sample_rate, levels or Levels(), aligner
@@ -293,9 +283,8 @@ class SynthesisSession:
             self._unannounced[queue] = sentence
 
     async def _segments_of(self, passage: str) -> list[Segment | Pause]:
-        self._script, prepared = await self._cutter(self._script, passage)
         parts: list[Segment | Pause] = []
-        for part in prepared:
+        for part in await cut_passage(self._script, passage):
             parts.append(part if isinstance(part, Pause) else Segment(self.segment_count, part))
             self.segment_count += not isinstance(part, Pause)
         return parts

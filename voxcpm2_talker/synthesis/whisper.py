@@ -1,4 +1,4 @@
-"""Times words as Whisper does: by where its alignment heads listen while it is fed the text."""
+"""Times words as Whisper does: by where its alignment heads attend while it is fed the text."""
 
 from itertools import accumulate, chain
 from pathlib import Path
@@ -16,12 +16,14 @@ from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import CheckpointError
 from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
 
-RATE, FRAME_SECONDS, MAX_SECONDS = 16_000, 0.02, 30
+RATE = 16_000
+FRAME_SECONDS = 0.02
+MAX_SECONDS = 30
 SMOOTHED_FRAMES = 7
 
 
 def load_whisper(name: str | Path, device: str) -> tuple[Any, Any]:
-    """Its processor and its model."""
+    """Returns a Whisper checkpoint's processor and its model."""
     try:
         processor = WhisperProcessor.from_pretrained(name)
         model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
@@ -31,30 +33,36 @@ def load_whisper(name: str | Path, device: str) -> tuple[Any, Any]:
 
 
 class WhisperAligner:
+    """An `Aligner` that asks a Whisper model."""
+
     def __init__(self, name: str | Path, device: str) -> None:
-        (self._processor, self._model), self._lock = load_whisper(name, device), Lock()
+        self._processor, self._model = load_whisper(name, device)
+        self._lock = Lock()
         self._heads = getattr(self._model.generation_config, "alignment_heads", ())
         if not self._heads:
             raise CheckpointError(f"the aligner {name} has no alignment_heads in its config")
 
     def __call__(self, text: str, samples: Samples, rate: int) -> list[Word]:
-        """A segment that is too long for Whisper, or too short for its words, gets the estimate."""
-        words, tokenizer = words_in(text), self._processor.tokenizer
+        """Times the words, or estimates them if Whisper has too much audio or too little."""
+        words = words_in(text)
+        tokenizer = self._processor.tokenizer
         ids = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in words]
-        frames, count = int(len(samples) / rate / FRAME_SECONDS), sum(map(len, ids))
-        most = min(frames, self._model.config.max_target_positions) - SMOOTHED_FRAMES
-        if not 0 < count < most or len(samples) > MAX_SECONDS * rate:
+        frames = int(len(samples) / rate / FRAME_SECONDS)
+        count = sum(map(len, ids))
+        max_tokens = min(frames, self._model.config.max_target_positions) - SMOOTHED_FRAMES
+        if not 0 < count < max_tokens or len(samples) > MAX_SECONDS * rate:
             return estimate(text, samples, rate)
         with self._lock:
-            heard = self._attention(soxr.resample(samples, rate, RATE), [*chain(*ids)], frames)
-        starts = _first_frames(heard.cpu().numpy()) * FRAME_SECONDS
+            attention = self._attention(soxr.resample(samples, rate, RATE), [*chain(*ids)], frames)
+        starts = _first_frames(attention.cpu().numpy()) * FRAME_SECONDS
         edges = starts[[0, *accumulate(map(len, ids))]].tolist()
         return past_pauses(map(Word, words, edges[:-1], edges[1:]), samples, rate)
 
     @torch.inference_mode()
     def _attention(self, samples: Samples, ids: list[int], frames: int) -> Tensor:
-        """[tokens and the end, frames]: how hard it listens to each frame for each token."""
-        model, device = self._model, self._model.device
+        """Returns each token's attention to each frame, as [tokens and the end, frames]."""
+        model = self._model
+        device = model.device
         inputs = self._processor(samples, sampling_rate=RATE, return_tensors="pt").to(device)
         model.set_attn_implementation("sdpa")
         encoded = model.model.encoder(inputs.input_features)
@@ -82,14 +90,17 @@ class WhisperAligner:
 def _first_frames(scores: NDArray[np.float32]) -> NDArray[np.intp]:
     """Gives each token a run of frames, in order, so that their scores add up to the most."""
     tokens, frames = scores.shape
-    best, begins = np.full(tokens, -np.inf), np.zeros((frames, tokens), bool)
+    best = np.full(tokens, -np.inf)
+    begins = np.zeros((frames, tokens), bool)
     best[0] = 0
     for frame in range(1, frames):
         before = np.append(-np.inf, best[:-1])
         begins[frame] = before > best
         best = np.maximum(before, best) + scores[:, frame]
-    firsts, token = np.zeros(tokens, np.intp), tokens - 1
+    firsts = np.zeros(tokens, np.intp)
+    token = tokens - 1
     for frame in range(frames - 1, 0, -1):
         if begins[frame, token]:
-            firsts[token], token = frame, token - 1
+            firsts[token] = frame
+            token -= 1
     return firsts

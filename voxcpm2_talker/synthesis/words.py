@@ -1,4 +1,4 @@
-"""When each word of a segment is spoken. The model does not say, so this is an estimate.
+"""Estimates when each word of a segment is spoken, since the model does not say.
 
 A word takes a share of the sounding time by its length. Its ends are then drawn to the pauses and
 dips in the audio, by the cheapest path through all words.
@@ -32,9 +32,13 @@ ENDS_PHRASE = regex.compile(r"[\p{Term}\p{Pd}\u2026]\W*$")
 
 FRAME_SECONDS = 0.02
 QUIET_DB = 32  # below the segment's loud frames
-REACH = 150  # frames by which a word's end may leave its place by length alone
+REACH = 150  # frames by which a word's end may differ from where its length alone would put it
 # The costs of a path. A pause counts in full from LONG_PAUSE frames.
-STRETCH, DIP, PAUSE, MARKED_PAUSE, LONG_PAUSE = 3.0, 0.5, 3.0, 6.0, 8
+STRETCH = 3.0
+DIP = 0.5
+PAUSE = 3.0
+MARKED_PAUSE = 6.0
+LONG_PAUSE = 8
 
 
 class Word(NamedTuple):
@@ -53,11 +57,14 @@ def words_in(text: str) -> list[str]:
 
 
 def moved(words: Iterable[Word], by: float, speed: float = 1) -> list[Word]:
+    """Returns the words as they are timed at this speed, and `by` seconds later."""
     return [Word(text, start / speed + by, end / speed + by) for text, start, end in words]
 
 
 def estimate(text: str, samples: Samples, rate: int) -> list[Word]:
-    if not (words := words_in(text)):
+    """The default `Aligner`, which needs no model."""
+    words = words_in(text)
+    if not words:
         return []
     shares = np.array([_length(word) for word in words])
     shares /= shares.sum()
@@ -72,7 +79,7 @@ def estimate(text: str, samples: Samples, rate: int) -> list[Word]:
 
 
 def past_pauses(words: Iterable[Word], samples: Samples, rate: int) -> list[Word]:
-    """For an aligner that gives a pause to the word after it: each starts where its sound does."""
+    """Moves each word's start to its sound, for an aligner that gives a pause to the next word."""
     sounding = np.flatnonzero(_levels(samples, round(FRAME_SECONDS * rate)) > -QUIET_DB)
     onsets = sounding[np.diff(sounding, prepend=0) > LONG_PAUSE] * FRAME_SECONDS
 
@@ -84,32 +91,36 @@ def past_pauses(words: Iterable[Word], samples: Samples, rate: int) -> list[Word
 
 
 def _length(word: str) -> float:
-    """In about the time of a letter."""
-    letters, figures = sum(map(str.isalpha, word)), sum(map(str.isdecimal, word))
+    """Estimates how long a word takes, in units of about one letter."""
+    letters = sum(map(str.isalpha, word))
+    figures = sum(map(str.isdecimal, word))
     syllables = len(VOWELS.findall(word)) + 2 * len(SYLLABLE.findall(word))
     return 1 + 0.7 * letters + syllables + 5 * figures + 2.5 * bool(ENDS_PHRASE.search(word))
 
 
 def _levels(samples: Samples, frame: int) -> Floats:
-    """Each frame's, in decibels from the loud ones."""
+    """Returns each frame's level, in decibels relative to the loud frames."""
     frames = samples[: len(samples) // frame * frame].reshape(-1, frame)
     levels: Floats = 10 * np.log10(np.einsum("ij,ij->i", frames, frames).astype(float) + 1e-9)
     return levels - np.percentile(levels, 95) if len(levels) else levels
 
 
 def _cheapest_cuts(words: list[str], lengths: Floats, levels: Floats, sounding: Indices) -> Indices:
-    """Where the words meet, as places among the sounding frames. The first is 0."""
+    """Returns where the words meet, as indices among the sounding frames. The first is 0."""
     total = len(sounding)
     pauses = np.pad(np.diff(sounding) - 1, 1).clip(max=LONG_PAUSE) / LONG_PAUSE
     dips = np.pad(-np.minimum(levels[sounding[1:]], levels[sounding[:-1]]), 1) / QUIET_DB
-    places, costs, steps = np.zeros(1, np.intp), np.zeros(1), []
+    positions = np.zeros(1, np.intp)
+    costs = np.zeros(1)
+    steps = []
     for word, length, aim in zip(words, lengths, lengths.cumsum().round(), strict=True):
         ends = np.arange(max(1, int(aim) - REACH), min(total, int(aim) + REACH) + 1)
-        spans = ends[:, None] - places
+        spans = ends[:, None] - positions
         paths = costs + _stretch_costs(length, total)[spans.clip(min=0)]
-        steps.append((ends, places[best := paths.argmin(1)]))
+        best = paths.argmin(1)
+        steps.append((ends, positions[best]))
         pull = MARKED_PAUSE if ENDS_PHRASE.search(word) else PAUSE
-        places = ends
+        positions = ends
         costs = paths[np.arange(len(ends)), best] - pull * pauses[ends] - DIP * dips[ends]
     cuts = [total]
     for ends, starts in reversed(steps):
@@ -118,6 +129,6 @@ def _cheapest_cuts(words: list[str], lengths: Floats, levels: Floats, sounding: 
 
 
 def _stretch_costs(length: float, total: int) -> Floats:
-    """Of a word of this expected length, for each number of frames that it might take."""
+    """Returns the cost of each number of frames, for a word of this expected length."""
     frames = np.arange(1, min(total, round(length) + 2 * REACH + 2) + 1)
     return np.append(np.inf, STRETCH * np.log(frames / length) ** 2)

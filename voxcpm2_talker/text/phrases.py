@@ -1,4 +1,4 @@
-"""The places at which a text that is still being written can be cut, whatever comes next."""
+"""Finds where a text that is still being written can be cut, whatever comes next."""
 
 import regex
 
@@ -44,7 +44,7 @@ def is_style_undecided(text: str) -> bool:
 
 
 class Boundaries:
-    """Each lies just past its last character, and none inside a tag, a phoneme or an aside."""
+    """The offsets just past a text's units. None lies inside a tag, a phoneme or an aside."""
 
     def __init__(self, text: str, is_start: bool) -> None:
         self._breaks = [tag.end() for tag in tags.BREAK.finditer(text)]

@@ -9,6 +9,7 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request, has_speech, is_blank
 from voxcpm2_talker.text import language, layout, numbers, tags
 from voxcpm2_talker.text.cutting import cut
+from voxcpm2_talker.text.pacing import pace
 from voxcpm2_talker.text.prepared import PreparedText
 from voxcpm2_talker.text.segment_size import SegmentSize
 from voxcpm2_talker.text.style import split_style
@@ -48,6 +49,7 @@ class Script:
         parts = self.read(passage)
         prepared_text = self.text_maker()
         for is_pause, run in groupby(parts, lambda part: isinstance(part, Pause)):
+            pace()
             if is_pause:
                 prepared.append(Pause(sum(p.seconds for p in run if isinstance(p, Pause))))
             else:
@@ -112,6 +114,7 @@ class Script:
         return rest
 
     def _cut(self, part: str | Pause) -> Iterator[str | Pause]:
+        pace()
         if isinstance(part, Pause):
             self._paused += part.seconds
             if round(self._paused, 3) > MAX_PAUSE_SECONDS:

@@ -28,9 +28,10 @@ FULL_STOP = rf"(?=\.)(?:(?<=[\w.]{{7}})|(?<!{SHORT_FORM}))(?<!{KEEPS_ON})\."
 
 
 def _endings(granularity: str) -> regex.Pattern[str]:
-    """An ending counts once a character follows, since the next to arrive may be a closer."""
+    """Compiles the endings. One counts once a character follows, since that may be a closer."""
     rest = f"[{regex.escape(TRAILING)}]*+(*SKIP)"
-    latin, others = f"(?:{FULL_STOP}|[{LATIN[granularity]}])", f"[{OTHERS[granularity]}]"
+    latin = f"(?:{FULL_STOP}|[{LATIN[granularity]}])"
+    others = f"[{OTHERS[granularity]}]"
     pattern = rf"(?is){latin}{rest}(?=\s)|{others}{rest}(?=.)"
     return regex.compile(pattern, abbreviations=ABBREVIATIONS.split(), titles=TITLES.split())
 
@@ -40,17 +41,22 @@ CONTEXT = 100  # characters before a new one that can decide whether it is an en
 
 
 class Splitter:
+    """Splits a stream of text into sentences or clauses, or with "none" keeps it whole."""
+
     def __init__(self, granularity: Granularity) -> None:
         self._earlier: list[str] = []  # in parts, or each feed would copy all that is held
         self._recent = ""
         self._endings = ENDINGS.get(granularity)
 
     def feed(self, text: str) -> list[str]:
-        """The units that this text completes."""
-        searched, text = len(self._recent.rstrip(TRAILING)), self._recent + text
-        units, start = [], 0
+        """Returns the sentences or clauses that this text completes."""
+        searched = len(self._recent.rstrip(TRAILING))
+        text = self._recent + text
+        units = []
+        start = 0
         for ending in self._endings.finditer(text, searched) if self._endings else ():
-            self._recent, start = text[start : ending.end()], ending.end()
+            self._recent = text[start : ending.end()]
+            start = ending.end()
             units += self.flush()
         edge = max(start, len(text) - CONTEXT)
         self._earlier += filter(None, [text[start:edge]])
@@ -62,6 +68,8 @@ class Splitter:
         return [rest] if rest else []
 
     def take_held(self) -> str:
+        """Removes and returns the text that has no ending yet."""
         held = "".join([*self._earlier, self._recent])
-        self._earlier, self._recent = [], ""
+        self._earlier = []
+        self._recent = ""
         return held

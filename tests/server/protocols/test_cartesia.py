@@ -22,8 +22,8 @@ TELEPHONE = {"container": "raw", "encoding": "pcm_mulaw", "sample_rate": 8000}
 
 def test_speech_starts_at_the_first_clause_and_goes_on_in_sentences():
     with calling() as call:
-        for piece in ("Good mor", "ning, the 3.", "5 tr"):
-            call.write("a", piece)
+        for message in ("Good mor", "ning, the 3.", "5 tr"):
+            call.write("a", message)
         call.read_until("a", "timestamps")
         call.say("a", "ain is here, sir. Go on. Now. It leaves from gate two.")
     assert call.segments("a") == [
@@ -243,3 +243,12 @@ def test_server_sent_events():
     assert last["type"] == "error" and "planted" in last["message"]
     refused = TestClient(app_on()).post("/tts/sse", json=WHOLE | {"voice": "nobody"})
     assert refused.status_code == 400
+
+
+@pytest.mark.parametrize("text", ["...", '<emotion value="sad"/>'])
+def test_a_turn_without_words_ends_with_a_moment_of_silence(text):
+    """LiveKit repeats a turn that has text and no audio, for seconds."""
+    with calling(engine := EchoClient()) as call:
+        assert call.say("a", text)["finish_reason"] == "stop"
+    assert call.audio("a") == bytes(2 * 960) and not engine.texts
+    assert [event["type"] for event in events_of(engine, transcript=text)] == ["chunk", "done"]

@@ -2,14 +2,16 @@
 
 import base64
 import json
+import time
 
 import pytest
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
+from tests.oracle import LOW
 from tests.server.echo import PATCH, EchoClient, spelled_by, until
-from tests.server.host import app_on
-from tests.server.protocols.test_websocket import configured, hear, say
+from tests.server.host import CuedClient, app_on
+from tests.server.protocols.test_websocket import configured, receive_utterance, say
 from voxcpm2_talker.server.protocols import connection
 from voxcpm2_talker.server.protocols.omni_socket import handler
 
@@ -30,7 +32,11 @@ def test_a_cancel_ends_all_text_before_it_and_the_next_follows():
         sent = len(socket.receive_bytes())
         socket.send_json({"type": "input.cancel"})
         say(socket, "Sorry.")
-        (cut, first), (second,), third = hear(socket), hear(socket), hear(socket)
+        (cut, first), (second,), third = (
+            receive_utterance(socket),
+            receive_utterance(socket),
+            receive_utterance(socket),
+        )
     assert (cut["finish_reason"], cut["total_bytes"], cut["error"]) == ("cancelled", sent, False)
     assert first["cancelled"] and second["cancelled"] and "cancelled" not in third[-1]
     assert engine.texts == ["Please wait here.", "Sorry."]
@@ -42,7 +48,9 @@ def test_clauses_are_made_ahead_with_the_style_and_a_close_lets_them_end():
         socket.send_json({"type": "session.close"})
         until(lambda: len(engine.texts) == 3)
         engine.released = True
-        assert kinds(hear(socket)) == ["audio.start", "audio.done"] * 3 + ["session.done"]
+        assert kinds(receive_utterance(socket)) == ["audio.start", "audio.done"] * 3 + [
+            "session.done"
+        ]
         with pytest.raises(WebSocketDisconnect):
             socket.receive_json()
     assert engine.texts == [f"(calm, low){t}" for t in ("Please wait,", "gate one,", "two, now")]
@@ -52,11 +60,11 @@ def test_a_call_without_a_voice_keeps_the_one_that_it_began_with():
     with configured(engine := EchoClient()) as socket:
         for text in ("platform " * 12, "platform " * 12, "One.", "Two."):
             say(socket, text)
-            hear(socket)
+            receive_utterance(socket)
             socket.send_json({"type": "session.config", "response_format": "pcm"})
         socket.send_json({"type": "session.config", "instructions": "low"})
         say(socket, "Six.")
-        hear(socket)
+        receive_utterance(socket)
     first, _, third, fourth, described = (prompt.reference_hash for prompt in engine.prompts)
     assert third == fourth != first == described
 
@@ -68,7 +76,7 @@ def test_long_text_extra_params_telephone_audio_and_a_stall():
         socket.send_json({"type": "input.text", "text": "One. Two."})
         start = socket.receive_json()
         socket.send_json({"type": "input.done"})
-        *_, done, _ = hear(socket)
+        *_, done, _ = receive_utterance(socket)
     assert (start["sample_rate"], done["total_bytes"]) == (8000, 2 * PATCH // 6)
     assert engine.texts == ["One.", "Two."] and engine.prompts[0].cfg_value == 3
 
@@ -83,7 +91,7 @@ def test_word_times_and_a_pause_on_the_socket(stream_audio):
     config = {"response_format": "pcm", "stream_audio": stream_audio, "word_timestamps": True}
     with configured(EchoClient(), **config) as socket:
         say(socket, PAUSED)
-        start, *chunks, done, _ = hear(socket)
+        start, *chunks, done, _ = receive_utterance(socket)
     audio = b"".join(base64.b64decode(chunk["audio_b64"]) for chunk in chunks)
     assert start["word_timestamps"] and len(audio) == done["total_bytes"] == 2 * 6 * PATCH
     assert [chunk["chunk_id"] for chunk in chunks] == list(range(len(chunks)))
@@ -118,4 +126,53 @@ def test_the_limits_on_what_waits(monkeypatch):
         socket.send_json({"type": "input.text", "text": "Two."})
         assert "at most 2 utterances" in socket.receive_json()["message"]
         engine.released = True
-        assert [hear(socket)[-1]["total_sentences"] for _ in range(2)] == [1, 1]
+        assert [receive_utterance(socket)[-1]["total_sentences"] for _ in range(2)] == [1, 1]
+
+
+def test_the_engine_is_told_the_speed():
+    with configured(engine := EchoClient(), **LIVE, speed=2) as socket:
+        say(socket, "One.")
+        receive_utterance(socket)
+    assert engine.deadlines[0].patch_seconds == 0.08
+
+
+def test_a_continuation_gets_the_style_only_once():
+    clip = {"ref_audio": base64.b64encode(LOW.read_bytes()).decode(), "ref_text": "Hi."}
+    with configured(engine := EchoClient(), split_granularity="sentence", **clip) as socket:
+        say(socket, "(calm)Gate one. Gate two. Gate six.")
+        receive_utterance(socket)
+    assert sum("calm" in text for text in engine.texts) == 1 and len(engine.texts) == 3
+
+
+def test_the_voice_default_in_any_case_waits_for_the_opening():
+    config = LIVE | {"voice": "Default", "split_granularity": "sentence"}
+    with configured(engine := EchoClient(), **config) as socket:
+        say(socket, "Please wait here. Gate two.")
+        socket.receive_json()
+        socket.receive_bytes()
+        time.sleep(0.2)  # room for the second sentence to start too early
+        engine.released = True
+        receive_utterance(socket)
+    assert [len(prompt.reference) > 0 for prompt in engine.prompts] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "spoken"),
+    [("...", []), ("(Please go.)", ["Please go."]), ("One. ... Two.", ["One.", "Two."])],
+)
+def test_a_sentence_without_words_is_no_error_and_an_aside_is_spoken(text, spoken):
+    with configured(engine := EchoClient(), split_granularity="sentence") as socket:
+        say(socket, text)
+        events = receive_utterance(socket)
+    assert kinds(events) == ["audio.start", "audio.done"] * len(spoken) + ["session.done"]
+    assert engine.texts == spoken
+
+
+def test_a_failed_sentence_ends_only_itself_and_the_cap_holds_for_each():
+    config = LIVE | {"split_granularity": "sentence", "voice": "alloy", "max_new_tokens": 2}
+    with configured(engine := CuedClient({1: ["fails"]}), **config) as socket:
+        say(socket, 'One. Two. <break time="soon"/> Six. Ten.')
+        events = [event for event in receive_utterance(socket) if isinstance(event, dict)]
+    reasons = [event["finish_reason"] for event in events if event["type"] == "audio.done"]
+    assert reasons == ["stop", "error", "error", "stop"]
+    assert [prompt.max_patches for prompt in engine.asked] == [2, 2, 2]

@@ -30,7 +30,7 @@ def say(socket, text):
     socket.send_json({"type": "input.done"})
 
 
-def hear(socket):
+def receive_utterance(socket):
     """An utterance's events. Each frame of audio stands as its size."""
     events = []
     while not events or not isinstance(events[-1], dict) or events[-1]["type"] != "session.done":
@@ -40,21 +40,21 @@ def hear(socket):
 
 
 def test_the_events_of_an_utterance():
-    place = {"utterance_index": 1, "sentence_index": 0}
+    ids = {"utterance_index": 1, "sentence_index": 0}
     ending = {"total_bytes": 44 + 4 * 7680, "error": False, "finish_reason": "stop"}
     with configured() as socket:
         say(socket, " ")
         say(socket, " One. Two. ")
-        assert hear(socket) == [
+        assert receive_utterance(socket) == [
             {"type": "session.done", "utterance_index": 0, "total_sentences": 0}
         ]
-        start, *rest = hear(socket)
-    assert start == {"type": "audio.start", **place, "sentence_text": "One. Two."} | {
+        start, *rest = receive_utterance(socket)
+    assert start == {"type": "audio.start", **ids, "sentence_text": "One. Two."} | {
         "format": "wav",
         "sample_rate": 48_000,
     }
     done = {"type": "session.done", "utterance_index": 1, "total_sentences": 1}
-    assert rest == [44 + 4 * 7680, {"type": "audio.done", **place, **ending}, done]
+    assert rest == [44 + 4 * 7680, {"type": "audio.done", **ids, **ending}, done]
 
 
 def test_a_sentence_that_fails_midway_says_to_discard_its_audio():
@@ -62,7 +62,7 @@ def test_a_sentence_that_fails_midway_says_to_discard_its_audio():
     with configured(client, response_format="pcm", stream_audio=True) as socket:
         say(socket, "One.")
         say(socket, "Two.")
-        (*_, error, done, _), (*_, after, _) = hear(socket), hear(socket)
+        (*_, error, done, _), (*_, after, _) = receive_utterance(socket), receive_utterance(socket)
     assert "planted" in error["message"] and error["action"] == "discard"
     assert (done["error"], done["finish_reason"], after["finish_reason"]) == (True, "error", "stop")
 
@@ -85,7 +85,7 @@ def test_a_bad_message_is_refused_and_the_session_goes_on(message, cause):
         socket.send_text(message)
         assert cause in socket.receive_json()["message"]
         say(socket, "One.")
-        assert hear(socket)[-1]["total_sentences"] == 1
+        assert receive_utterance(socket)[-1]["total_sentences"] == 1
 
 
 def test_a_config_cannot_change_amid_an_utterance():
@@ -94,7 +94,7 @@ def test_a_config_cannot_change_amid_an_utterance():
         socket.send_json({"type": "session.config", "response_format": "pcm"})
         assert "in progress" in socket.receive_json()["message"]
         say(socket, " two.")
-        assert hear(socket)[0]["format"] == "wav"
+        assert receive_utterance(socket)[0]["format"] == "wav"
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def _say_book(args: Namespace, folder: Path | None, plan: Plan, options: RecordO
         source, aligner, _ = internals_of(_engine(args, folder, len(plan.segments)))
     else:
         source = RemoteSource(args.url, args.api_key or os.environ.get("VLLM_API_KEY"))
-        aligner = aligner_of(args.aligner, "cpu")
+        aligner = aligner_of(args.aligner, str(pick_device(args.device if args.aligner else "cpu")))
     with _progress_bar(len(plan.segments)) as bar:
         made = record_book(plan, options, source, aligner, lambda done, _: bar.update(done - bar.n))
     _report(made, args)
@@ -136,7 +136,9 @@ def _record_options(args: Namespace, pauses: Pauses | None) -> RecordOptions:
         raise TalkerError("--subtitle-words and --aligner need --subtitles")
     if args.ref_audio and not args.ref_audio.exists():
         raise TalkerError(f"--ref-audio: there is no file {args.ref_audio}")
-    if args.url and any(getattr(args, name) for name in MACHINE):
+    runs_whisper = args.check or args.check_model or args.aligner  # here, on `--device`
+    of_the_server = [name for name in MACHINE if name != "device" or not runs_whisper]
+    if args.url and any(getattr(args, name) for name in of_the_server):
         raise TalkerError(
             "a server's preset, device, dtype and quantization are set where it starts"
         )

@@ -1,1 +1,1 @@
-"""What every connection passes before it reaches a route."""
+"""The checks and limits that every connection passes before it reaches a route."""

@@ -25,6 +25,7 @@ OTHER = Limit(1)
 
 
 def limited(scope: Scope, receive: Receive, limit: Limit) -> Receive:
+    """Returns a `receive` that raises a 413 as soon as the body is past the limit."""
     declared = int(Headers(scope=scope).get("content-length", 0))
     size = values = 0
 
@@ -33,8 +34,10 @@ def limited(scope: Scope, receive: Receive, limit: Limit) -> Receive:
         _check_size(declared, limit)
         message = await receive()
         chunk = message.get("body", b"")
-        _check_size(size := size + len(chunk), limit)
-        if limit.is_json and (values := values + sum(map(chunk.count, b",[{"))) > MAX_JSON_VALUES:
+        size += len(chunk)
+        _check_size(size, limit)
+        values += sum(map(chunk.count, b",[{")) if limit.is_json else 0
+        if values > MAX_JSON_VALUES:
             _refuse(f"the body has more than the limit of {MAX_JSON_VALUES:,} commas and brackets")
         return message
 

@@ -1,1 +1,1 @@
-"""The protocols. Each parses messages into a `SynthesisSession`, and writes out its audio."""
+"""The protocols. Each parses messages into a `SynthesisSession`, and writes out its events."""

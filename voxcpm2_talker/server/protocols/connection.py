@@ -1,4 +1,4 @@
-"""A WebSocket that is read while it speaks, and the limits that hold for either protocol."""
+"""A WebSocket that is read while it is written, and the limits that hold for either protocol."""
 
 import json
 from typing import Any
@@ -21,6 +21,8 @@ SERVICE_RESTART = 1012
 
 
 class Connection:
+    """Sends and receives one socket's messages, and raises `WebSocketDisconnect` once it closes."""
+
     def __init__(self, socket: WebSocket) -> None:
         self.service: Service = socket.state.service
         self.call: Call = socket.state.call

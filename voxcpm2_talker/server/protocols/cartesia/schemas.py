@@ -1,4 +1,4 @@
-"""Cartesia's request, and what it means in ours."""
+"""Parses Cartesia's request, and translates it into ours."""
 
 import re
 from dataclasses import replace
@@ -14,8 +14,8 @@ from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 CARTESIA_MODEL = re.compile(r"sonic([-.][\w.-]+)?")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# For a client that names none of ours. LiveKit opens a new socket after each interruption, so the
-# voice cannot be one that a socket has picked.
+# The voice of a client that names none of ours. LiveKit opens a new socket after each
+# interruption, so it cannot be one that a socket has picked.
 STEADY_VOICE = "alloy"
 FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 SPEEDS = {"slow": 0.8, "normal": 1.0, "fast": 1.2}

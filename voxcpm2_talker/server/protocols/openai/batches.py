@@ -69,6 +69,7 @@ class Batch:
         limit = service.synthesizer.admission.limit or 2 * service.settings.max_batch_items
         self._share = asyncio.Semaphore(max(1, limit // 2))  # the rest of the queue is for others
         self._clips: WeakValueDictionary[str | None, SharedClip] = WeakValueDictionary()
+        self._cutting = asyncio.Lock()
         self._admitting = asyncio.Lock()
         self._long_turn = asyncio.Lock()
         self._clip_room = asyncio.Semaphore(CLIP_UNITS)
@@ -105,7 +106,8 @@ class Batch:
 
     async def _admit(self, session: SynthesisSession, held: AsyncExitStack) -> None:
         """Waits for the item's turn. Long texts go one by one, to leave room for other clients."""
-        await session.cut()
+        async with self._cutting:
+            await session.cut()
         if session.segment_count > 1:
             await held.enter_async_context(self._long_turn)
         await held.enter_async_context(self._share)

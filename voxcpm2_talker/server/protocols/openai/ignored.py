@@ -14,18 +14,20 @@ MAX_HEADER_BYTES = 1024  # a proxy may have 4 KiB for all headers
 
 
 def among(fields: dict[str, Any], known: Container[str]) -> Iterator[str]:
-    """`speaker` is another name for `voice`, which wins. A null asks for nothing."""
+    """Yields the names of unknown fields that are not null, and `speaker` beside `voice`."""
     for name, value in fields.items():
         if value is not None and (name not in known or (name == "speaker" and "voice" in fields)):
             yield name
 
 
 def few_of(names: Iterable[str]) -> list[str]:
+    """Shortens the names and their list, so that a client cannot make a reply large."""
     unique = list(dict.fromkeys(name[:MAX_NAME_CHARACTERS] for name in names))
     return unique if len(unique) <= MAX_NAMES else [*unique[:MAX_NAMES], "..."]
 
 
 def naming(names: Iterable[str], send: Send) -> Send:
+    """Returns a `send` that adds the header with these names."""
     value = _header(few_of(names))
 
     async def send_with_names(message: Message) -> None:

@@ -18,7 +18,7 @@ def as_json(words: Iterable[Word]) -> list[dict[str, Any]]:
 
 
 def as_header(words: Iterable[Word]) -> dict[str, str]:
-    """A proxy would answer 502 to a larger header."""
+    """Returns the header, or one that says it is omitted: a proxy answers 502 to a large one."""
     value = json.dumps(as_json(words), separators=(",", ":"))
     if len(value) > MAX_HEADER_BYTES:
         return {f"{HEADER}-Omitted": f"oversize; bytes={len(value)}; limit={MAX_HEADER_BYTES}"}

@@ -15,13 +15,15 @@ MAX_LABEL_CHARACTERS = 231
 
 
 def read_upload(form: FormData) -> tuple[Samples, dict[str, str]]:
-    """The samples, and the header to store with them."""
+    """Returns the samples, and the header to store with them."""
     if form.get("speaker_embedding"):
         raise RequestError("speaker_embedding is not supported by VoxCPM2; upload audio_sample")
     header = _labels(form)
-    if not isinstance(clip := form.get("audio_sample"), UploadFile):
+    clip = form.get("audio_sample")
+    if not isinstance(clip, UploadFile):
         raise RequestError("audio_sample must be given, as a file")
-    samples, rate = _read_clip(data := clip.file.read())
+    data = clip.file.read()
+    samples, rate = _read_clip(data)
     return samples, header | {
         "created_at": str(int(time.time())),
         "mime_type": (clip.content_type or "application/octet-stream")[:255],
@@ -33,7 +35,8 @@ def read_upload(form: FormData) -> tuple[Samples, dict[str, str]]:
 
 
 def _labels(form: FormData) -> dict[str, str]:
-    name, consent = _text(form, "name").strip(), _text(form, "consent")
+    name = _text(form, "name").strip()
+    consent = _text(form, "consent")
     if not consent:
         raise RequestError("consent must be given")
     if name in ("", ".", "..") or "/" in name or "\\" in name:
@@ -49,7 +52,8 @@ def _labels(form: FormData) -> dict[str, str]:
 
 
 def _text(form: FormData, key: str) -> str:
-    if not isinstance(value := form.get(key, ""), str):
+    value = form.get(key, "")
+    if not isinstance(value, str):
         raise RequestError(f"{key} must be text, not a file")
     return value
 
@@ -57,7 +61,8 @@ def _text(form: FormData, key: str) -> str:
 def _read_clip(data: bytes) -> tuple[Samples, int]:
     try:
         samples, rate = decode(io.BytesIO(data))
-        if not MIN_SECONDS <= (seconds := len(samples) / rate) <= MAX_SECONDS:
+        seconds = len(samples) / rate
+        if not MIN_SECONDS <= seconds <= MAX_SECONDS:
             raise RequestError(
                 f"a saved voice takes {MIN_SECONDS} to {MAX_SECONDS} seconds, not {seconds:.1f}"
             )

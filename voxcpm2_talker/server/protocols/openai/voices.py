@@ -76,7 +76,8 @@ async def export(service: Service, name: str, request: Request) -> Response:
     if "origin" in request.headers:
         raise ApiError(403, "a page on another site cannot download a voice")
     saved = await asyncio.to_thread(service.synthesizer.voices.saved)
-    if not (voice := saved.get(key_of(name))):
+    voice = saved.get(key_of(name))
+    if not voice:
         raise ApiError(404, f"Voice '{name}' not found")
     return Response(await service.synthesizer.decoding(voice.as_wav), media_type="audio/wav")
 
