@@ -46,6 +46,11 @@ class Postprocessor:
         self._samples_out = 0
         self._segment_start = 0.0
 
+    async def warm_up(self) -> None:
+        """Builds the next segment's filters, so that its first audio need not wait for that."""
+        if self._filters is None and (self._speed != 1 or self.sample_rate != self._model_rate):
+            self._filters = await asyncio.to_thread(self._new_filters)
+
     async def process(self, audio: Audio) -> Audio:
         """Returns a chunk of the model's audio as it was asked for, with its times."""
         if audio.segment and self._is_slow(audio):

@@ -244,6 +244,7 @@ class SynthesisSession:
                 return await self._postprocessed(event) if isinstance(event, Audio) else event
             if queue.is_over:
                 return self._end_text(queue)
+            await self._postprocessor.warm_up()
             await self._wait_for_a_change()
         return None
 

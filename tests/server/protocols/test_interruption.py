@@ -151,6 +151,7 @@ def test_the_voice_default_in_any_case_waits_for_the_opening():
         socket.receive_json()
         socket.receive_bytes()
         time.sleep(0.2)  # room for the second sentence to start too early
+        assert engine.texts == ["Please wait here."]
         engine.released = True
         receive_utterance(socket)
     assert [len(prompt.reference) > 0 for prompt in engine.prompts] == [False, True]
