@@ -99,7 +99,7 @@ def test_updates_sent_back_to_back_are_spoken_once_and_in_order(session, solo):
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
-        (["word " * 10] * 3, "the prompt speeches"),
+        (["word " * 10] * 3, "the prompt takes"),
         (["word " * 200] * 100, "it has 99999 characters"),
     ],
     ids=["past the context", "without end"],

@@ -144,7 +144,8 @@ class _Plain:
 
 def _wav_header(encoding: Encoding, size: int) -> bytes:
     """Builds the header. Past 4 GiB the sizes stay unknown, and readers go on to the file's end."""
-    whole, data = min(size + 36, UNKNOWN_SIZE), min(size, UNKNOWN_SIZE)
+    whole = min(size + 36, UNKNOWN_SIZE)
+    data = min(size, UNKNOWN_SIZE)
     tag, width = RAW[encoding.in_wav]
     rate = encoding.rate
     layout = struct.pack("<IHHIIHH", 16, tag, 1, rate, width * rate, width, 8 * width)

@@ -26,7 +26,9 @@ from voxcpm2_talker.server.schemas import SPEECH_FIELDS, SpeechBody
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.version import version
 
-SPEECH, BATCH, STREAM = "/v1/audio/speech", "/v1/audio/speech/batch", "/v1/audio/speech/stream"
+SPEECH = "/v1/audio/speech"
+BATCH = "/v1/audio/speech/batch"
+STREAM = "/v1/audio/speech/stream"
 VOICES = "/v1/audio/voices"
 FINGERPRINT = "/v1/audio/fingerprint"
 CARTESIA = BYTES, SSE, CONTEXTS = "/tts/bytes", "/tts/sse", "/tts/websocket"

@@ -126,7 +126,7 @@ class Generations:
         task.add_done_callback(partial(self._forget, held))
 
     def _forget(self, held: list[Permit], task: asyncio.Task[None]) -> None:
-        """Also frees the permit of a task that was cancelled before it could run."""
+        """Drops a task that has ended, and frees its permit if it was cancelled before it ran."""
         self._tasks.pop(task, None)
         self._aborting.discard(task)
         for permit in held:

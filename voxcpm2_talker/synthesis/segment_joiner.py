@@ -26,5 +26,6 @@ class SegmentJoiner:
             self._held = tail
             return body
         tail *= self._rise[: len(tail)][::-1]
-        self._held, self._rise_left = self._rise[:0], self._rise
+        self._held = self._rise[:0]
+        self._rise_left = self._rise
         return audio

@@ -62,7 +62,7 @@ def moved(words: Iterable[Word], by: float, speed: float = 1) -> list[Word]:
 
 
 def estimate(text: str, samples: Samples, rate: int) -> list[Word]:
-    """The default `Aligner`, which needs no model."""
+    """Times the words without a model. It is the default `Aligner`."""
     words = words_in(text)
     if not words:
         return []

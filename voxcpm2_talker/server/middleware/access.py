@@ -36,7 +36,7 @@ def refusal_reason(scope: Scope, settings: Settings) -> str | None:
 
 
 def _checks_host(scope: Scope, settings: Settings) -> bool:
-    """A server on a network cannot know its own names, unless the operator has listed them."""
+    """Whether to check `Host`. A server on a network knows its names only if they are listed."""
     if settings.allowed_hosts:
         return True
     local_address = _as_address(scope["server"][0]) if scope.get("server") else None

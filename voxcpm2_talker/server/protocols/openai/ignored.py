@@ -9,7 +9,8 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Send
 
 HEADER = "X-Ignored-Fields"
-MAX_NAMES, MAX_NAME_CHARACTERS = 32, 60
+MAX_NAMES = 32
+MAX_NAME_CHARACTERS = 60
 MAX_HEADER_BYTES = 1024  # a proxy may have 4 KiB for all headers
 
 

@@ -138,8 +138,8 @@ class Events(Stream):
         return _event("delta", audio=base64.b64encode(audio).decode(), response_format=name)
 
     def _ending(self) -> bytes:
-        counts, reason = usage.as_json(self._session.usage), self._session.finish_reason
-        return _event("done", usage=counts, finish_reason=reason)
+        counts = usage.as_json(self._session.usage)
+        return _event("done", usage=counts, finish_reason=self._session.finish_reason)
 
     async def _fail(self, failure: ApiError) -> None:
         """Sends an error event. OpenAI's clients skip it, so their body is also cut off."""
