@@ -11,8 +11,8 @@ import soundfile
 from tests.api.test_engine import before_each_step, settle
 from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker import Engine, GenerationError, Request, RequestError
-from voxcpm2_talker.books import outputs
-from voxcpm2_talker.books.subtitles import Cue
+from voxcpm2_talker.books.formats import outputs
+from voxcpm2_talker.books.formats.subtitles import Cue
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cli.say import command
 

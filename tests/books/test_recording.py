@@ -14,7 +14,7 @@ from tests.oracle import LOW, assert_same_audio
 from voxcpm2_talker import Book, Engine, GenerationError, RequestError, TalkerError
 from voxcpm2_talker.audio.loudness import LoudnessMeter
 from voxcpm2_talker.books import proof
-from voxcpm2_talker.books.parts import PartsFolder
+from voxcpm2_talker.books.caching.parts import PartsFolder
 from voxcpm2_talker.books.proof import badness
 from voxcpm2_talker.cli import main
 

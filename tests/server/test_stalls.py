@@ -13,7 +13,7 @@ from tests.server.echo import RAW, Call, EchoClient, calling, until
 from tests.server.host import PATCH, CuedClient, app_on
 from tests.server.protocols.test_websocket import configured, receive_utterance
 from voxcpm2_talker.server import spool
-from voxcpm2_talker.synthesis import aggregator
+from voxcpm2_talker.synthesis.buffering import aggregator
 from voxcpm2_talker.text import script, tags
 from voxcpm2_talker.text.pacing import pace
 

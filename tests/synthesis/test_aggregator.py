@@ -10,9 +10,9 @@ from starlette.testclient import TestClient
 
 from tests.server.echo import RAW, Call, EchoClient, spelled_by, until
 from tests.server.host import app_on
-from voxcpm2_talker.synthesis import aggregator
-from voxcpm2_talker.synthesis.aggregator import TextAggregator
-from voxcpm2_talker.synthesis.text_buffer import BufferLevel
+from voxcpm2_talker.synthesis.buffering import aggregator
+from voxcpm2_talker.synthesis.buffering.aggregator import TextAggregator
+from voxcpm2_talker.synthesis.buffering.text_buffer import BufferLevel
 
 WORDS = [
     "gate",

@@ -9,10 +9,10 @@ from tests.synthesis.test_session import run
 from voxcpm2_talker import GenerationError, Request, RequestError
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.solver import DEFAULT_SOLVER
+from voxcpm2_talker.synthesis.buffering.text_buffer import TextBuffer
 from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.source import BuiltPrompt
-from voxcpm2_talker.synthesis.text_buffer import TextBuffer
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 
 RATE, PATCH = 1000, 160

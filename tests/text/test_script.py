@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from voxcpm2_talker import Request, RequestError
-from voxcpm2_talker.books.subtitles import spans_of
+from voxcpm2_talker.books.formats.subtitles import spans_of
 from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
 from voxcpm2_talker.text.script import Script
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE

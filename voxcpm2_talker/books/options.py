@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from voxcpm2_talker.audio.files import FORMATS, check_destination, check_not_an_input
-from voxcpm2_talker.books import outputs, subtitles
+from voxcpm2_talker.books.formats import outputs, subtitles
 from voxcpm2_talker.books.plan import Pauses
 from voxcpm2_talker.errors import RequestError
 

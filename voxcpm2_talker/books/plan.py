@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from voxcpm2_talker.books import outputs
+from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Options, Request, has_speech
 from voxcpm2_talker.synthesis.segment import Segment

@@ -9,19 +9,19 @@ from pathlib import Path
 from voxcpm2_talker.api import bridge
 from voxcpm2_talker.audio.drafts import leftover_drafts
 from voxcpm2_talker.audio.files import check_not_an_input, is_same_file
-from voxcpm2_talker.books import outputs
-from voxcpm2_talker.books.cache import BookCache
-from voxcpm2_talker.books.identity import BookText
+from voxcpm2_talker.books.caching.cache import BookCache
+from voxcpm2_talker.books.caching.identity import BookText
+from voxcpm2_talker.books.caching.manifest import Manifest
+from voxcpm2_talker.books.caching.migration import Migration, add_legacy_entry
+from voxcpm2_talker.books.caching.parts import PartsFolder
+from voxcpm2_talker.books.caching.speakers import Identify, Speakers, local_speaker
+from voxcpm2_talker.books.caching.survey import Survey
+from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.books.levelling import Gains, find_gains
-from voxcpm2_talker.books.manifest import Manifest
-from voxcpm2_talker.books.migration import Migration, add_legacy_entry
 from voxcpm2_talker.books.options import RecordOptions
-from voxcpm2_talker.books.parts import PartsFolder
 from voxcpm2_talker.books.plan import Plan
 from voxcpm2_talker.books.proof import Checker
 from voxcpm2_talker.books.remote import RemoteSource
-from voxcpm2_talker.books.speakers import Identify, Speakers, local_speaker
-from voxcpm2_talker.books.survey import Survey
 from voxcpm2_talker.books.writer import BookWriter
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import TEXT_TO_COME
@@ -58,7 +58,7 @@ def check_book(plan: Plan, options: RecordOptions) -> None:
     if strays := sorted(set(options.redo) - set(range(1, count + 1))):
         raise RequestError(f"there is no segment {strays[0]} to redo, only 1 to {count}")
     if plan.document.cover and options.output.suffix.lower() == outputs.M4B:
-        from voxcpm2_talker.books.m4b import describe_cover
+        from voxcpm2_talker.books.formats.m4b import describe_cover
 
         describe_cover(plan.document.cover)
     _check_outputs(plan, options, options.inputs)

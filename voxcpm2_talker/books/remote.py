@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 from voxcpm2_talker.audio.clips import Clip, Samples, read_at_own_rate
-from voxcpm2_talker.books.speakers import Speaker
+from voxcpm2_talker.books.caching.speakers import Speaker
 from voxcpm2_talker.client import AsyncClient, RejectedError
 from voxcpm2_talker.errors import GenerationError, RequestError
 from voxcpm2_talker.inputs.request import Request

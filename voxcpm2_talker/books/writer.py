@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from voxcpm2_talker.books import outputs, subtitles
+from voxcpm2_talker.books.formats import outputs, subtitles
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.text.documents.document import Document

@@ -12,6 +12,7 @@ from typing import Literal, Self
 from voxcpm2_talker.inputs.request import ANONYMOUS, Caller, Request
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.step.plan import FinishReason
+from voxcpm2_talker.synthesis.buffering.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.cutter import cut_passage
 from voxcpm2_talker.synthesis.events import Audio, Event, Flushed, SentenceEnd, SentenceStart
 from voxcpm2_talker.synthesis.generations import Generations, Usage
@@ -19,7 +20,6 @@ from voxcpm2_talker.synthesis.postprocess import Levels, Postprocessor
 from voxcpm2_talker.synthesis.segment import Segment, SegmentCache
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.source import SharedClip, SpeechSource
-from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Aligner
 from voxcpm2_talker.text.script import Dialect, Script

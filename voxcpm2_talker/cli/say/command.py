@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from voxcpm2_talker.api import bridge
 from voxcpm2_talker.api.engine import Engine, aligner_of, internals_of
-from voxcpm2_talker.books import outputs
+from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.books.lexicon_file import read_lexicon
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, pauses_of, request_of

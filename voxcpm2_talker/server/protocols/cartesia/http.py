@@ -15,8 +15,8 @@ from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, CartesiaRequest, as_ours
 from voxcpm2_talker.server.protocols.openai import ignored, replies
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.synthesis.buffering.text_buffer import TextBuffer
 from voxcpm2_talker.synthesis.session import SynthesisSession
-from voxcpm2_talker.synthesis.text_buffer import TextBuffer
 
 
 async def reply_with_bytes(service: Service, fields: Any, call: Call, send: Send) -> None:

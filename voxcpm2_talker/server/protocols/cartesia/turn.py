@@ -9,7 +9,7 @@ from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.schemas import CartesiaRequest, TextMessage, as_ours
 from voxcpm2_talker.server.protocols.connection import Connection
-from voxcpm2_talker.synthesis.aggregator import TextAggregator
+from voxcpm2_talker.synthesis.buffering.aggregator import TextAggregator
 
 DEFAULT_DELAY_MS = 1000  # Cartesia's is 3000, after which Pipecat has given the turn up
 

@@ -16,8 +16,8 @@ from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.server.protocols.encoding import encoder_into
 from voxcpm2_talker.server.protocols.openai import timestamps
 from voxcpm2_talker.server.schemas import SessionConfig
+from voxcpm2_talker.synthesis.buffering.sentence_buffer import SentenceBuffer
 from voxcpm2_talker.synthesis.events import Audio, SentenceEnd, SentenceStart
-from voxcpm2_talker.synthesis.sentence_buffer import SentenceBuffer
 from voxcpm2_talker.synthesis.source import SharedClip
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Word

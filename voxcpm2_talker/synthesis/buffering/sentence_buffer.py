@@ -4,8 +4,8 @@ import math
 import time
 
 from voxcpm2_talker.inputs.request import has_speech
+from voxcpm2_talker.synthesis.buffering.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.events import Flushed
-from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.text.phrases import is_style_undecided, settled_length
 from voxcpm2_talker.text.streaming import Granularity, Splitter
 from voxcpm2_talker.text.style import split_style

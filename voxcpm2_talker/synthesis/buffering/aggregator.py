@@ -8,8 +8,8 @@ import math
 import time
 
 from voxcpm2_talker.inputs.request import is_blank
+from voxcpm2_talker.synthesis.buffering.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.events import Flushed
-from voxcpm2_talker.synthesis.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.phrases import TAG, Boundaries, settled_length
 

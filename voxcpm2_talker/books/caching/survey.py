@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Sequence
 
 from voxcpm2_talker.audio.stages import NO_SAMPLES
-from voxcpm2_talker.books.cache import BookCache
-from voxcpm2_talker.books.migration import Migration
-from voxcpm2_talker.books.speakers import Speakers
+from voxcpm2_talker.books.caching.cache import BookCache
+from voxcpm2_talker.books.caching.migration import Migration
+from voxcpm2_talker.books.caching.speakers import Speakers
 from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.segment import MAX_ATTEMPTS, Attempts, Generation
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor

@@ -9,12 +9,12 @@ import hashlib
 from collections import Counter
 from dataclasses import replace
 
-from voxcpm2_talker.books.identity import BookIdentity
-from voxcpm2_talker.books.manifest import Entry, Manifest
-from voxcpm2_talker.books.parts import PartsFolder, choice_name
+from voxcpm2_talker.books.caching.identity import BookIdentity
+from voxcpm2_talker.books.caching.manifest import Entry, Manifest
+from voxcpm2_talker.books.caching.parts import PartsFolder, choice_name
+from voxcpm2_talker.books.caching.speakers import Speaker
 from voxcpm2_talker.books.plan import Plan
 from voxcpm2_talker.books.proof import Checker
-from voxcpm2_talker.books.speakers import Speaker
 from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.segment import Generation
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from voxcpm2_talker.books.identity import MIN_SHARE_OF_AN_EDIT, BookIdentity, BookText
-from voxcpm2_talker.books.parts import PartsFolder
+from voxcpm2_talker.books.caching.identity import MIN_SHARE_OF_AN_EDIT, BookIdentity, BookText
+from voxcpm2_talker.books.caching.parts import PartsFolder
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.synthesis.fingerprint import digest
 

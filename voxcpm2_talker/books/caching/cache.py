@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Collection, Sequence
 
-from voxcpm2_talker.books.parts import PartsFolder, choice_name
+from voxcpm2_talker.books.caching.parts import PartsFolder, choice_name
+from voxcpm2_talker.books.caching.speakers import Speakers
 from voxcpm2_talker.books.proof import Checker
-from voxcpm2_talker.books.speakers import Speakers
 from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.segment import BAD, Attempts, Generation
 

@@ -49,7 +49,7 @@ def one_file(
     is_m4b = path.suffix.lower() == M4B
     with draft_of(path, lambda: not is_m4b and is_worth_keeping()) as file:
         if is_m4b:
-            from voxcpm2_talker.books.m4b import M4bWriter
+            from voxcpm2_talker.books.formats.m4b import M4bWriter
 
             with closing(M4bWriter(file, rate, document)) as writer:
                 yield writer

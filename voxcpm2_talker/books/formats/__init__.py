@@ -1,0 +1,1 @@
+"""The files that a book is written to: audio, chapters and subtitles."""
