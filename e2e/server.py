@@ -20,13 +20,13 @@ import psutil
 import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 
-from voxcpm2_talker.machine import gc_freeze
-from voxcpm2_talker.server.config import LIVE_STREAMS
+from voxcpm2_talker.environment import SETTINGS_VARIABLE
 
 BIN = Path(sys.executable).parent
 ROUTE = "/v1/audio/speech"
 EXTRA_PARAMS = "mode", "cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora"
 EXTRA_PARAMS += "segment_chars", "normalize"
+LIVE_STREAMS = "VOXCPM2_TALKER_MAX_LIVE_STREAMS"
 KEY = "a-key-for-tests"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": ""}
 LOOPBACK_ONLY = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -193,7 +193,7 @@ def launched(command, folder, logs_steps=True, port=None, **env):
     elif logs_steps:
         env["VLLM_LOGGING_CONFIG_PATH"] = str(folder / "logging.json")
     if command[0] == "vllm":
-        env[gc_freeze.FLAG] = "1"  # as `serve` does, to start sooner
+        env[SETTINGS_VARIABLE] = "{}"  # as under `serve`, which starts sooner
     env.setdefault(LIVE_STREAMS, "1024")  # or a slow machine would refuse what a fast one takes
     env["SPEAKER_SAMPLES_DIR"] = str(folder / "voices")
     env = LOOPBACK_ONLY | dict(os.environ) | ON_THE_CPU | env

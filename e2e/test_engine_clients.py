@@ -10,8 +10,8 @@ import pytest
 from tests.oracle import CASES, TEXT, assert_same_audio, cases
 from voxcpm2_talker import Engine, GenerationError, Request
 from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
+from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.inputs.prompt import PromptBuilder
-from voxcpm2_talker.machine import gc_freeze
 from voxcpm2_talker.scheduling.deadline import Deadline
 
 
@@ -34,7 +34,7 @@ def served(request, vllm_omni, tiny, run):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        patch.setenv(gc_freeze.FLAG, "1")
+        patch.setenv(SETTINGS_VARIABLE, "{}")
         omni = AsyncOmni(model=str(typed_view(tiny)))
     yield OmniClient(omni, 48_000), lambda: len(omni.request_states)
     omni.shutdown()

@@ -1,6 +1,5 @@
 """Named trades of exactness for speed. A request's own fields override a preset's."""
 
-import os
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -11,7 +10,6 @@ PresetName = Literal["exact", "fast", "realtime"]
 Quantization = Literal["int8", "int4"]
 
 QUANTIZATIONS: tuple[Quantization, ...] = get_args(Quantization)
-PRESET_VARIABLE = "VOXCPM2_TALKER_PRESET"
 
 
 @dataclass(frozen=True)
@@ -43,17 +41,3 @@ def find_preset(name: str | None) -> Preset:
     if name not in PRESETS:
         raise TalkerError(f"preset must be one of {', '.join(PRESETS)}, not {name!r:.40}")
     return PRESETS[name]
-
-
-def announce_preset(name: str | None) -> None:
-    """Passes `serve --preset` to the server's processes, since vLLM's parser has no such flag."""
-    if name is not None:
-        os.environ[PRESET_VARIABLE] = name
-    served_preset()
-
-
-def served_preset() -> Preset:
-    try:
-        return find_preset(os.environ.get(PRESET_VARIABLE) or None)
-    except TalkerError as error:
-        raise TalkerError(f"{PRESET_VARIABLE}: {error}") from None

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from e2e.server import BIN
+from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
-from voxcpm2_talker.machine import gc_freeze
 
 REQUESTS, PATCHES = 3, 4
 
@@ -22,7 +22,7 @@ def test_it_measures_the_audio_that_was_spoken(demo, tmp_path):
     command += ["--percentile-metrics", "e2el,audio_ttfp,audio_rtf,audio_duration"]
     command += ["--save-result", "--result-dir", tmp_path, "--result-filename", "result.json"]
     env = os.environ | {"VLLM_OMNI_BENCH_AUDIO_SAMPLE_RATE": "48000", "HF_HUB_OFFLINE": "1"}
-    env[gc_freeze.FLAG] = "1"
+    env[SETTINGS_VARIABLE] = "{}"
     done = subprocess.run(
         list(map(str, command)), env=env, cwd=tmp_path, capture_output=True, text=True, timeout=900
     )

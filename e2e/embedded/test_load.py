@@ -3,8 +3,7 @@
 import pytest
 
 from e2e.demo.test_load import target, test_the_load_suite, test_the_soak  # noqa: F401
-from e2e.server import running
-from voxcpm2_talker.server.config import LIVE_STREAMS
+from e2e.server import LIVE_STREAMS, running
 
 
 @pytest.fixture(scope="module")

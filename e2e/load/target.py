@@ -10,8 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from e2e.server import metrics_of, running
-from voxcpm2_talker.server.config import LIVE_STREAMS
+from e2e.server import LIVE_STREAMS, metrics_of, running
 
 ALARMS = re.compile(r"EngineDead|illegal (memory )?access|Traceback|\bNaN\b|out of bounds", re.I)
 

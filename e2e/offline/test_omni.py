@@ -11,7 +11,7 @@ from tokenizers.processors import TemplateProcessing
 from transformers import LlamaTokenizer
 
 from tests.oracle import HIGH, LOW, assert_same_audio
-from voxcpm2_talker.machine import gc_freeze
+from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.model.config import read_config
 
 TEXT = "Hello there, 你好世界."
@@ -37,7 +37,7 @@ def folder(tiny, tmp_path_factory):
 def omni(vllm_omni, folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        patch.setenv(gc_freeze.FLAG, "1")
+        patch.setenv(SETTINGS_VARIABLE, "{}")
         engine = vllm_omni.Omni(model=str(folder))
     yield engine
     engine.close()

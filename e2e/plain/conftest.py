@@ -5,7 +5,6 @@ import pytest
 
 from e2e.server import running
 from tests.loras import SETTINGS, write_lora
-from voxcpm2_talker.inputs.loras import VARIABLE
 
 
 @pytest.fixture(scope="package")
@@ -24,7 +23,7 @@ def server(tiny, loras, tmp_path_factory):
     (repo / "refs" / "main").write_text(commit)
     command = ["vllm", "serve", "tests/tiny", "--omni", "--host", "127.0.0.1"]
     env = {"HF_HUB_CACHE": str(folder / "hub"), "HF_HUB_OFFLINE": "1"}
-    env[VARIABLE] = json.dumps(loras, default=str)
+    env["VOXCPM2_TALKER_LORAS"] = json.dumps(loras, default=str)
     env |= {"GOMP_SPINCOUNT": None, "SPT_NOENV": "1"}  # a process title would hide the environment
     with running(command, folder, **env) as server:
         yield server

@@ -13,12 +13,13 @@ from starlette.testclient import TestClient
 from tests.oracle import decibels
 from voxcpm2_talker import Engine, RequestError, TalkerError
 from voxcpm2_talker.backends.embedded import launch
-from voxcpm2_talker.backends.embedded.flags import read_flags
+from voxcpm2_talker.backends.embedded.flags import EmbeddedFlags
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.core import talker
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
-from voxcpm2_talker.presets import PRESET_VARIABLE, PRESETS
+from voxcpm2_talker.presets import PRESETS
 from voxcpm2_talker.scheduling.costs import StepCosts
+from voxcpm2_talker.server.config import load_settings
 from voxcpm2_talker.solver import DEFAULT_SOLVER
 
 ROUTE = "/v1/audio/speech"
@@ -63,9 +64,9 @@ def test_unknown_names_are_refused(realtime, monkeypatch, capsys):
         demo(preset="quick")
     with pytest.raises(RequestError, match="ab2"):
         speak(realtime, solver="heun")
-    monkeypatch.setenv(PRESET_VARIABLE, "quick")
+    monkeypatch.setenv("VOXCPM2_TALKER_PRESET", "quick")
     assert main(["serve", "demo", "--engine=embedded"]) == 1
-    assert f"{PRESET_VARIABLE}: preset must be" in capsys.readouterr().err
+    assert "VOXCPM2_TALKER_PRESET must be one of" in capsys.readouterr().err
 
 
 def test_say(realtime, tmp_path):
@@ -77,8 +78,8 @@ def test_say(realtime, tmp_path):
 
 
 def test_serve(realtime, monkeypatch):
-    def serve(model, host, port, flags, **_):
-        apps.append(launch.load_app(model, read_flags(flags), {}, {})[0])
+    def serve(args, settings):
+        apps.append(launch.load_app(args.model, EmbeddedFlags(), settings)[0])
 
     apps = []
     monkeypatch.setattr(os, "environ", os.environ.copy())
@@ -96,7 +97,7 @@ def test_serve(realtime, monkeypatch):
 
 def test_a_slow_server_says_so_once(monkeypatch, caplog):
     monkeypatch.setattr(talker, "measure_costs", lambda *_: StepCosts(*[0.009] * 9))
-    with TestClient(launch.load_app("demo", read_flags([]), {}, {})[0]) as http:
+    with TestClient(launch.load_app("demo", EmbeddedFlags(), load_settings())[0]) as http:
         http.post(ROUTE, json={"input": "One."} | SHORT).raise_for_status()
     (warning,) = (r.getMessage() for r in caplog.records if r.levelno >= logging.WARNING)
     assert "slower than real time" in warning and "--preset fast should keep up" in warning

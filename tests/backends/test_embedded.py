@@ -10,9 +10,10 @@ from starlette.websockets import WebSocketDisconnect
 
 from tests.oracle import LOW
 from voxcpm2_talker.backends.embedded import launch
-from voxcpm2_talker.backends.embedded.flags import read_flags
+from voxcpm2_talker.backends.embedded.flags import check_flags
 from voxcpm2_talker.backends.embedded.scheduler import Scheduler
-from voxcpm2_talker.cli import command, main
+from voxcpm2_talker.cli import main, serve
+from voxcpm2_talker.cli.flags import parse_arguments
 from voxcpm2_talker.version import version
 
 ROUTE, SHORT = "/v1/audio/speech", {"input": "One.", "max_new_tokens": 2}
@@ -24,7 +25,8 @@ FLAGS += ["--allowed-origins", f'["{PAGE}"]']
 
 
 def load():
-    return launch.load_app("demo", read_flags(FLAGS), {}, {"porter": LOW})
+    args = parse_arguments(["serve", *FLAGS, f"--voice=porter={LOW}"])
+    return launch.load_app("demo", check_flags(args), serve.settings_of(args))
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +41,30 @@ def test_a_flag_that_only_vllm_omni_has_is_refused_by_name(capsys, flags):
     assert f"does not take {flags[0].partition('=')[0]};" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "--max-num-seqs=0",
+        "--dtype=int8",
+        "--allowed-origins=*",
+        '--allowed-origins="https://page.example"',
+        "--allowed-local-media-path=/absent",
+        "--ssl-certfile=/absent",
+        "--max-model-len",
+    ],
+)
+def test_a_bad_value_is_refused_in_one_line(capsys, flag):
+    assert main(["serve", "demo", "--engine", "embedded", flag]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert flag.partition("=")[0] in line
+
+
 def test_it_is_the_default_where_vllm_omni_is_not_installed(monkeypatch):
     calls = []
-    monkeypatch.setattr(command, "find_spec", lambda name: None)
-    monkeypatch.setattr(launch, "serve", lambda *call, **_: calls.append(call))
+    monkeypatch.setattr(serve, "find_spec", lambda name: None)
+    monkeypatch.setattr(launch, "serve", lambda args, _: calls.append(args))
     assert main(["serve", "demo", "--max-num-seqs", "4"]) == 0
-    assert calls == [("demo", "127.0.0.1", 8000, ["--max-num-seqs", "4"])]
+    assert [(args.model, check_flags(args).max_num_seqs) for args in calls] == [("demo", 4)]
 
 
 def test_without_the_key_a_route_can_only_report(http):

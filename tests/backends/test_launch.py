@@ -7,10 +7,16 @@ from types import SimpleNamespace as Bag
 
 import pytest
 
+from tests.loras import SETTINGS, write_lora
+from tests.oracle import LOW
 from tests.stock import stock_deploy_file
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
-from voxcpm2_talker.backends.vllm_omni.launch.command import serve
+from voxcpm2_talker.cli import main
+from voxcpm2_talker.cli.flags import parse_arguments
+from voxcpm2_talker.cli.serve import serve
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
+from voxcpm2_talker.server.config import load_settings
 
 
 @pytest.fixture
@@ -20,9 +26,10 @@ def launch(vllm_omni, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["voxcpm2-talker"])
     monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "OMP" not in k})
 
-    def run(*flags, gpus=0, **options):
+    def run(*flags, gpus=0, replicas=None):
         monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
-        serve("demo", "127.0.0.1", 0, ["--uds", "no-greeting", *map(str, flags)], **options)
+        flags += ("--replicas", replicas) if replicas else ()
+        serve(parse_arguments(["serve", "demo", "--uds", "no-greeting", *map(str, flags)]))
         return sys.argv
 
     return run
@@ -40,6 +47,43 @@ def test_the_orchestrator_waits_for_events_unless_the_operator_objects(launch):
     os.environ[name] = "0"
     launch()
     assert os.environ[name] == "0"
+
+
+def test_a_users_flags_reach_vllm_and_replace_our_defaults(launch):
+    start = ["--omni", "--host", "127.0.0.1", "--port", "8000"]
+    start += ["--middleware", "voxcpm2_talker.gateway.Gateway", "--disable-uvicorn-access-log"]
+    ours = ["--served-model-name", "demo", "--dtype", "float32"]
+    theirs = ["--served_model_name", "a", "b", "--dtype", "bfloat16", "--max-model-len", "-1"]
+    theirs += ["-tp", "1", "--enforce-eager", "--seed=3"]
+    assert launch("--omni")[3:] == [*start, *ours, "--uds", "no-greeting"]
+    assert launch(*theirs)[3:] == [*start, "--uds", "no-greeting", *theirs]
+
+
+def test_vllms_processes_get_the_settings_with_whole_paths(launch, monkeypatch, tmp_path):
+    def vllm_main():
+        monkeypatch.chdir("/")
+        seen.append(load_settings())
+
+    seen = []
+    lora = write_lora(tmp_path / "lora", DEMO_FOLDER, SETTINGS["dit"]).resolve()
+    (tmp_path / "latest").symlink_to(lora)
+    (tmp_path / "anna.wav").symlink_to(LOW)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", vllm_main)
+    os.environ["VOXCPM2_TALKER_LORAS"] = json.dumps({"kept": "lora", "声": "replaced"})
+    launch("--lora", "声=latest", "--voice", "anna=anna.wav", "--preset", "fast")
+    (settings,) = seen
+    assert settings.loras == {"kept": lora, "声": lora}
+    assert (settings.voices, settings.preset) == ({"anna": tmp_path / "anna.wav"}, "fast")
+    assert load_settings().preset == "exact"
+
+
+def test_what_vllm_refuses_is_one_line(vllm_omni, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["voxcpm2-talker"])
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    assert main(["serve", "demo", "--uds=no-greeting", "--omni-heartbeat-timeout=0"]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("voxcpm2-talker: --omni-heartbeat-timeout must be")
 
 
 def test_replicas_join_the_users_own_overrides(launch):
@@ -71,7 +115,12 @@ def test_a_head_counts_its_replicas_by_another_flag(launch):
         (("--stage-overrides", "{"), 0, 2, "not valid JSON"),
         (("--stage_overrides", '{"0": 2}'), 0, 2, "must look like"),
         (("--stage-overrides.0.max_num_seqs=4",), 0, 2, "as one flag"),
-        ((), 0, 0, "at least 1"),
+        (("-tp", 2), 2, None, "--tensor-parallel-size is not supported"),
+        (("--kv-cache-dtype=fp8",), 0, None, "--kv-cache-dtype is not supported"),
+        (("--enable_lora",), 0, None, "use --lora"),
+        (("-q", "awq"), 0, None, "int8 or int4"),
+        (("--lora", "a=/absent"), 0, None, "LoRA adapter 'a'"),
+        (("--voice", "a=/absent.wav"), 0, None, "voice 'a'"),
         (("--device-ids", 1), 2, None, "--device-ids is not supported: use --replicas"),
         (("--data_parallel_size=2",), 2, None, "--data-parallel-size is not supported"),
         (("-dp", 2), 2, None, "use --replicas"),

@@ -96,7 +96,8 @@ def test_a_route_that_asks_for_no_key_is_closed_where_nothing_else_asks(
     monkeypatch, flags, key, is_closed
 ):
     monkeypatch.setenv("VLLM_API_KEY", key)
-    assert ("/tokenize" in plugin.closed_routes(flags)) == is_closed
+    monkeypatch.setattr(sys, "argv", ["vllm", "serve", *flags])
+    assert ("/tokenize" in plugin.closed_routes()) == is_closed
 
 
 def test_a_request_that_bypassed_the_adapter_fails_alone(model, prompt):

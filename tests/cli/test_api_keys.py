@@ -8,19 +8,18 @@ import sys
 import pytest
 
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.server.config import api_keys_of
+from voxcpm2_talker.server.config import load_settings
 
 PROGRAM = """
 import json, psutil
-from voxcpm2_talker.cli import command
-from voxcpm2_talker.server import config
+from voxcpm2_talker.cli import main, serve
 
-def report(args, flags):
-    process = psutil.Process()
-    print(json.dumps([process.pid, process.cmdline()[3:], config.api_keys_of(None)]))
+def report(args):
+    process, keys = psutil.Process(), serve.settings_of(args).for_server().api_keys
+    print(json.dumps([process.pid, process.cmdline()[3:], keys]))
 
-command._serve = report
-command.main()
+serve.serve = report
+main()
 """
 
 
@@ -29,6 +28,7 @@ command.main()
     [
         (["--api-key", "first", "sec,ond"], ["first", "sec,ond"]),
         (["--api_key=first"], ["first"]),
+        (["--api-key", "replaced", "--api-key", "-1", "demo"], ["-1", "demo"]),
         ([], ["from the variable"]),
     ],
 )
@@ -40,7 +40,8 @@ def test_the_process_list_shows_no_key(flags, keys):
 
 
 def test_vllm_gets_no_key_and_asks_for_none_of_its_own(vllm_omni, monkeypatch, tmp_path):
-    monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", lambda: None)
+    seen = []
+    monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", lambda: seen.append(load_settings()))
     monkeypatch.setattr(sys, "argv", ["voxcpm2-talker"])
     monkeypatch.setattr(os, "environ", os.environ | {"VLLM_API_KEY": "outranked"})
     (config := tmp_path / "flags.yaml").write_text("api-key: outranked")
@@ -48,4 +49,5 @@ def test_vllm_gets_no_key_and_asks_for_none_of_its_own(vllm_omni, monkeypatch, t
     assert main(["serve", "demo", *flags]) == 0
     assert not {"first", "second"} & set(sys.argv)
     assert sys.argv[sys.argv.index("--api-key") + 1] == "" and "VLLM_API_KEY" not in os.environ
-    assert api_keys_of([""]) == ["first", "second"]
+    assert seen[0].for_server([""]).api_keys == ["first", "second"]
+    assert "first" not in repr(seen[0])

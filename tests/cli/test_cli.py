@@ -4,16 +4,13 @@ import os
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler
-from pathlib import Path
 
 import pytest
 import soundfile
 
 from tests.loopback import serving
 from tests.oracle import TEXT, assert_same_audio, cases
-from voxcpm2_talker.backends.vllm_omni.launch import command as launch
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 
 
 @pytest.mark.parametrize("case", ["both", "instructions", "few steps", "max_new_tokens"])
@@ -71,36 +68,6 @@ def test_a_refused_download_is_a_short_message(tmp_path, command):
     assert "`demo`" in second
 
 
-@pytest.mark.parametrize(
-    ("arguments", "want"),
-    [
-        ([], (None, "127.0.0.1", 8000, [])),
-        (["--max-num-seqs", "8"], (None, "127.0.0.1", 8000, ["--max-num-seqs", "8"])),
-        (["--port", "1", "demo", "--seed", "2"], ("demo", "127.0.0.1", 1, ["--seed", "2"])),
-        (["--host", "::", "--model", "demo"], ("demo", "::", 8000, [])),
-    ],
-)
-def test_serve_tells_its_model_from_vllms_flags(monkeypatch, arguments, want):
-    calls = []
-    monkeypatch.setattr(launch, "serve", lambda *call, **named: calls.append(call))
-    assert main(["serve", *arguments]) == 0
-    assert calls == [want]
-
-
-def test_serve_takes_named_adapters_and_voices(monkeypatch, capsys):
-    calls = []
-    monkeypatch.setattr(launch, "serve", lambda *call, **named: calls.append(named))
-    flags = ["--lora", "a=x=1", "--lora=b=~/y", "--voice", "alloy=z.wav", "--replicas", "2"]
-    assert main(["serve", "demo", *flags]) == 0
-    loras = {"a": Path("x=1"), "b": Path.home() / "y"}
-    assert calls == [{"replicas": 2, "loras": loras, "voices": {"alloy": Path("z.wav")}}]
-    assert main(["serve", "--lora", "a=x", "--lora", "a=y"]) == 1
-    with pytest.raises(SystemExit):
-        main(["serve", "--voice", "z.wav"])
-    errors = capsys.readouterr().err
-    assert "'a' is given twice" in errors and "'z.wav' is not a name, then =" in errors
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_say_reads_a_text_file_as_people_save_them(tiny, engine, tmp_path, encoding, newline):
@@ -121,12 +88,3 @@ def test_say_names_what_is_wrong_with_a_text_file(tmp_path, capsys, content, cau
         (tmp_path / "text.txt").write_bytes(content)
     assert main(["say", "--file", str(tmp_path / "text.txt"), "-o", "out.wav"]) == 1
     assert cause in capsys.readouterr().err
-
-
-def test_a_users_flags_replace_our_defaults():
-    start = ["serve", str(DEMO_FOLDER), "--omni", "--host", "h", "--port", "1"]
-    start += ["--middleware", "voxcpm2_talker.gateway.Gateway", "--disable-uvicorn-access-log"]
-    ours = ["--served-model-name", "demo", "--dtype", "float32"]
-    theirs = ["--served_model_name", "a", "b", "--dtype=bfloat16"]
-    assert launch.vllm_arguments("demo", "h", 1, ["--omni"]) == start + ours
-    assert launch.vllm_arguments("demo", "h", 1, theirs) == start + theirs

@@ -7,6 +7,7 @@ import weakref
 import pytest
 
 from voxcpm2_talker.backends.vllm_omni import plugin
+from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.machine import gc_freeze
 
 pytestmark = pytest.mark.usefixtures("vllm_omni")
@@ -31,7 +32,7 @@ def at_exit(monkeypatch):
 
 
 def test_modules_are_frozen_and_a_models_garbage_is_not(monkeypatch, at_exit):
-    monkeypatch.setenv(gc_freeze.FLAG, "1")
+    monkeypatch.setenv(SETTINGS_VARIABLE, "{}")
     plugin.vllm_platform()
     assert gc.get_threshold()[:2] == gc_freeze.WHILE_IMPORTING
     imported = Cycle()
@@ -44,7 +45,7 @@ def test_modules_are_frozen_and_a_models_garbage_is_not(monkeypatch, at_exit):
 
 
 def test_another_models_server_is_left_alone(monkeypatch, at_exit):
-    monkeypatch.delenv(gc_freeze.FLAG, raising=False)
+    monkeypatch.delenv(SETTINGS_VARIABLE, raising=False)
     gc.set_threshold(123)
     imported = Cycle()
     plugin.vllm_platform()

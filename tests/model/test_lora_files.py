@@ -12,7 +12,6 @@ from safetensors.torch import load_file, save_file
 from tests.loras import write_lora_alone
 from voxcpm2_talker.errors import CheckpointError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
-from voxcpm2_talker.inputs.loras import VARIABLE, announce_loras, served_loras
 from voxcpm2_talker.model.assembly import empty_model
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.model.lora_files import DEFAULTS, read_adapters
@@ -36,7 +35,7 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "an adapter, 声")
 
 
-def take_tensors(folder):
+def pop_tensors(folder):
     tensors = {name: t.clone() for name, t in load_file(folder / WEIGHTS).items()}
     (folder / WEIGHTS).unlink()
     return tensors
@@ -44,7 +43,7 @@ def take_tensors(folder):
 
 def tensors(edit):
     def change(folder):
-        held = take_tensors(folder)
+        held = pop_tensors(folder)
         edit(held)
         save_file(held, folder / WEIGHTS)
 
@@ -52,11 +51,11 @@ def tensors(edit):
 
 
 def renamed(rename):
-    return lambda f: save_file({rename(n): t for n, t in take_tensors(f).items()}, f / WEIGHTS)
+    return lambda f: save_file({rename(n): t for n, t in pop_tensors(f).items()}, f / WEIGHTS)
 
 
 def pickled(wrap):
-    return lambda folder: torch.save(wrap(take_tensors(folder)), folder / CKPT)
+    return lambda folder: torch.save(wrap(pop_tensors(folder)), folder / CKPT)
 
 
 def settings(**changes):
@@ -180,26 +179,3 @@ def test_the_defaults_are_the_authors():
         return {key: set(v) if isinstance(v, list) else v for key, v in config.items()}
 
     assert unordered(DEFAULTS) == unordered(LoRAConfig().model_dump())
-
-
-def test_announcing_adds_to_the_environment_with_resolved_folders(original, folder, monkeypatch):
-    monkeypatch.setenv(VARIABLE, json.dumps({"kept": str(original), "声": "replaced"}))
-    monkeypatch.chdir(folder.parent)
-    (folder.parent / "latest").symlink_to(folder)
-    announce_loras({"声": folder.with_name("latest").relative_to(folder.parent)}, DEMO_FOLDER)
-    assert served_loras() == {"kept": original.resolve(), "声": folder.resolve()}
-
-
-def test_announcing_nothing_or_a_bad_adapter_sets_nothing(tmp_path, monkeypatch):
-    monkeypatch.setenv(VARIABLE, "")
-    announce_loras({}, DEMO_FOLDER)
-    with pytest.raises(CheckpointError, match="LoRA adapter 'a'"):
-        announce_loras({"a": tmp_path}, DEMO_FOLDER)
-    assert (os.environ[VARIABLE], served_loras()) == ("", {})
-
-
-@pytest.mark.parametrize("value", ["a=/somewhere", "[]", '{"a": 1}', '{"a": null}'])
-def test_a_malformed_variable_shows_the_right_form(monkeypatch, value):
-    monkeypatch.setenv(VARIABLE, value)
-    with pytest.raises(CheckpointError, match=f"{VARIABLE} must be JSON such as"):
-        served_loras()

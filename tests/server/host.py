@@ -13,11 +13,11 @@ from voxcpm2_talker.backends.embedded.app import make_app
 from voxcpm2_talker.errors import ReplicaLostError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.inputs.prompt import PromptBuilder
-from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.server import metrics
-from voxcpm2_talker.server.config import Settings
+from voxcpm2_talker.server.config import load_settings
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.server.startup import served_synthesizer
+from voxcpm2_talker.server.startup import served_admission, served_synthesizer
 from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.voices import Voices
@@ -79,14 +79,14 @@ class CuedClient:
 
 
 def synthesizer_on(client, limit=None, capacity=None, rows=32):
+    settings = load_settings()
     prompts = copy.copy(PROMPTS)
-    prompts.preset = served_preset()
-    return served_synthesizer(
-        client, prompts, Voices(DEMO_FOLDER), MODEL, rows, limit, lambda: capacity
-    )
+    prompts.preset = find_preset(settings.preset)
+    admission = served_admission(settings, limit, lambda: capacity)
+    return served_synthesizer(client, prompts, Voices(DEMO_FOLDER), MODEL, rows, admission)
 
 
 def app_on(client=None, limit=None, capacity=None, **settings):
     synthesizer = synthesizer_on(client or CuedClient(), limit, capacity)
-    service = Service(synthesizer, Settings(["demo"], **settings))
+    service = Service(synthesizer, load_settings(model_names=["demo"], **settings))
     return make_app(service, Bag(fault=None))

@@ -9,9 +9,9 @@ from starlette.websockets import WebSocketDisconnect
 
 from tests.oracle import LOW
 from tests.server.host import app_on
-from voxcpm2_talker.backends.embedded.flags import read_flags, settings_of
+from voxcpm2_talker.backends.embedded.flags import EmbeddedFlags, server_settings
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.server.config import Cors
+from voxcpm2_talker.server.config import Cors, load_settings
 from voxcpm2_talker.server.routes import SOCKETS, VOICES
 
 OWN = "http://127.0.0.1:8000"
@@ -164,7 +164,7 @@ def test_allowed_hosts_takes_only_names(capsys, names):
 
 
 def test_the_embedded_engine_allows_no_other_origin_by_default():
-    assert not settings_of(read_flags([]), "demo", "127.0.0.1").cors.allow_origins
+    assert not server_settings(load_settings(), EmbeddedFlags(), "demo").cors.allow_origins
 
 
 @pytest.mark.parametrize(

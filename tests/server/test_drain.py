@@ -10,8 +10,6 @@ from starlette.websockets import WebSocketDisconnect
 
 from tests.server.echo import RAW, Call, EchoClient, spelled_by, until
 from tests.server.host import PATCH, CuedClient, app_on
-from voxcpm2_talker.cli import main
-from voxcpm2_talker.server.config import Timeouts
 
 ROUTE = "/v1/audio/speech"
 WAITS = {"input": "Please wait here.", "response_format": "pcm"}
@@ -24,7 +22,7 @@ def engine():
 
 @pytest.fixture
 def http(engine):
-    with TestClient(app_on(engine, timeouts=Timeouts(drain_seconds=600))) as http:
+    with TestClient(app_on(engine, drain_seconds=600)) as http:
         http.service = http.app.state.service
         yield http
 
@@ -105,10 +103,3 @@ def test_a_batch_wider_than_the_queue_fails_no_item_and_leaves_room_for_others()
     body = {"items": [{"input": "One."}] * 12}
     answer = TestClient(app_on(engine, limit=4)).post(f"{ROUTE}/batch", json=body).json()
     assert (answer["succeeded"], engine.max_running) == (12, 2)
-
-
-@pytest.mark.parametrize("flag", ["--drain-seconds=-1", "--hang-seconds=nan", "--drain-seconds=1m"])
-def test_a_bad_number_of_seconds_is_named(flag, capsys, monkeypatch):
-    monkeypatch.setattr("os.environ", {})
-    assert main(["serve", "demo", flag]) == 1
-    assert f"{flag.partition('=')[0]} or VOXCPM2_TALKER_" in capsys.readouterr().err

@@ -18,7 +18,6 @@ from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.costs import StepCosts
 from voxcpm2_talker.scheduling.live_stream import LiveStream
-from voxcpm2_talker.server.config import LIVE_STREAMS
 from voxcpm2_talker.synthesis import generations
 from voxcpm2_talker.synthesis.session import SynthesisSession
 
@@ -63,13 +62,13 @@ def test_as_many_streams_are_let_in_as_can_play(capacity, options, want):
 
 @pytest.mark.parametrize(("setting", "want"), [("2", 2), ("9", 9), ("auto", 5)])
 def test_the_operator_may_set_the_number(monkeypatch, setting, want):
-    monkeypatch.setenv(LIVE_STREAMS, setting)
+    monkeypatch.setenv("VOXCPM2_TALKER_MAX_LIVE_STREAMS", setting)
     assert admitted(FIVE) == want
 
 
 @pytest.mark.parametrize("setting", ["0", "-1", "many", "2.5"])
 def test_a_bad_number_is_refused_by_name(monkeypatch, setting):
-    monkeypatch.setenv(LIVE_STREAMS, setting)
+    monkeypatch.setenv("VOXCPM2_TALKER_MAX_LIVE_STREAMS", setting)
     with pytest.raises(TalkerError, match="--max-live-streams"):
         admitted(FIVE)
 

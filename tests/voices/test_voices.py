@@ -1,7 +1,6 @@
 """Voices by name, with no server."""
 
 import asyncio
-import os
 import shutil
 import subprocess
 import sys
@@ -23,9 +22,9 @@ from voxcpm2_talker import GenerationError, Request, RequestError, TalkerError
 from voxcpm2_talker.audio.clips import EncodedClip, read_at_own_rate
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.inputs.request import mode_of
-from voxcpm2_talker.voices import Voices, announce_voices
+from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.design import ATTEMPTS, MAX_PATCHES, SCRIPT
-from voxcpm2_talker.voices.mapped import VARIABLE
+from voxcpm2_talker.voices.mapped import VARIABLE, read_mapped
 
 RATE = 48_000
 PATCH = 7_680
@@ -264,7 +263,7 @@ def test_a_transcript_beside_a_mapped_clip(tiny, anna, saved, transcript):
 def test_a_transcript_in_another_encoding_is_refused(anna, encoding):
     anna.with_suffix(".txt").write_bytes("Café, please.".encode(encoding))
     with pytest.raises(TalkerError, match=r"anna\.v2\.txt cannot be read as UTF-8"):
-        announce_voices({"anna": anna})
+        read_mapped({"anna": anna})
 
 
 @pytest.mark.parametrize(
@@ -280,15 +279,7 @@ def test_a_transcript_in_another_encoding_is_refused(anna, encoding):
 )
 def test_a_bad_mapping_is_refused_before_the_server_starts(clips, cause):
     with pytest.raises(TalkerError, match=cause):
-        announce_voices(clips)
-    assert not os.environ[VARIABLE]
-
-
-def test_announced_voices_reach_a_process_in_another_folder(tiny, anna, monkeypatch):
-    monkeypatch.chdir(anna.parent)
-    announce_voices({"anna": anna.relative_to(anna.parent)})
-    monkeypatch.chdir(tiny)
-    assert clip_of(Voices(tiny), name="anna") == (30, 0.5)
+        read_mapped(clips)
 
 
 def test_a_malformed_variable_is_named(tiny, monkeypatch):

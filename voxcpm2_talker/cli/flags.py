@@ -1,9 +1,11 @@
 """The command line's arguments."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
+from voxcpm2_talker.backends.flags import add_vllm_flags
 from voxcpm2_talker.cli.arguments import (
     MODEL_HELP,
     MODELS,
@@ -20,8 +22,30 @@ from voxcpm2_talker.version import version
 AT_HAND_HELP = f"{MODELS} (default: openbmb/VoxCPM2 if downloaded, else full-size random weights)"
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """Exits with one line, where argparse would print the whole usage too."""
+        self.exit(2, f"{self.prog}: error: {message}\n")
+
+
+def parse_arguments(arguments: list[str]) -> Namespace:
+    """Returns a command's arguments. For `serve`, `other_flags` holds the words left for vLLM."""
+    parser = make_parser()
+    args, rest = parser.parse_known_args(arguments)
+    if args.command == "serve":
+        # argparse cannot tell a positional from the value of a flag that it does not know.
+        if rest and not rest[0].startswith("-"):
+            args.model = rest.pop(0)
+        args.other_flags = rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if args.command == "say" and not (args.output or args.dry_run):
+        parser.error("the following arguments are required: -o/--output")
+    return args
+
+
 def make_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="voxcpm2-talker", description="VoxCPM2 text-to-speech")
+    parser = _Parser(prog="voxcpm2-talker", description="VoxCPM2 text-to-speech")
     parser.add_argument("--version", action="version", version=version())
     commands = parser.add_subparsers(dest="command", required=True)
     add = partial(commands.add_parser, allow_abbrev=False)
@@ -38,7 +62,7 @@ def _serve(serve: ArgumentParser) -> None:
     serve.description = f"MODEL comes before vLLM's flags, and is {MODEL_HELP}."
     serve.add_argument("--model", help=SUPPRESS)  # vLLM's other way to name it
     serve.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
-    serve.add_argument("--port", type=int, default=8000, help="(default: %(default)s)")
+    serve.add_argument("--port", type=_port, default=8000, help="(default: %(default)s)")
     serve.add_argument(
         "--allowed-hosts",
         metavar="NAME,NAME",
@@ -63,6 +87,8 @@ def _serve(serve: ArgumentParser) -> None:
     repeated = partial(serve.add_argument, type=named_path, action="append", default=[])
     repeated("--lora", metavar="NAME=DIR", help="an adapter that requests may choose; repeatable")
     repeated("--voice", metavar="NAME=CLIP", help="give a voice's name this clip; repeatable")
+    serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
+    add_vllm_flags(serve)
 
 
 def _voices(voices: ArgumentParser) -> None:
@@ -101,7 +127,12 @@ def _bench(bench: ArgumentParser) -> None:
         help="(default: %(default)s; there are also clips, deep, agent and listeners)",
     )
     add("--rounds", type=count, default=3, metavar="N", help="of each scenario (default: 3)")
-    add("--max-new-tokens", type=count, metavar="N", help="cut every take at this many patches")
+    add(
+        "--max-new-tokens",
+        type=count,
+        metavar="N",
+        help="cut every generation at this many patches",
+    )
     add("--json", type=Path, metavar="FILE", help="write the results here too")
     add("--plot", type=Path, metavar="FILE", help="draw them, as png, svg or pdf")
     add("--preset", choices=PRESETS, action="append", help="repeat it to compare (default: exact)")
@@ -119,6 +150,12 @@ def _doctor(doctor: ArgumentParser) -> None:
         help="counts each preset's misheard words, or is `off` (default: %(default)s)",
     )
     add_machine_flags(doctor)
+
+
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) < 1 << 16):
+        raise ArgumentTypeError(f"{text!r} is not a port from 0 to 65535")
+    return int(text)
 
 
 def _counts(text: str) -> list[int]:

@@ -8,7 +8,8 @@ from pathlib import Path
 # About a millisecond. That outlasts the gaps between a step's kernels, as it must on a virtual
 # machine, whose cores are slow to wake.
 SPINS = "40000"
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def spin_briefly() -> None:

@@ -21,7 +21,8 @@ UTILIZATION = 0.9  # the share of a card that the talker may take, unless it is 
 # fit, but memory stands in for speed here: too wide a batch makes every stream in it stutter.
 BATCH_SIZES = {18: 64, 34: 96, 64: 128}
 # On a card of 8 GB the workspace of a larger batch would take most of the KV cache's room.
-SMALL_CARD_BYTES, SMALL_CARD_BATCH_SIZE = 10 << 30, 16
+SMALL_CARD_BYTES = 10 << 30
+SMALL_CARD_BATCH_SIZE = 16
 
 
 def pick_device(name: str | None = None) -> torch.device:

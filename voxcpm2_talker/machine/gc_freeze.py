@@ -2,42 +2,33 @@
 
 import atexit
 import gc
-import os
 
-FLAG = "VOXCPM2_TALKER_HASTE"  # the plugin is loaded for other models too, and leaves them alone
 USUAL = gc.get_threshold()
 WHILE_IMPORTING = 200_000, 1_000  # rare passes, over the youngest objects only
 
 
-def announce() -> None:
-    """Collects rarely, here and in the engines started from here: a seventh of an import's time."""
-    os.environ[FLAG] = "1"
-    begin()
+def collect_rarely() -> None:
+    """Makes collections rare, which saves a seventh of the time that imports take."""
+    gc.set_threshold(*WHILE_IMPORTING)
 
 
-def begin() -> None:
-    if FLAG in os.environ:
-        gc.set_threshold(*WHILE_IMPORTING)
+def collect_as_usual() -> None:
+    gc.set_threshold(*USUAL)
 
 
-def imported() -> None:
+def freeze_imports() -> None:
     """Freezes the modules, before a model is loaded: its loading leaves garbage that must go.
 
-    vLLM thaws them as an engine stops, which would then outlast the 5 s that it has to exit.
+    It freezes again at exit. vLLM thaws them as an engine stops, which would then outlast the 5 s
+    that it has to exit.
     """
-    if FLAG in os.environ:
-        gc.freeze()
-        gc.set_threshold(*USUAL)
-        atexit.register(gc.freeze)
-
-
-def end() -> None:
-    if os.environ.pop(FLAG, None):
-        gc.set_threshold(*USUAL)
+    gc.freeze()
+    collect_as_usual()
+    atexit.register(gc.freeze)
 
 
 def settle() -> None:
-    """For a server that has started. To walk all that again would pause it for over a patch."""
-    end()
+    """Freezes a started server's heap. To walk it again would pause the server for over a patch."""
+    collect_as_usual()
     gc.collect()
     gc.freeze()

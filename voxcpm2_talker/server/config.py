@@ -1,23 +1,46 @@
-"""What the operator has set. Each engine's launcher fills it from its own flags."""
+"""A server's settings, from flags and from `VOXCPM2_TALKER_*` variables. A flag wins.
+
+`serve` checks them once, and hands them to vLLM's processes as one value. Under plain
+`vllm serve` or `Omni` there is no such value, and each process reads the variables.
+"""
 
 import json
-import math
 import os
-import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+
+from voxcpm2_talker.environment import PREFIX, SETTINGS_VARIABLE, read_named_paths
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.presets import PRESETS, PresetName
 
 ANY = ("*",)
-LIVE_STREAMS = "VOXCPM2_TALKER_MAX_LIVE_STREAMS"
-ALLOWED_HOSTS = "VOXCPM2_TALKER_ALLOWED_HOSTS"
-API_KEYS = "VOXCPM2_TALKER_API_KEYS"  # `serve --api-key`, as JSON; VLLM_API_KEY holds only one
-HOST_PATTERN = re.compile(r"\*|(\*\.)?[\w-][\w.-]*", re.ASCII)
 # Addresses that stand for every interface, and where a client on this machine finds each.
 WILDCARDS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+# The settings that have a flag and a variable of their own name, and what each must be.
+EXPECTED = {
+    "preset": f"one of {', '.join(PRESETS)}",
+    "drain_seconds": "a number from 0 up",
+    "hang_seconds": "a number from 0 up",
+    "max_live_streams": "auto or a whole number above 0",
+    "allowed_hosts": "names without a scheme or a port, such as tts.example.com,*.example.org",
+}
+NAMED_PATHS = "loras", "voices"  # here a flag adds to the variable
+
+
+def _split_names(names: Any) -> Any:
+    return names.replace(",", " ").split() if isinstance(names, str) else names
+
+
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Limit = Annotated[PositiveInt | None, BeforeValidator(lambda n: None if n == "auto" else n)]
+HostName = Annotated[str, Field(pattern=r"^(\*|(\*\.)?[A-Za-z0-9_-][A-Za-z0-9_.-]*)$")]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 @dataclass(frozen=True)
@@ -38,92 +61,82 @@ class Cors:
     allow_credentials: bool = False
 
 
-@dataclass(frozen=True)
-class Timeouts:
-    """It travels in the environment, since vLLM's parser has no room for flags of ours."""
+class Settings(BaseSettings):
+    """What the operator has set. Get it from `load_settings`."""
 
-    drain_seconds: float = 30
-    hang_seconds: float = 90
-
-    @classmethod
-    def announced(cls) -> "Timeouts":
-        given = {name: os.environ.get(_variable(name)) for name in asdict(cls())}
-        return cls(**{name: _seconds(name, text) for name, text in given.items() if text})
-
-    @classmethod
-    def announce(cls, **seconds: str | None) -> None:
-        """Checks the flags and the variables, and passes them on to the server."""
-        os.environ.update({_variable(name): text for name, text in seconds.items() if text})
-        cls.announced()
-
-
-def _variable(name: str) -> str:
-    return f"VOXCPM2_TALKER_{name.upper()}"
-
-
-def _seconds(name: str, text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    flag = f"--{name.replace('_', '-')}"
-    raise TalkerError(f"{flag} or {_variable(name)} must be a number from 0 up, not {text!r}")
-
-
-def announce_live_streams(most: str | None) -> None:
-    if most:
-        os.environ[LIVE_STREAMS] = most
-    announced_live_streams()
-
-
-def announced_live_streams() -> int | None:
-    """None leaves it to the engines' measured speed."""
-    if (text := os.environ.get(LIVE_STREAMS) or "auto") == "auto":
-        return None
-    if text.isdecimal() and int(text):
-        return int(text)
-    raise TalkerError(
-        f"--max-live-streams or {LIVE_STREAMS} must be auto or a whole number above 0, not {text!r}"
+    model_config = SettingsConfigDict(
+        frozen=True, hide_input_in_errors=True, protected_namespaces=()
     )
 
+    preset: PresetName = "exact"
+    loras: dict[str, AbsolutePath] = Field(default_factory=dict)
+    voices: dict[str, AbsolutePath] = Field(default_factory=dict)
+    drain_seconds: Seconds = 30
+    hang_seconds: Seconds = 90
+    max_live_streams: Limit = None  # None leaves it to the engines' measured speed
+    allowed_hosts: Annotated[Sequence[HostName], BeforeValidator(_split_names)] = ()
+    api_keys: Sequence[str] = Field(default=(), repr=False)
 
-def announce_allowed_hosts(names: str | None) -> None:
-    """Checks the flag or the variable, and passes it on to the server."""
-    if names is not None:
-        os.environ[ALLOWED_HOSTS] = names
-    announced_allowed_hosts()
-
-
-def announced_allowed_hosts() -> list[str]:
-    names = os.environ.get(ALLOWED_HOSTS, "").replace(",", " ").split()
-    for name in names:
-        if not HOST_PATTERN.fullmatch(name):
-            raise TalkerError(
-                f"--allowed-hosts or {ALLOWED_HOSTS} takes names without a scheme or a port, "
-                f"such as tts.example.com,*.example.org, not {name!r}"
-            )
-    return names
-
-
-def announce_api_keys(keys: Sequence[str]) -> None:
-    """Passes the keys of `serve --api-key` on to the server. They replace `VLLM_API_KEY`."""
-    os.environ[API_KEYS] = json.dumps(keys)
-    os.environ.pop("VLLM_API_KEY", None)
-
-
-def api_keys_of(flag: Sequence[str] | None) -> list[str]:
-    """Returns the announced keys, or else those of the engine's own flag, or else the variable."""
-    announced = json.loads(os.environ.get(API_KEYS, "[]"))
-    return [key for key in announced or flag or [os.environ.get("VLLM_API_KEY")] if key]
-
-
-@dataclass(frozen=True)
-class Settings:
-    model_names: Sequence[str]
+    # The backend fills these in from vLLM's flags, with `for_server`.
+    model_names: Sequence[str] = ()
     host: str = "127.0.0.1"  # where the server listens
-    allowed_hosts: Sequence[str] = field(default_factory=announced_allowed_hosts)
-    api_keys: Sequence[str] = ()
     media: MediaPolicy = MediaPolicy()
     cors: Cors = Cors()
     max_batch_items: int = 32
-    timeouts: Timeouts = field(default_factory=Timeouts.announced)
-    versions: Mapping[str, str] = field(default_factory=dict)  # for /version, beside ours
+    versions: Mapping[str, str] = Field(default_factory=dict)  # for /version, beside ours
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: Any, *_: Any, **__: Any
+    ) -> tuple[Any, ...]:
+        return init_settings, _Variables(settings_cls, env_prefix=PREFIX)
+
+    def for_server(self, vllm_keys: Sequence[str] | None = None, **fields: Any) -> "Settings":
+        """Returns a copy with `fields`, and with the API keys that apply.
+
+        Those are the keys of `serve --api-key`, or else `vllm_keys`, or else `VLLM_API_KEY`.
+        """
+        keys = self.api_keys or vllm_keys or [os.environ.get("VLLM_API_KEY", "")]
+        return self.model_copy(update=fields | {"api_keys": [key for key in keys if key]})
+
+    @contextmanager
+    def exported(self) -> Iterator[None]:
+        """Makes `load_settings` return these for a while, in child processes too."""
+        os.environ[SETTINGS_VARIABLE] = self.model_dump_json(exclude_unset=True)
+        try:
+            yield
+        finally:
+            del os.environ[SETTINGS_VARIABLE]
+
+
+class _Variables(EnvSettingsSource):
+    """Reads only the documented variables. Kubernetes may set others with our prefix."""
+
+    def prepare_field_value(self, field_name: str, field: Any, value: Any, _: bool) -> Any:
+        if field_name in NAMED_PATHS:
+            return read_named_paths(variable_of(field_name))
+        return value if value and field_name in EXPECTED else None
+
+
+def variable_of(name: str) -> str:
+    return PREFIX + name.upper()
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Returns the settings from `flags`, then from `serve`, then from the variables.
+
+    A flag of None was not given. A bad value raises a `TalkerError` that names its flag.
+    """
+    given = json.loads(os.environ.get(SETTINGS_VARIABLE, "{}"))
+    given |= {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if name not in EXPECTED:
+            raise
+        raise TalkerError(
+            f"--{name.replace('_', '-')} or {variable_of(name)} must be {EXPECTED[name]}, "
+            f"not {problem['input']!r:.80}"
+        ) from None

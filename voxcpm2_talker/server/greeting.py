@@ -4,14 +4,14 @@ import json
 from argparse import Namespace
 
 from voxcpm2_talker.inputs.checkpoint import DEMO_NOTE
-from voxcpm2_talker.server.config import WILDCARDS, api_keys_of
+from voxcpm2_talker.server.config import WILDCARDS, Settings
 
 
-def greeting(model: str, host: str, port: int, given: Namespace) -> str:
-    host = WILDCARDS.get(host, host)
+def greeting(model: str, args: Namespace, settings: Settings) -> str:
+    host = WILDCARDS.get(settings.host, settings.host)
     host = f"[{host}]" if ":" in host else host
-    url = f"{'https' if given.ssl_certfile else 'http'}://{host}:{port}"
-    key = " -H 'Authorization: Bearer YOUR_KEY'" if api_keys_of(given.api_key) else ""
+    url = f"{'https' if args.ssl_certfile else 'http'}://{host}:{args.port}"
+    key = " -H 'Authorization: Bearer YOUR_KEY'" if settings.for_server().api_keys else ""
     body = json.dumps({"input": "Hello, the next train leaves platform four at ten fifteen."})
     return (
         f"\nvoxcpm2-talker is ready. Open {url}/ in a browser, or try:\n\n"

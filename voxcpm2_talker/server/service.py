@@ -45,7 +45,7 @@ class Service:
         self.settings = settings
         self.store = VoiceStore(synthesizer.voices.folder)
         self.conversations: set[Conversation] = set()  # one for each open socket
-        self.drain = Drain(settings.timeouts.drain_seconds)
+        self.drain = Drain(settings.drain_seconds)
         self.spool = Spool()
         self._fetcher = ClipFetcher(settings.media)
         self._sessions: WeakSet[SynthesisSession] = WeakSet()

@@ -8,7 +8,7 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.live_stream import LiveStream
-from voxcpm2_talker.server.config import announced_live_streams
+from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
@@ -24,15 +24,20 @@ def served_synthesizer(
     voices: Voices,
     model: ModelFingerprint,
     batch_slots: int,
-    limit: int | None,
-    capacity: Callable[[], Capacity | None],
+    admission: Admission,
 ) -> Synthesizer:
     """Returns a server's synthesizer. One text takes at most a quarter of the `batch_slots`."""
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, batch_slots // 4))
-    admission = Admission(limit, partial(_has_room, announced_live_streams(), capacity))
     return Synthesizer(client, prompts, voices, model, ahead=ahead, admission=admission)
+
+
+def served_admission(
+    settings: Settings, limit: int | None, capacity: Callable[[], Capacity | None]
+) -> Admission:
+    """Returns the admission for `limit` generations, and as many streams as can play."""
+    return Admission(limit, partial(_has_room, settings.max_live_streams, capacity))
 
 
 def _has_room(
@@ -44,4 +49,5 @@ def _has_room(
     """Returns whether a new stream fits, by the operator's limit or else the measured one."""
     if max_streams is not None:
         return len(present) < max_streams
-    return not present or not (measured := capacity()) or measured.has_room(present, newcomer)
+    measured = capacity() if present else None
+    return measured is None or measured.has_room(present, newcomer)

@@ -1,33 +1,21 @@
 """Names that the operator gives to clips."""
 
-import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from voxcpm2_talker.environment import PREFIX, read_named_paths
 from voxcpm2_talker.errors import RequestError, TalkerError
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, Voice, key_of
 
-VARIABLE = "VOXCPM2_TALKER_VOICES"
-
-
-def announce_voices(clips: Mapping[str, Path]) -> None:
-    """Checks the clips, and passes them on to the server that this process starts."""
-    if clips:
-        read_mapped(clips := announced_voices() | dict(clips))
-        paths = {name: str(path.expanduser().absolute()) for name, path in clips.items()}
-        os.environ[VARIABLE] = json.dumps(paths)
+VARIABLE = f"{PREFIX}VOICES"
 
 
 def announced_voices() -> dict[str, Path]:
-    try:
-        return {name: Path(at) for name, at in json.loads(os.getenv(VARIABLE) or "{}").items()}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise TalkerError(f'{VARIABLE} must be JSON, such as {{"anna": "anna.wav"}}') from error
+    return read_named_paths(VARIABLE)
 
 
 def read_mapped(clips: Mapping[str, Path]) -> dict[str, Voice]:
-    """They are read once, so that a voice stays the same whatever becomes of its files."""
+    """Reads each clip and its transcript, once, so that a voice outlasts changes to its files."""
     voices: dict[str, Voice] = {}
     for name, path in clips.items():
         key = key_of(name.strip())
@@ -51,6 +39,7 @@ def _read(name: str, path: Path) -> Voice:
 
 
 def transcript_beside(clip: Path) -> str | None:
+    """Returns the text of the `.txt` file beside a clip, if there is one."""
     path = clip.with_suffix(".txt")
     try:
         text = path.read_text(encoding="utf-8-sig")

@@ -1,84 +1,68 @@
 """The flags of `vllm serve` that the embedded engine has too, with the same meaning."""
 
-import json
 import os
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from pathlib import Path
-from typing import Any
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
+from pydantic import BaseModel, DirectoryPath, Field, FilePath, Json, PositiveInt, ValidationError
+
+from voxcpm2_talker.backends.flags import flag_of, given_vllm_flags
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import UTILIZATION
-from voxcpm2_talker.server.config import ANY, Cors, MediaPolicy, Settings, api_keys_of
-
-MAX_IN_FLIGHT = 1024
+from voxcpm2_talker.server.config import ANY, Cors, MediaPolicy, Settings
 
 
-def _count(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
+class EmbeddedFlags(BaseModel):
+    revision: str | None = None
+    dtype: Literal["auto", "bfloat16", "float32", "float", "float16", "half"] = "auto"
+    quantization: str | None = None
+    enforce_eager: bool = False
+    gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] = UTILIZATION
+    max_model_len: PositiveInt | None = None
+    max_num_seqs: PositiveInt | None = None
+    max_num_queued_reqs: PositiveInt = 1024
+    served_model_name: Sequence[str] = ()
+    allowed_media_domains: Sequence[str] = ()
+    allowed_local_media_path: DirectoryPath | None = None
+    allowed_origins: Json[Sequence[str]] = ()
+    allowed_methods: Json[Sequence[str]] = ANY
+    allowed_headers: Json[Sequence[str]] = ANY
+    allow_credentials: bool = False
+    root_path: str = ""
+    uds: str | None = None
+    ssl_certfile: FilePath | None = None
+    ssl_keyfile: FilePath | None = None
 
 
-def _strings(text: str) -> list[str]:
-    values = json.loads(text)
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise ArgumentTypeError(f"{text!r} is not a JSON list of strings")
-    return values
+def check_flags(args: Namespace) -> EmbeddedFlags:
+    """Returns the flags with their types. A bad value or any other flag is refused by name."""
+    given = given_vllm_flags(args)
+    refused = [flag_of(name) for name in given if name not in EmbeddedFlags.model_fields]
+    refused += [word.partition("=")[0] for word in args.other_flags]
+    if args.replicas not in (None, 1):
+        refused.append("--replicas")
+    if args.metrics_port is not None:
+        refused.append("--metrics-port")
+    if refused:
+        raise TalkerError(
+            f"the embedded engine does not take {refused[0]}; "
+            "vLLM's other flags need the [serve] extra and --engine vllm-omni"
+        )
+    try:
+        return EmbeddedFlags(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        raise TalkerError(f"{flag_of(name)} {given[name]!r:.80}: {problem['msg']}") from None
 
 
-FLAGS: dict[str, dict[str, Any]] = {
-    "revision": {},
-    "dtype": {"choices": ["auto", "bfloat16", "float32", "float", "float16", "half"]},
-    "quantization -q": {},
-    "enforce-eager": {"action": "store_true"},
-    "gpu-memory-utilization": {"type": float, "default": UTILIZATION},
-    "max-model-len": {"type": _count},
-    "max-num-seqs": {"type": _count},
-    "max-num-queued-reqs": {"type": _count, "default": MAX_IN_FLIGHT},
-    "served-model-name": {"nargs": "+"},
-    "api-key": {"nargs": "+"},
-    "allowed-media-domains": {"nargs": "+", "default": []},
-    "allowed-local-media-path": {"type": Path},
-    "allowed-origins": {"type": _strings, "default": ()},
-    "allowed-methods": {"type": _strings, "default": ANY},
-    "allowed-headers": {"type": _strings, "default": ANY},
-    "allow-credentials": {"action": "store_true"},
-    "root-path": {"default": ""},
-    "uds": {},
-    "ssl-certfile": {},
-    "ssl-keyfile": {},
-}
-
-
-def read_flags(flags: list[str]) -> Namespace:
-    """As in vLLM, a name may have underscores. Any other flag is refused by name."""
-    parser = ArgumentParser("voxcpm2-talker serve", add_help=False, allow_abbrev=False)
-    for names, options in FLAGS.items():
-        name, *short = names.split()
-        spellings = dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}", *short))
-        parser.add_argument(*spellings, **options)
-    given, others = parser.parse_known_args(flags)
-    if others:
-        raise not_embedded(others[0].partition("=")[0])
-    if (folder := given.allowed_local_media_path) and not folder.is_dir():
-        raise TalkerError(f"--allowed-local-media-path: there is no folder {folder}")
-    return given
-
-
-def not_embedded(flag: str) -> TalkerError:
-    return TalkerError(
-        f"the embedded engine does not take {flag}; "
-        "vLLM's other flags need the [serve] extra and --engine vllm-omni"
-    )
-
-
-def settings_of(given: Namespace, model: str, host: str) -> Settings:
+def server_settings(settings: Settings, flags: EmbeddedFlags, model: str) -> Settings:
+    """Returns `settings`, completed by the flags."""
     follows = os.environ.get("VLLM_MEDIA_URL_ALLOW_REDIRECTS") == "1"
-    cors = given.allowed_origins, given.allowed_methods, given.allowed_headers
-    return Settings(
-        model_names=given.served_model_name or [model],
-        host=host,
-        api_keys=api_keys_of(given.api_key),
-        media=MediaPolicy(given.allowed_media_domains, given.allowed_local_media_path, follows),
-        cors=Cors(*cors, given.allow_credentials),
+    cors = flags.allowed_origins, flags.allowed_methods, flags.allowed_headers
+    return settings.for_server(
+        model_names=flags.served_model_name or [model],
+        media=MediaPolicy(flags.allowed_media_domains, flags.allowed_local_media_path, follows),
+        cors=Cors(*cors, flags.allow_credentials),
     )

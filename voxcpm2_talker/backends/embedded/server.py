@@ -24,7 +24,7 @@ class Server(uvicorn.Server):
         self._engine = loop
         self._service = service
         self._greeting = greeting
-        self._hang_seconds = service.settings.timeouts.hang_seconds
+        self._hang_seconds = service.settings.hang_seconds
         self._hangs = HangDetector(self._hang_seconds)
         self._timer = HeartbeatTimer()
 

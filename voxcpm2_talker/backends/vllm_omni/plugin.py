@@ -2,15 +2,16 @@
 
 import logging
 import os
-import sys
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 
+from voxcpm2_talker.backends.flags import process_flags
 from voxcpm2_talker.backends.vllm_omni.compat import fits
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
 from voxcpm2_talker.backends.vllm_omni.import_hook import after_import
 from voxcpm2_talker.backends.vllm_omni.names import ARCHITECTURE, GATEWAY, STAGE
+from voxcpm2_talker.environment import is_under_serve
 from voxcpm2_talker.machine import gc_freeze
 
 # These would reach the worker without a speech prompt, or call a method that it lacks.
@@ -58,10 +59,11 @@ def register() -> None:
     RENDERER_REGISTRY.register(
         STAGE, "voxcpm2_talker.backends.vllm_omni.config.tokenizer", "NoChatRenderer"
     )
-    _register_pipeline(closed_routes(sys.argv))
+    _register_pipeline(closed_routes())
     # Our lines then have the format and the level that the operator gave vLLM's.
     logging.getLogger("voxcpm2_talker").parent = logging.getLogger("vllm")
-    gc_freeze.imported()
+    if is_under_serve():
+        gc_freeze.freeze_imports()
 
 
 @cache
@@ -91,16 +93,18 @@ def _register_pipeline(closed: tuple[str, ...]) -> None:
     register_pipeline(pipeline)
 
 
-def closed_routes(arguments: list[str]) -> tuple[str, ...]:
-    """Plugins load before vLLM parses its flags. A `--config` file may hold a key too."""
-    names = {argument.partition("=")[0].replace("_", "-") for argument in arguments}
-    may_have_key = os.environ.get("VLLM_API_KEY") or names & {"--api-key", "--config"}
-    has_gateway = any(argument.endswith(GATEWAY) for argument in arguments)
+def closed_routes() -> tuple[str, ...]:
+    """Returns the routes to refuse. Plugins load before vLLM has parsed its flags."""
+    given = process_flags()
+    may_have_key = os.environ.get("VLLM_API_KEY") or given.api_key or given.config
+    has_gateway = GATEWAY in given.vllm_flags
     return CLOSED_ROUTES + (KEYLESS_ROUTES if may_have_key and not has_gateway else ())
 
 
 def vllm_platform() -> str | None:
-    gc_freeze.begin()  # the first of our code that an engine's process runs
+    """Returns our CPU platform's class name for vLLM, or None if another platform answers."""
+    if is_under_serve():  # this is the first of our code that an engine's process runs
+        gc_freeze.collect_rarely()
     return (
         "voxcpm2_talker.backends.vllm_omni.platforms.cpu_platform.HostPlatform"
         if _needs_platform()
@@ -109,6 +113,7 @@ def vllm_platform() -> str | None:
 
 
 def omni_platform() -> str | None:
+    """Returns the same for vllm-omni, and arranges for our pipeline to be registered."""
     if fits():
         _register_before_omni_starts()
     return (
@@ -120,7 +125,9 @@ def omni_platform() -> str | None:
 
 @cache
 def _register_before_omni_starts() -> None:
-    """`Omni(...)` picks its pipeline before it loads plugins, and would start the stock talker.
+    """Registers our pipeline as soon as vllm-omni's registry is imported.
+
+    `Omni(...)` picks its pipeline before it loads plugins, and would start the stock talker.
 
     Of our entry points only the platforms' run sooner, on every device. That is in the middle of
     `import vllm_omni`, where the registry cannot be imported yet.
@@ -129,11 +136,11 @@ def _register_before_omni_starts() -> None:
 
     if envs.VLLM_PLUGINS is None or STAGE in envs.VLLM_PLUGINS:
         registry = "vllm_omni.config.pipeline_registry"
-        after_import(registry, lambda: _register_pipeline(closed_routes(sys.argv)))
+        after_import(registry, lambda: _register_pipeline(closed_routes()))
 
 
 def _needs_platform() -> bool:
-    """A plugin's platform outranks CUDA, and two of them are an error, so ours answers last.
+    """Returns whether no other platform answers. Ours would outrank CUDA, or clash with a plugin's.
 
     vLLM's probe asks NVML, which sees a GPU even where the operator has hidden them all.
     """

@@ -4,11 +4,9 @@ The packaged deploy file asks for it by an OmegaConf resolver. It is thus a defa
 others: a flag, `--stage-overrides`, an argument of `Omni` or another deploy file replaces it.
 """
 
-import argparse
 import logging
-import sys
-from contextlib import suppress
 
+from voxcpm2_talker.backends.flags import process_flags
 from voxcpm2_talker.machine.device import UTILIZATION, batch_size_for
 
 logger = logging.getLogger(__name__)
@@ -27,14 +25,15 @@ def register_resolver() -> None:
 
 def default_max_num_seqs(usual: int) -> int:
     """Returns the size for the smallest card. `usual` serves where none is known."""
-    given, memory = _peek(sys.argv), _smallest_card()
-    sized = batch_size_for(memory * given.gpu_memory_utilization, usual) if memory else usual
+    given = process_flags()
+    memory = _smallest_card() * _number(given.gpu_memory_utilization, UTILIZATION)
+    sized = batch_size_for(memory, usual) if memory else usual
     # vLLM refuses more requests in a batch than positions.
-    return min(sized, max(usual, given.max_num_batched_tokens or sized))
+    return int(min(sized, max(usual, _number(given.max_num_batched_tokens, sized))))
 
 
 def _smallest_card() -> int:
-    """In bytes. All replicas get one value, and any visible card may be given to one.
+    """Returns the smallest visible GPU's memory in bytes, or 0. Any of them may get a replica.
 
     vLLM asks NVML. Asking torch would start CUDA in the API process, which owns no card.
     """
@@ -49,12 +48,9 @@ def _smallest_card() -> int:
         return 0
 
 
-def _peek(arguments: list[str]) -> argparse.Namespace:
-    """The resolver is not told of the flags. A value that is no plain number is left to vLLM."""
-    given = argparse.Namespace(gpu_memory_utilization=UTILIZATION, max_num_batched_tokens=None)
-    for name, kind in (("gpu_memory_utilization", float), ("max_num_batched_tokens", int)):
-        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-        parser.add_argument(f"--{name}", f"--{name.replace('_', '-')}", type=kind)
-        with suppress(argparse.ArgumentError):
-            parser.parse_known_args(arguments, given)
-    return given
+def _number(text: str | None, default: float) -> float:
+    """Returns a flag's value, or the default if it is no plain number, which is left to vLLM."""
+    try:
+        return float(text or default)
+    except ValueError:
+        return default

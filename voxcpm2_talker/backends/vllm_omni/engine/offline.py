@@ -16,7 +16,7 @@ from voxcpm2_talker.backends.vllm_omni.config.tokenizer import PlainTokenizer
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.presets import EXACT, Preset
 from voxcpm2_talker.step.plan import Prompt
 
 TEXT, TEXT_IDS, TRANSCRIPT = "text", "text_token_ids", "prompt_text"
@@ -63,13 +63,16 @@ def _plain(value: Any) -> Any:
 class OfflinePrompts:
     """Builds the talker's prompts from those that scripts give to `Omni`."""
 
-    def __init__(self, folder: Path, max_length: int, loras: Collection[str] = ()) -> None:
-        self._folder, self._max_length, self._loras = folder, max_length, loras
+    def __init__(
+        self, folder: Path, max_length: int, loras: Collection[str] = (), preset: Preset = EXACT
+    ) -> None:
+        self._folder = folder
+        self._options = max_length, loras, preset
 
     @cached_property
     def _builder(self) -> PromptBuilder:
         """The prompt builder, made on first use since a server's worker needs no tokenizer."""
-        return PromptBuilder(self._folder, self._max_length, self._loras, served_preset())
+        return PromptBuilder(self._folder, *self._options)
 
     @cached_property
     def _stock_ids(self) -> Callable[[str], list[int]]:

@@ -22,13 +22,14 @@ from voxcpm2_talker.backends.vllm_omni import compat
 from voxcpm2_talker.backends.vllm_omni.config.unsupported import check_settings
 from voxcpm2_talker.backends.vllm_omni.engine.payload import deadline_of, work_of
 from voxcpm2_talker.backends.vllm_omni.engine.prefix_cache import ProvenBlocks
-from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.scheduling.batch_slots import assign_batch_slots, max_batch_slots
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.costs import UNMEASURED, CostMeter, SolverWork, StepCosts
 from voxcpm2_talker.scheduling.deadline_scheduler import DeadlineScheduler
 from voxcpm2_talker.scheduling.job import Job
 from voxcpm2_talker.scheduling.policy import Choice, Limits
+from voxcpm2_talker.server.config import load_settings
 from voxcpm2_talker.step.plan import Span, StepResult
 
 FINISH_REASONS = {
@@ -57,7 +58,7 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         super().__init__(*args, **kwargs)
         check_settings(self.vllm_config)  # here too, since a wrong worker would not check
         self.kv_cache_manager: Any = ProvenBlocks(self.kv_cache_manager)
-        self._solver = served_preset().solver
+        self._solver = find_preset(load_settings().preset).solver
         self.deadline_scheduler = DeadlineScheduler(
             UNMEASURED, time.monotonic, SolverWork.of(self._solver)
         )

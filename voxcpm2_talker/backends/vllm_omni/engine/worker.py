@@ -16,12 +16,12 @@ from voxcpm2_talker.core.advice import warn_if_slow
 from voxcpm2_talker.core.report import report_of
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
-from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.machine.device import cache_budget, pick_device
 from voxcpm2_talker.machine.heartbeat import Heartbeat
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
-from voxcpm2_talker.presets import served_preset
+from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.scheduling.capacity import Capacity
+from voxcpm2_talker.server.config import load_settings
 
 REPORT_SECONDS = 0.25
 
@@ -44,11 +44,12 @@ class TalkerWorker(WorkerBase):
         folder = self._folder = find_checkpoint(self.model_config.model, self.model_config.revision)
         dtype = self.model_config.dtype
         assert isinstance(dtype, torch.dtype)  # vLLM has resolved its name by now
-        self._preset = served_preset()
+        settings = load_settings()
+        self._preset = find_preset(settings.preset)
         quantization = self._preset.quantization(self.device.type, self.model_config.quantization)
-        loras = served_loras()
+        loras = self._loras = settings.loras
         self.model = load_checkpoint(folder, self.device, dtype, quantization, loras=loras)
-        self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras)
+        self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras, self._preset)
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
         """Returns the layers' shapes, by which vLLM counts blocks. The cache itself is the
@@ -78,7 +79,7 @@ class TalkerWorker(WorkerBase):
     def update_max_model_len(self, max_model_len: int) -> None:
         """Takes the length that vLLM has fitted to the memory, for `--max-model-len -1`."""
         self.model_config.max_model_len = max_model_len
-        self._offline = OfflinePrompts(self._folder, max_model_len, served_loras())
+        self._offline = OfflinePrompts(self._folder, max_model_len, self._loras, self._preset)
 
     def initialize_from_config(self, config: KVCacheConfig) -> None:
         max_length = self.model_config.max_model_len

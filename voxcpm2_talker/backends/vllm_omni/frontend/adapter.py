@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -12,6 +11,7 @@ from prometheus_client import REGISTRY
 from vllm_omni.entrypoints.openai.protocol.audio import OpenAICreateSpeechRequest as HttpRequest
 from vllm_omni.entrypoints.openai.tts_adapters import base, register_tts_adapter
 
+from voxcpm2_talker.backends.flags import process_flags
 from voxcpm2_talker.backends.vllm_omni import compat
 from voxcpm2_talker.backends.vllm_omni.engine.reports import Reports
 from voxcpm2_talker.backends.vllm_omni.engine.wire import engine_prompt
@@ -59,7 +59,7 @@ class TalkerAdapter(base.ARTTSAdapter):
         language.load_soon()
         metrics.register(REGISTRY, Reports().read)
         watchdog_of(self.ctx.engine_client).start()
-        if not any(argument.endswith(GATEWAY) for argument in sys.argv):
+        if GATEWAY not in process_flags().vllm_flags:
             restrict_to_owner(self._synthesizer.voices.folder)
             logger.warning(
                 "Origin and Host are checked only with --middleware %s. Without it or an API key, "

@@ -5,16 +5,17 @@ from typing import Any
 
 from voxcpm2_talker.backends.vllm_omni.engine.reports import Reports
 from voxcpm2_talker.machine.heartbeat import HeartbeatTimer
-from voxcpm2_talker.presets import served_preset
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.costs import SolverWork, StepCosts
+from voxcpm2_talker.solver import DEFAULT_SOLVER, SolverSettings
 
 
 class Replicas:
     """Averages the local replicas' reports. Those on other hosts are taken to be as fast."""
 
-    def __init__(self, engine: Any) -> None:
+    def __init__(self, engine: Any, solver: SolverSettings = DEFAULT_SOLVER) -> None:
         self._engine = engine
+        self._work = SolverWork.of(solver)
         self._reports = Reports()
         self._timer = HeartbeatTimer()
         self._capacity: Capacity | None = None
@@ -37,4 +38,4 @@ class Replicas:
         (pool,) = self._engine.engine.stage_pools
         rows = self._engine.vllm_config.scheduler_config.max_num_seqs
         replicas = max(1, len(pool.available_replica_ids()))
-        return Capacity(costs, rows, prefill, replicas, SolverWork.of(served_preset().solver))
+        return Capacity(costs, rows, prefill, replicas, self._work)

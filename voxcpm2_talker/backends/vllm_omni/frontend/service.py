@@ -13,12 +13,11 @@ from voxcpm2_talker.backends.vllm_omni.frontend.profiles import load_profiles
 from voxcpm2_talker.backends.vllm_omni.frontend.replicas import Replicas
 from voxcpm2_talker.backends.vllm_omni.frontend.watchdog import Watchdog
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint
-from voxcpm2_talker.inputs.loras import served_loras
 from voxcpm2_talker.inputs.prompt import PromptBuilder
-from voxcpm2_talker.presets import served_preset
-from voxcpm2_talker.server.config import Cors, MediaPolicy, Settings, api_keys_of
+from voxcpm2_talker.presets import find_preset
+from voxcpm2_talker.server.config import Cors, MediaPolicy, Settings, load_settings
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.server.startup import served_synthesizer
+from voxcpm2_talker.server.startup import served_admission, served_synthesizer
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices
@@ -26,26 +25,29 @@ from voxcpm2_talker.voices import Voices
 
 @cache
 def synthesizer_of(engine: Any) -> Synthesizer:
-    """One for an engine, which the adapter and the gateway share."""
-    config, scheduling = engine.model_config, engine.vllm_config.scheduler_config
+    """Returns the engine's one synthesizer, which the adapter and the gateway share."""
+    settings = load_settings()
+    config = engine.model_config
+    scheduling = engine.vllm_config.scheduler_config
     folder = behind_view(find_checkpoint(config.model, config.revision))
-    preset = served_preset()
-    prompts = PromptBuilder(folder, config.max_model_len, served_loras(), preset)
-    voices = Voices(folder, precomputed=load_profiles(engine, folder))
-    client = OmniClient(engine, prompts.config.vae.out_sample_rate)
-    seats, limit = scheduling.max_num_seqs, scheduling.max_num_queued_reqs
-    quantization = preset.quantization(
-        engine.vllm_config.device_config.device_type, config.quantization
-    )
-    fingerprint = ModelFingerprint(folder, config.dtype, quantization, served_loras())
+    preset = find_preset(settings.preset)
+    device_type = engine.vllm_config.device_config.device_type
+    quantization = preset.quantization(device_type, config.quantization)
+    prompts = PromptBuilder(folder, config.max_model_len, settings.loras, preset)
+    replicas = Replicas(engine, preset.solver)
     return served_synthesizer(
-        client, prompts, voices, fingerprint, seats, limit, Replicas(engine).capacity
+        OmniClient(engine, prompts.config.vae.out_sample_rate),
+        prompts,
+        Voices(folder, settings.voices, load_profiles(engine, folder)),
+        ModelFingerprint(folder, config.dtype, quantization, settings.loras),
+        scheduling.max_num_seqs,
+        served_admission(settings, scheduling.max_num_queued_reqs, replicas.capacity),
     )
 
 
 @cache
 def watchdog_of(engine: Any) -> Watchdog:
-    return Watchdog(engine, synthesizer_of(engine).client)
+    return Watchdog(engine, synthesizer_of(engine).client, load_settings().hang_seconds)
 
 
 def media_policy(engine: Any) -> MediaPolicy:
@@ -59,20 +61,22 @@ def media_policy(engine: Any) -> MediaPolicy:
 
 
 def service_of(state: Any) -> Service:
-    """`state` is that of vllm-omni's app."""
+    """Returns the service for the `state` of vllm-omni's app."""
     engine = state.engine_client
     return Service(synthesizer_of(engine), settings_of(state.args, engine))
 
 
 def settings_of(args: Any, engine: Any) -> Settings:
     # vLLM allows every origin by default. We do so only if the operator has asked for it.
+    """Returns our settings, completed by the flags as vLLM has parsed them."""
     origins = tuple(args.allowed_origins) if "allowed_origins" in args.explicit_keys else ()
-    return Settings(
+    settings = load_settings()
+    return settings.for_server(
         model_names=args.served_model_name or [args.model],
         host=args.host or "",
-        api_keys=api_keys_of(args.api_key),
+        vllm_keys=args.api_key,
         media=media_policy(engine),
         cors=Cors(origins, args.allowed_methods, args.allowed_headers, args.allow_credentials),
-        max_batch_items=getattr(engine, "tts_batch_max_items", Settings.max_batch_items),
+        max_batch_items=getattr(engine, "tts_batch_max_items", settings.max_batch_items),
         versions={"version": vllm.__version__},
     )

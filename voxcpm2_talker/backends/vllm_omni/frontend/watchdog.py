@@ -14,7 +14,6 @@ from vllm import envs
 
 from voxcpm2_talker.backends.vllm_omni.compat import is_shutting_down
 from voxcpm2_talker.backends.vllm_omni.engine.hangs import EngineWatch
-from voxcpm2_talker.server.config import Timeouts
 from voxcpm2_talker.server.metrics import ReplicaMetrics
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.client import EngineClient
@@ -28,10 +27,10 @@ GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their c
 class Watchdog:
     """Decides when the server exits, in one task: a second exit would interrupt the clean-up."""
 
-    def __init__(self, engine: Any, client: EngineClient) -> None:
+    def __init__(self, engine: Any, client: EngineClient, hang_seconds: float) -> None:
         self._engine = engine
         self._client = client
-        self._engines = EngineWatch(Timeouts.announced().hang_seconds)
+        self._engines = EngineWatch(hang_seconds)
         self._service: Service | None = None
 
     def start(self) -> None:

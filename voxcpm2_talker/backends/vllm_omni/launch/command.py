@@ -1,18 +1,18 @@
 """`voxcpm2-talker serve`: `vllm serve --omni` with this project's defaults."""
 
-import argparse
+import logging
 import os
 import re
 import socket
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from argparse import Namespace
 from pathlib import Path
-from types import MappingProxyType
 
 import torch
 
+from voxcpm2_talker.backends.flags import flag_of
 from voxcpm2_talker.backends.vllm_omni.compat import misfit
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import check_deploy_file
 from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
@@ -21,12 +21,13 @@ from voxcpm2_talker.backends.vllm_omni.launch.replicas import STAGE_ID, replica_
 from voxcpm2_talker.backends.vllm_omni.names import GATEWAY
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint
-from voxcpm2_talker.inputs.loras import announce_loras
+from voxcpm2_talker.model.assembly import empty_model
 from voxcpm2_talker.model.config import read_config
-from voxcpm2_talker.presets import served_preset
-from voxcpm2_talker.server.config import API_KEYS, WILDCARDS
+from voxcpm2_talker.model.lora_files import read_adapters
+from voxcpm2_talker.presets import QUANTIZATIONS, find_preset
+from voxcpm2_talker.server.config import WILDCARDS, Settings
 from voxcpm2_talker.server.greeting import greeting
-from voxcpm2_talker.voices import announce_voices
+from voxcpm2_talker.voices.mapped import read_mapped
 
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -35,120 +36,118 @@ ENVIRONMENT = {
     "VLLM_OMNI_EVENT_DRIVEN_ORCH": "1",  # or it polls every millisecond, on the model's cores
     "HUMMING_DISABLE_PARALLEL_BUILD": "1",  # or each process compiles a launcher that we never use
 }
-# The vLLM flags that change our defaults, some with their short form.
-PEEKED = (
-    *("revision", "dtype", "quantization -q", "served-model-name", "deploy-config"),
-    *("api-key", "ssl-certfile", "uds", "config"),
-    *("stage-id", "stage-overrides", "omni-master-address -oma", "omni-dp-size-local"),
-)
-# vllm-omni would take each of these without a word, and do something else.
 ONE_A_GPU = "use --replicas, and choose their GPUs with CUDA_VISIBLE_DEVICES"
-REFUSED = {
-    "--device-ids": ONE_A_GPU,
-    "--data-parallel-size": ONE_A_GPU,
-    "-dp": ONE_A_GPU,
-    "--forced-aligner": "word_timestamps works without it",
+# Each flag's harmless values, and the remedy for any other. vllm-omni would ignore these flags, or
+# start an engine that then refuses them.
+REFUSED: dict[str, tuple[tuple[str, ...], str]] = {
+    "device_ids": ((), ONE_A_GPU),
+    "data_parallel_size": (("1",), ONE_A_GPU),
+    "tensor_parallel_size": (("1",), ONE_A_GPU),
+    "pipeline_parallel_size": (("1",), ONE_A_GPU),
+    "forced_aligner": ((), "word_timestamps works without it"),
+    "enable_lora": ((), "use --lora NAME=DIR"),
+    "async_scheduling": ((), "a preempted request would lose a patch"),
+    "kv_cache_dtype": (("auto",), "the cache has the model's dtype"),
+    "speculative_config": ((), "the talker makes patches, not tokens"),
+    "quantization": (QUANTIZATIONS, "it can only be int8 or int4"),
 }
 QUIET_LOG = Path(__file__).with_name("logging.json")  # vLLM's warnings, and all of our lines
-NONE: Mapping[str, Path] = MappingProxyType({})
+
+logger = logging.getLogger(__name__)
 
 
-def serve(
-    model: str | None,
-    host: str,
-    port: int,
-    flags: list[str],
-    *,
-    replicas: int | None = None,
-    loras: Mapping[str, Path] = NONE,
-    voices: Mapping[str, Path] = NONE,
-) -> None:
-    if why := misfit():
+def serve(args: Namespace, settings: Settings) -> None:
+    why = misfit()
+    if why:
         raise TalkerError(f"{why}: install this package's [serve] extra, or use --engine embedded")
-    _check_flags(flags)
-    _set_environment()
-    model, given = model or DEFAULT_MODEL, _peek(flags)
-    metrics_port, flags = _take_metrics_port(flags, given)
-    if replicas is not None:
-        flags = [*flags, *replica_flags(replicas, given, flags)]
-    if given.deploy_config and not any(re.search("worker[-_]cls", flag) for flag in flags):
-        check_deploy_file(given.deploy_config)
+    _check_flags(args)
+    _set_environment(settings)
+    flags = [*args.vllm_flags, *(flag for flag in args.other_flags if flag != "--omni")]
+    if args.replicas is not None:
+        flags += replica_flags(args)
+    if args.deploy_config and not any(re.search("worker[-_]cls", flag) for flag in flags):
+        check_deploy_file(args.deploy_config)
     # Fetched here, so that a failure is one message and not vLLM's traceback.
-    folder = find_checkpoint(model, given.revision)
-    announce_loras(loras, folder)
-    announce_voices(voices)
-    quantization = given.quantization or served_preset().cpu_quantization
-    share_the_cpu(replicas or 1, folder, is_quantized=bool(quantization))
-    sys.argv = ["vllm", *_arguments(model, typed_view(folder), host, port, flags)]
+    model = args.model or DEFAULT_MODEL
+    folder = find_checkpoint(model, args.revision)
+    settings = _check_files(settings, folder)
+    quantization = args.quantization or find_preset(settings.preset).cpu_quantization
+    share_the_cpu(args.replicas or 1, folder, is_quantized=bool(quantization))
+    sys.argv = ["vllm", *_our_arguments(args, settings, model, typed_view(folder)), *flags]
+    with settings.exported():
+        if args.headless:
+            run_worker(_run_vllm, settings, args.metrics_port)
+        if not args.uds:
+            address = WILDCARDS.get(args.host, args.host), args.port
+            hello = greeting(model, args, settings)
+            threading.Thread(target=_greet, args=(address, hello), daemon=True).start()
+        _run_vllm()
 
+
+def _run_vllm() -> None:
     from vllm_omni.entrypoints.cli.main import main
 
-    if given.headless:
-        run_worker(main, host, metrics_port)
-    if not given.uds:
-        address, hello = (WILDCARDS.get(host, host), port), greeting(model, host, port, given)
-        threading.Thread(target=_greet, args=(address, hello), daemon=True).start()
-    main()
+    try:
+        main()
+    except (ValueError, RuntimeError) as error:
+        # vLLM refuses a flag by a `ValueError`, and has logged why an engine did not start.
+        if isinstance(error, RuntimeError) and "initialization failed" not in str(error):
+            raise
+        logger.debug("vLLM has stopped", exc_info=True)
+        raise TalkerError(" ".join(str(error).split())) from error
 
 
-def _check_flags(flags: list[str]) -> None:
-    for flag, after in zip(flags, [*flags[1:], ""], strict=False):
-        name, _, value = flag.replace("_", "-").partition("=")
-        is_idle = name in ("--data-parallel-size", "-dp") and (value or after) == "1"
-        if name in REFUSED and not is_idle:
-            raise TalkerError(f"{name} is not supported: {REFUSED[name]}")
+def _check_flags(args: Namespace) -> None:
+    for name, (harmless, remedy) in REFUSED.items():
+        if getattr(args, name) not in (None, *harmless):
+            raise TalkerError(f"{flag_of(name)} is not supported: {remedy}")
+    if args.metrics_port is not None and not args.headless:
+        raise TalkerError("--metrics-port is for a --headless worker; a server has /metrics")
 
 
-def _set_environment() -> None:
-    """The operator's own values stay."""
+def _check_files(settings: Settings, model_folder: Path) -> Settings:
+    """Reads the voices and adapters, so that a bad one is a message and not a worker's traceback.
+
+    Returns the settings with the adapters' links resolved, so that all replicas load the same
+    files while a trainer moves its `latest` link.
+    """
+    read_mapped(settings.voices)
+    if settings.loras:
+        read_adapters(settings.loras, empty_model(read_config(model_folder)))
+    loras = {name: folder.resolve() for name, folder in settings.loras.items()}
+    return settings.model_copy(update={"loras": loras})
+
+
+def _set_environment(settings: Settings) -> None:
+    """Sets our defaults for vLLM's variables, where the operator has set none."""
+    if settings.api_keys:
+        os.environ.pop("VLLM_API_KEY", None)  # or vLLM would ask for that key too
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     if not os.environ.keys() & {"VLLM_LOGGING_LEVEL", "VLLM_CONFIGURE_LOGGING"}:
         os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(QUIET_LOG))
 
 
-def vllm_arguments(model: str, host: str, port: int, flags: list[str]) -> list[str]:
-    return _arguments(model, find_checkpoint(model, _peek(flags).revision), host, port, flags)
-
-
-def _arguments(model: str, folder: Path, host: str, port: int, flags: list[str]) -> list[str]:
-    given = _peek(flags)
-    arguments = ["serve", str(folder), "--omni", "--host", host, "--port", str(port)]
+def _our_arguments(args: Namespace, settings: Settings, model: str, folder: Path) -> list[str]:
+    """Returns the start of vLLM's command line, with the defaults that no flag replaces."""
+    arguments = ["serve", str(folder), "--omni", "--host", args.host, "--port", str(args.port)]
     arguments += ["--middleware", GATEWAY, "--disable-uvicorn-access-log"]  # the gateway logs
-    if not given.served_model_name:
+    if not args.served_model_name:
         arguments += ["--served-model-name", model]
     # On CUDA, vLLM's `auto` would narrow a float32 checkpoint.
-    if read_config(folder).dtype == torch.float32 and not given.dtype:
+    if read_config(folder).dtype == torch.float32 and not args.dtype:
         arguments += ["--dtype", "float32"]
     # The gateway checks the keys of our command line, which outrank those of a config file.
-    if given.config and API_KEYS in os.environ:
+    if args.config and settings.api_keys:
         arguments += ["--api-key", ""]
     # Without a stage, vllm-omni would ignore the address, and listen for no worker.
-    if given.omni_master_address and given.stage_id is None:
+    if args.omni_master_address and args.stage_id is None:
         arguments += ["--stage-id", STAGE_ID]
-    return [*arguments, *(flag for flag in flags if flag != "--omni")]
-
-
-def _peek(flags: list[str]) -> argparse.Namespace:
-    """vLLM takes both spellings of a name."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for name, *short in map(str.split, PEEKED):
-        parser.add_argument(*dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}", *short)))
-    parser.add_argument("--headless", action="store_true")
-    return parser.parse_known_args(flags)[0]
-
-
-def _take_metrics_port(flags: list[str], given: argparse.Namespace) -> tuple[int | None, list[str]]:
-    parser = argparse.ArgumentParser("voxcpm2-talker serve", add_help=False, allow_abbrev=False)
-    parser.add_argument("--metrics-port", type=int)
-    ours, rest = parser.parse_known_args(flags)
-    if ours.metrics_port is not None and not given.headless:
-        raise TalkerError("--metrics-port is for a --headless worker; a server has /metrics")
-    return ours.metrics_port, rest
+    return arguments
 
 
 def _greet(address: tuple[str, int], hello: str) -> None:
-    """Waits for the server, since anything printed sooner scrolls away under its log."""
+    """Prints the greeting once the server listens. Any sooner, it would scroll away."""
     while not _listening(address):
         time.sleep(0.5)
     print(hello, flush=True)

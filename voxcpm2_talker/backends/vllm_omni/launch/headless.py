@@ -9,23 +9,24 @@ from collections.abc import Callable
 from voxcpm2_talker.backends.vllm_omni.engine.hangs import EngineWatch
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.heartbeat import BEAT_SECONDS
-from voxcpm2_talker.server.config import Timeouts
+from voxcpm2_talker.server.config import Settings
 
 logger = logging.getLogger(__name__)
 
 
-def run_worker(main: Callable[[], None], host: str, metrics_port: int | None) -> None:
+def run_worker(main: Callable[[], None], settings: Settings, metrics_port: int | None) -> None:
+    """Runs vLLM's `main` beside a watch for hangs, and beside a metrics server if asked."""
     if metrics_port is not None:
-        _serve_metrics(host, metrics_port)
-    threading.Thread(target=_watch_for_hangs, daemon=True).start()
+        _serve_metrics(settings.host, metrics_port)
+    threading.Thread(target=_watch_for_hangs, args=[settings.hang_seconds], daemon=True).start()
     main()
     # A signal leaves by SystemExit. After a crash vllm-omni returns, as if all were well.
     raise TalkerError("the worker's engines are dead; exiting with status 1")
 
 
-def _watch_for_hangs() -> None:
+def _watch_for_hangs(hang_seconds: float) -> None:
     try:
-        engines = EngineWatch(Timeouts.announced().hang_seconds)
+        engines = EngineWatch(hang_seconds)
         while True:
             engines.check()
             time.sleep(BEAT_SECONDS)
@@ -35,7 +36,7 @@ def _watch_for_hangs() -> None:
 
 
 def _serve_metrics(host: str, port: int) -> None:
-    """The head cannot read the reports of engines that it did not start."""
+    """Serves this worker's metrics, since the head cannot read a remote engine's reports."""
     from prometheus_client import CollectorRegistry, start_http_server
 
     from voxcpm2_talker.backends.vllm_omni.engine.reports import Reports
@@ -45,5 +46,5 @@ def _serve_metrics(host: str, port: int) -> None:
     registry.register(EngineCollector(Reports().read))
     try:
         start_http_server(port, host or "0.0.0.0", registry)
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise TalkerError(f"--metrics-port: cannot listen on {host}:{port}: {error}") from error

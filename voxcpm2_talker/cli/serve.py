@@ -1,0 +1,48 @@
+"""`voxcpm2-talker serve`: turns its flags into settings, and starts a backend."""
+
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.machine import gc_freeze
+from voxcpm2_talker.server.config import EXPECTED, Settings, load_settings
+
+
+def serve(args: Namespace) -> int:
+    settings = settings_of(args)
+    gc_freeze.collect_rarely()
+    try:
+        _launch(args, settings)
+    finally:
+        gc_freeze.collect_as_usual()
+    return 0
+
+
+def settings_of(args: Namespace) -> Settings:
+    return load_settings(
+        **{name: getattr(args, name) for name in EXPECTED},
+        loras=_by_name("--lora", args.lora),
+        voices=_by_name("--voice", args.voice),
+        api_keys=args.api_key,
+        host=args.host,
+    )
+
+
+def _launch(args: Namespace, settings: Settings) -> None:
+    if args.engine == "vllm-omni" or (args.engine is None and find_spec("vllm_omni")):
+        from voxcpm2_talker.backends.vllm_omni.launch import command
+
+        command.serve(args, settings)
+    else:
+        from voxcpm2_talker.backends.embedded import launch
+
+        launch.serve(args, settings)
+
+
+def _by_name(flag: str, pairs: list[tuple[str, Path]]) -> dict[str, Path]:
+    named: dict[str, Path] = {}
+    for name, path in pairs:
+        if named.setdefault(name, path) != path:
+            raise TalkerError(f"{flag}: the name {name!r} is given twice")
+    return named
