@@ -7,7 +7,7 @@ from multiprocessing import get_context
 from voxcpm2_talker import Request
 from voxcpm2_talker.cli.bench.report.table import grid
 from voxcpm2_talker.inputs.request import MAX_TEXT_CHARACTERS
-from voxcpm2_talker.text.script import Script
+from voxcpm2_talker.text.preparer import TextPreparer
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 
 SENTENCES = "Dr. Smith has 12 cats, and each of them costs $4.50 a week. " * 9
@@ -24,7 +24,7 @@ def cut(name: str, length: int) -> tuple[float, float]:
     began = time.process_time()
     before = _peak()
     request = Request(unit * (length // len(unit)), markdown=is_markdown)
-    Script(request, DEFAULT_SIZE).read(request.text)
+    TextPreparer(request, DEFAULT_SIZE).read(request.text)
     return time.process_time() - began, _peak() - before
 
 

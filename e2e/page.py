@@ -10,9 +10,9 @@ from tests.oracle import LOW
 SHORT = "Nine one."
 MARKUP = "<img src=x onerror=alert(1)><b>x"
 VOICES = "/v1/audio/voices"
-PATIENCE = 120  # seconds, for a busy machine
+TIMEOUT_SECONDS = 120  # seconds, for a busy machine
 
-expect.set_options(timeout=1000 * PATIENCE)
+expect.set_options(timeout=1000 * TIMEOUT_SECONDS)
 
 
 def visit(page, url, text=SHORT):

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from voxcpm2_talker.api.speech import Speech
     from voxcpm2_talker.books.book import Book
     from voxcpm2_talker.books.preview import BookSegment
-    from voxcpm2_talker.books.production import Recording
+    from voxcpm2_talker.books.recording import Recording
     from voxcpm2_talker.inputs.request import Request
     from voxcpm2_talker.synthesis.words import Word
 
@@ -38,7 +38,7 @@ if "vllm" not in sys.modules:
 _LAZY = {
     "Book": "books.book",
     "BookSegment": "books.preview",
-    "Recording": "books.production",
+    "Recording": "books.recording",
     "Engine": "api.engine",
     "Request": "inputs.request",
     "Speech": "api.speech",

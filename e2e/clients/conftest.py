@@ -3,7 +3,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from e2e.browser import chromium
-from e2e.page import PATIENCE
+from e2e.page import TIMEOUT_SECONDS
 from e2e.relay import relaying
 from e2e.server import running
 from tests.oracle import LOW
@@ -33,7 +33,7 @@ def page(browser, relay):
     """A browser page on which no script may fail, no policy block, and no request leave."""
     faults, urls = [], []
     with browser.new_context(permissions=["microphone"]) as context:
-        context.set_default_timeout(1000 * PATIENCE)
+        context.set_default_timeout(1000 * TIMEOUT_SECONDS)
         context.on("request", lambda request: urls.append(request.url))
         page = context.new_page()
         page.on("pageerror", faults.append)

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from e2e.browser import INSECURE_HOST
-from e2e.page import PATIENCE, VOICES, speak, visit
+from e2e.page import TIMEOUT_SECONDS, VOICES, speak, visit
 from e2e.server import running
 from e2e.test_rollout import needs_nginx, proxy_for
 from tests.loopback import serving
@@ -81,7 +81,7 @@ def test_our_page_works_behind_the_shipped_proxy(named, browser, tmp_path, schem
         proxy_for([named.port] * 2, tmp_path, pem) as proxy,
         browser.new_context(ignore_https_errors=True) as context,
     ):
-        context.set_default_timeout(1000 * PATIENCE)
+        context.set_default_timeout(1000 * TIMEOUT_SECONDS)
         page = context.new_page()
         url = f"{scheme}://{INSECURE_HOST}:{proxy.port}"
         visit(page, url)

@@ -14,7 +14,18 @@ from starlette.testclient import TestClient
 
 from e2e.browser import EAR, INSECURE_HOST, heard
 from e2e.ear import pitch
-from e2e.page import MARKUP, PATIENCE, SHORT, VOICES, alert, download, press, speak, upload, visit
+from e2e.page import (
+    MARKUP,
+    SHORT,
+    TIMEOUT_SECONDS,
+    VOICES,
+    alert,
+    download,
+    press,
+    speak,
+    upload,
+    visit,
+)
 from e2e.server import KEY, ROUTE, from_pcm, wait_for
 from e2e.voices import TRANSCRIPT, voice_of
 from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
@@ -37,9 +48,9 @@ def play_the_start(page, relay, repeats=1):
     def parts(events):
         events[:-1] *= repeats
         whole, cut = b"".join(events), len(b"".join(events[:2])) + len(events[2]) // 2
-        start.wait(PATIENCE)
+        start.wait(TIMEOUT_SECONDS)
         yield whole[:cut]
-        rest.wait(PATIENCE)
+        rest.wait(TIMEOUT_SECONDS)
         yield whole[cut:]
 
     relay.parts = parts
@@ -48,7 +59,7 @@ def play_the_start(page, relay, repeats=1):
     press(page, "Speak")
     page.evaluate("earIsOpen")
     start.set()
-    wait_for(lambda: page.evaluate("heard.some(Boolean)"), "sound", PATIENCE)
+    wait_for(lambda: page.evaluate("heard.some(Boolean)"), "sound", TIMEOUT_SECONDS)
     return rest
 
 

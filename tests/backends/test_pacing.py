@@ -66,7 +66,7 @@ def test_a_clip_that_another_request_finishes_is_not_encoded_further(model, prom
 
 def test_positions_that_are_not_encoded_yet_cannot_be_run(model, prompt, monkeypatch):
     host = Host.eager(model).add(a=prompt(ref_audio=CLIP), b=prompt())
-    monkeypatch.setattr(host.talker.clip_encoder, "listen", lambda state, stop: None)
+    monkeypatch.setattr(host.talker.clip_encoder, "encode_until", lambda state, stop: None)
     assert "residual_inputs has 1 rows from position 0" in host.step()["a"].error
     host.run().assert_equal_to_solo("b")
 

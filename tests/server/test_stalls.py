@@ -14,7 +14,7 @@ from tests.server.host import PATCH, CuedClient, app_on
 from tests.server.protocols.test_websocket import configured, receive_utterance
 from voxcpm2_talker.server import spool
 from voxcpm2_talker.synthesis.buffering import aggregator
-from voxcpm2_talker.text import script, tags
+from voxcpm2_talker.text import preparer, tags
 from voxcpm2_talker.text.pacing import pace
 
 SPEECH = "/v1/audio/speech"
@@ -49,7 +49,7 @@ def test_huge_texts_keep_nobody_waiting_and_their_work_ends_with_their_client(mo
     cutting = set()
     has_left = threading.Event()
     is_over = threading.Event()
-    monkeypatch.setattr(script, "cut", endless_cut)
+    monkeypatch.setattr(preparer, "cut", endless_cut)
     with TestClient(app_on()) as http, ThreadPoolExecutor(1) as pool:
         try:
             http.portal.call(leave_one_shared_thread)

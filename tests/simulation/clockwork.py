@@ -66,7 +66,7 @@ class Caller:
         if self.live_stream:
             self.silence += max(0, now - self._underrun_at)
             self._underrun_at = max(self._underrun_at, now) + PATCH_SECONDS / self.speed
-            self.live_stream.hear(PATCH_SECONDS, now)
+            self.live_stream.record_sent(PATCH_SECONDS, now)
 
 
 @cache

@@ -148,7 +148,7 @@ def test_the_engine_learns_who_plays_what_and_how_fast():
 
 
 def test_a_lead_is_what_is_unplayed_and_what_is_unsent():
-    (fast := LiveStream(speed=2)).hear(4, now=10)
+    (fast := LiveStream(speed=2)).record_sent(4, now=10)
     assert fast.deadline(1, unsent=1, now=10.5).lead == 2
     assert fast.deadline(1, unsent=1, now=20).lead == 0.5
 

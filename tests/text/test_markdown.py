@@ -3,8 +3,8 @@
 import pytest
 
 from tests.server.echo import calling
-from tests.text.test_script import read
-from tests.text.test_style import heard_on_vllm_omnis_socket, joined
+from tests.text.test_preparer import read
+from tests.text.test_style import joined, spoken_on_vllm_omnis_socket
 from voxcpm2_talker import Book
 
 TAGS = "title script style select textarea iframe noscript template svg nav head rt xmp plaintext"
@@ -147,5 +147,5 @@ def test_streamed_to_cartesias_socket(text):
 @pytest.mark.parametrize("text", STREAMED)
 def test_streamed_to_vllm_omnis_socket(text, granularity):
     config = {"split_granularity": granularity, "extra_params": {"markdown": True}}
-    engine = heard_on_vllm_omnis_socket(text, **config)
+    engine = spoken_on_vllm_omnis_socket(text, **config)
     assert joined(engine.texts) == joined([text.replace("---", "")])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.text.test_script import read
+from tests.text.test_preparer import read
 from voxcpm2_talker.text.language import language_of, named
 from voxcpm2_talker.text.numbers import others, spell_out
 

@@ -12,7 +12,7 @@ from tests.server.echo import EchoClient, calling
 from tests.server.host import app_on
 from tests.server.protocols.test_websocket import configured, receive_utterance, say
 from tests.synthesis.test_aggregator import messages_of
-from tests.text.test_script import read
+from tests.text.test_preparer import read
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.lexicon_file import read_lexicon
 from voxcpm2_talker.text.documents import markdown

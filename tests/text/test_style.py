@@ -6,10 +6,10 @@ from starlette.testclient import TestClient
 from tests.server.echo import RAW, EchoClient, calling, until
 from tests.server.host import app_on
 from tests.server.protocols.test_websocket import configured, receive_utterance, say
-from tests.text.test_script import read
+from tests.text.test_preparer import read
 from voxcpm2_talker import Book, RequestError
 from voxcpm2_talker.books.plan import request_of
-from voxcpm2_talker.text.documents.files import typed_document
+from voxcpm2_talker.text.documents.files import document_from_text
 
 # The text, and what the model gets.
 SPOKEN_EVERYWHERE = [
@@ -99,7 +99,7 @@ def test_documents(tmp_path, name, text, spoken):
 @pytest.mark.parametrize(("text", "spoken"), ELSEWHERE)
 def test_a_document_that_is_spoken_as_one_request(text, spoken):
     """As by `say --max-new-tokens`."""
-    assert read(request_of(typed_document(text, is_markdown=True), {}).text) == [spoken]
+    assert read(request_of(document_from_text(text, is_markdown=True), {}).text) == [spoken]
 
 
 @pytest.mark.parametrize("route", ["/tts/bytes", "/tts/sse"])

@@ -11,14 +11,14 @@ from voxcpm2_talker.audio.files import files_among
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import make_plan, pauses_of, request_of
 from voxcpm2_talker.books.preview import BookSegment, previewed, segment_size_of
-from voxcpm2_talker.books.production import Progress, Recording, check_book, record_book
 from voxcpm2_talker.books.proof import WHISPER
+from voxcpm2_talker.books.recording import Progress, Recording, check_book, record_book
 from voxcpm2_talker.books.remote import RemoteSource
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL
 from voxcpm2_talker.inputs.request import Options
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.text.documents.document import Document
-from voxcpm2_talker.text.documents.files import read_document, typed_document
+from voxcpm2_talker.text.documents.files import document_from_text, read_document
 
 PathLike = str | os.PathLike[str]
 
@@ -27,7 +27,7 @@ class Book:
     """A text with chapters. Its `title`, `author` and `cover`, a JPEG or PNG, may be changed."""
 
     def __init__(self, text: str, *, markdown: bool = False) -> None:
-        self._hold(typed_document(text, markdown), None)
+        self._hold(document_from_text(text, markdown), None)
 
     @classmethod
     def read(cls, path: PathLike, *, encoding: str | None = None, markdown: bool = False) -> Self:

@@ -12,7 +12,7 @@ from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.document import Block, Document
 from voxcpm2_talker.text.language import sample_of
 from voxcpm2_talker.text.prepared import PreparedText
-from voxcpm2_talker.text.script import Script
+from voxcpm2_talker.text.preparer import TextPreparer
 from voxcpm2_talker.text.segment_size import SegmentSize
 from voxcpm2_talker.text.tags import Pause
 
@@ -107,8 +107,8 @@ def _share_segments(plan: Plan, without_pauses: Plan) -> None:
 
 
 def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses | None) -> Plan:
-    script = Script(request, size, sample=sample_of(request.text))
-    planner = _Planner(script, Plan(document, request, has_pauses=pauses is not None))
+    preparer = TextPreparer(request, size, sample=sample_of(request.text))
+    planner = _Planner(preparer, Plan(document, request, has_pauses=pauses is not None))
     if pauses is None and document.typed is not None:
         planner.read_whole(document)
     else:
@@ -118,8 +118,8 @@ def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses
 
 
 class _Planner:
-    def __init__(self, script: Script, plan: Plan) -> None:
-        self._script = script
+    def __init__(self, preparer: TextPreparer, plan: Plan) -> None:
+        self._preparer = preparer
         self._plan = plan
         self._voices: list[str] = []  # of the <voice> tags that are open
         self._chapter = plan.document.title
@@ -127,7 +127,7 @@ class _Planner:
         self._headings: set[str | None] = set()
         self._follows_break = False  # a <break> has set the last pause
         if not plan.document.may_have_a_style:
-            script.read("()")
+            preparer.read("()")
 
     def read_whole(self, document: Document) -> None:
         self._headings = {block.chapter for block in document.blocks}
@@ -144,10 +144,10 @@ class _Planner:
     def finish(self) -> Plan:
         if self._voices:
             raise RequestError(f'<voice name="{self._voices[-1]}"> has no </voice> after it')
-        self._script.finish()
+        self._preparer.finish()
         if not self._plan.segments:
             raise RequestError("the text has nothing to speak")
-        prepared_text = self._script.text_maker()
+        prepared_text = self._preparer.text_maker()
         for segment in self._plan.segments:
             segment.text = prepared_text(segment.text.written)
         return self._plan
@@ -158,7 +158,7 @@ class _Planner:
 
     def _read(self, text: str) -> None:
         for passage in self._by_voice(text):
-            for part in self._script.read(passage):
+            for part in self._preparer.read(passage):
                 if isinstance(part, str):
                     self._add(part)
                 else:

@@ -72,7 +72,7 @@ class ClipEncoder:
         patches, _ = self._model.encode_clip(silence, None)
         self._model.decoder_state_after(patches[-PRIMING_PATCHES:])
 
-    def listen(self, state: RequestState, stop: int) -> None:
+    def encode_until(self, state: RequestState, stop: int) -> None:
         """Encodes the clip positions before `stop`.
 
         Encoding a whole clip at once would stall every other stream.

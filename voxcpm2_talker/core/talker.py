@@ -129,7 +129,7 @@ class Talker:
 
     def _encode_clips(self, state: RequestState, stop: int) -> Results:
         try:
-            self.clip_encoder.listen(state, stop)
+            self.clip_encoder.encode_until(state, stop)
         except Exception as error:
             return self._fail("exception", {state.req_id: self._recover(error)})
         return {}

@@ -59,7 +59,8 @@ class Admission:
         if live_stream:
             self._live_streams.add(live_stream)
             live_stream.permits += 1
-            live_stream.hear(0, time.monotonic())  # a turn may be let in before its text comes
+            # A turn may be admitted before its text comes.
+            live_stream.record_sent(0, time.monotonic())
         try:
             await self._take(self._waiters[live_stream is None])
         except BaseException:

@@ -32,7 +32,7 @@ class LiveStream:
     def ask_for(self, solver: SolverSettings) -> None:
         self.demand = self.demand._replace(work=SolverWork.of(solver))
 
-    def hear(self, seconds: float, now: float) -> None:
+    def record_sent(self, seconds: float, now: float) -> None:
         """Records that these seconds of the model's audio have been sent to the client."""
         self.playback.add(seconds / self._speed, now)
         self._active_at = now

@@ -22,7 +22,7 @@ from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.source import SharedClip, SpeechSource
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Aligner
-from voxcpm2_talker.text.script import Dialect, Script
+from voxcpm2_talker.text.preparer import Dialect, TextPreparer
 from voxcpm2_talker.text.tags import Pause
 
 # "live" yields audio as it is made. "segments" yields each once it is whole, so any may be made
@@ -77,7 +77,7 @@ class SynthesisSession:
         self._source = source
         self._pace = pace
         self._anchor = anchor
-        self._script = Script(request, source.segment_size, dialect=dialect)
+        self._preparer = TextPreparer(request, source.segment_size, dialect=dialect)
         self._postprocessor = Postprocessor(
             request, source.sample_rate, levels or Levels(), aligner
         )
@@ -180,7 +180,7 @@ class SynthesisSession:
                 self._main.is_continued = self.text.has_words_ready
         if self.text.is_spent and not self._is_all_cut:
             self._is_all_cut = True
-            self._main.add(self._script.finish())
+            self._main.add(self._preparer.finish())
             self._main.close()
 
     async def prepare(self, has_begun: bool = False) -> None:
@@ -269,7 +269,8 @@ class SynthesisSession:
         return SentenceEnd(queue.finish_reason, queue.error)
 
     async def _postprocessed(self, audio: Audio) -> Audio:
-        self._live_stream.hear(len(audio.samples) / self._source.sample_rate, time.monotonic())
+        seconds = len(audio.samples) / self._source.sample_rate
+        self._live_stream.record_sent(seconds, time.monotonic())
         return await self._postprocessor.process(audio)
 
     async def _add_sentence(self, sentence: str) -> None:
@@ -285,7 +286,7 @@ class SynthesisSession:
 
     async def _segments_of(self, passage: str) -> list[Segment | Pause]:
         parts: list[Segment | Pause] = []
-        for part in await cut_passage(self._script, passage):
+        for part in await cut_passage(self._preparer, passage):
             parts.append(part if isinstance(part, Pause) else Segment(self.segment_count, part))
             self.segment_count += not isinstance(part, Pause)
         return parts

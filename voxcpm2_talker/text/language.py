@@ -59,7 +59,7 @@ def sample_of(text: str) -> str:
     )
 
 
-def script_of(text: str) -> str | None:
+def writing_system_of(text: str) -> str | None:
     """Returns the writing system of most of the words, as a key of `WORDS`, or None."""
     counts = {script: len(word.findall(text)) for script, word in WORDS.items()}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
@@ -68,7 +68,7 @@ def script_of(text: str) -> str | None:
 def language_of(text: str) -> str | None:
     """Returns the language code of most of the text's words, or None if it has no words."""
     sample = CODE.sub(" ", sample_of(text))
-    script = script_of(sample)
+    script = writing_system_of(sample)
     if script is None:
         return None
     words = WORDS[script].findall(sample)
@@ -98,6 +98,6 @@ def _load() -> Callable[[str], list[tuple[str, float]]]:
     return rank
 
 
-def load_soon() -> None:
+def preload() -> None:
     """Loads the classifier in the background, or the first request waits most of a second."""
     threading.Thread(target=lambda: (_classifier(), _codes()), daemon=True).start()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request, mode_of
-from voxcpm2_talker.text.language import language_of, script_of
+from voxcpm2_talker.text.language import language_of, writing_system_of
 from voxcpm2_talker.text.numbers import spell_out
 from voxcpm2_talker.text.style import join_style
 
@@ -30,5 +30,5 @@ class PreparedText:
         return join_style(self.style if is_styled else "", text)
 
     def _language(self) -> str | None:
-        is_foreign = self.script and script_of(self.written) not in (None, self.script)
+        is_foreign = self.script and writing_system_of(self.written) not in (None, self.script)
         return language_of(self.written) if is_foreign else self.language

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.voices.built_in import BUILT_IN_VOICES, demo_voice
-from voxcpm2_talker.voices.mapped import announced_voices, read_mapped
+from voxcpm2_talker.voices.mapped import clips_from_environment, read_mapped
 from voxcpm2_talker.voices.saved import SavedVoice, store_folder
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, Voice, key_of
 
@@ -38,7 +38,7 @@ class Voices:
         self.folder = store_folder()
         self._store = StoreReader(self.folder)
         self._model_folder = model_folder
-        clips = announced_voices() if mapped is None else mapped
+        clips = clips_from_environment() if mapped is None else mapped
         self.clip_files = [Path(clip).expanduser().absolute() for clip in clips.values()]
         self.configured = dict(precomputed or {}) | read_mapped(clips)
         self._designed = DesignedVoices(model_folder, self.folder)
@@ -62,7 +62,7 @@ class Voices:
         if request.voice is None:
             return request
         voice = await self.find(request, speak)
-        return await asyncio.to_thread(voice.lend_to, request)
+        return await asyncio.to_thread(voice.apply_to, request)
 
     async def find(self, request: Request, speak: Speak) -> Voice:
         """Returns the voice that the request names, which may first have to be designed."""

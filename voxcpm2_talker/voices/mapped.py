@@ -10,7 +10,7 @@ from voxcpm2_talker.voices.voice import DEFAULT_VOICE, Voice, key_of
 VARIABLE = f"{PREFIX}VOICES"
 
 
-def announced_voices() -> dict[str, Path]:
+def clips_from_environment() -> dict[str, Path]:
     return read_named_paths(VARIABLE)
 
 

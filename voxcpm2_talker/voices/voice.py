@@ -19,7 +19,7 @@ class Voice:
     transcript: str | None = None
     mode: Mode | None = None  # for a request that says nothing of how the clip is to be used
 
-    def lend_to(self, request: Request) -> Request:
+    def apply_to(self, request: Request) -> Request:
         """Returns the request with this clip instead of a name. Its own fields take precedence."""
         from voxcpm2_talker.inputs.request import is_blank
 

@@ -40,7 +40,7 @@ def serve(args: Namespace, settings: Settings) -> None:
     flags = check_flags(args)
     model = args.model or DEFAULT_MODEL
     _start_logging()
-    language.load_soon()
+    language.preload()
     app, loop = load_app(model, flags, settings)
     config = uvicorn.Config(
         app,

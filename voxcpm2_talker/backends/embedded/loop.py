@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -91,16 +90,22 @@ class Loop:
             try:
                 with self.heartbeat.step():
                     self._step()
-                self._stepping = self._scheduler.has_work
-                if self._stepping:
-                    self._thread.submit(self._run_step)
-                return
-            except Exception as error:  # the device is lost, or Python is shutting down
-                if threading.main_thread().is_alive():
-                    logger.exception("The engine has crashed")
+            except Exception as error:  # the device is lost, or the scheduler has a bug
+                logger.exception("The engine has crashed")
                 self.fault = f"the engine has stopped: {error}"
-        self._stepping = False
-        self._deliver(dict.fromkeys(self._handles, StepResult.failure(self.fault)))
+            else:
+                self._queue_next_step()
+        if self.fault is not None:
+            self._stepping = False
+            self._deliver(dict.fromkeys(self._handles, StepResult.failure(self.fault)))
+
+    def _queue_next_step(self) -> None:
+        self._stepping = self._scheduler.has_work
+        if self._stepping:
+            try:
+                self._thread.submit(self._run_step)
+            except RuntimeError as error:  # Python is shutting down
+                self.fault = f"the engine has stopped: {error}"
 
     def _step(self) -> None:
         for req_id in [req_id for req_id, handle in self._handles.items() if handle.abandoned]:

@@ -50,6 +50,7 @@ class Server(uvicorn.Server):
         fault = self._engine.fault
         self._engine.stop("the server is shutting down")
         self._service.end_sessions(str(self._engine.fault))
+        await self._service.wait_for_endings()
         await super().shutdown(sockets)
         verdict = f"the engine is dead; exiting with status 1: {fault}"
         if self._engine.heartbeat.is_in_a_step:  # Python's exit would wait for it, perhaps for ever

@@ -81,7 +81,7 @@ async def local_speaker(
     voice = await synthesizer.find_voice(request)
     fingerprint = await synthesizer.fingerprint(voice, request.lora)
     legacy = await asyncio.to_thread(_legacy_fingerprint, synthesizer, request.lora)
-    request = voice.lend_to(request)
+    request = voice.apply_to(request)
     solver = synthesizer.solver_of(request)
     if request.ref_audio is None:
         return Speaker(request, solver, fingerprint, None, legacy)

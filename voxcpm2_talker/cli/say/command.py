@@ -19,8 +19,8 @@ from voxcpm2_talker.books.lexicon_file import read_lexicon
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, pauses_of, request_of
 from voxcpm2_talker.books.preview import previewed, segment_size_of
-from voxcpm2_talker.books.production import Recording, check_book, record_book
 from voxcpm2_talker.books.proof import WHISPER
+from voxcpm2_talker.books.recording import Recording, check_book, record_book
 from voxcpm2_talker.books.remote import RemoteSource
 from voxcpm2_talker.books.writer import BookWriter
 from voxcpm2_talker.cli.say.flags import REQUEST_FLAGS
@@ -32,10 +32,10 @@ from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.text.documents.document import Document
-from voxcpm2_talker.text.documents.files import read_document, typed_document
+from voxcpm2_talker.text.documents.files import document_from_text, read_document
 from voxcpm2_talker.text.language import named
 from voxcpm2_talker.text.segment_size import read_segment_size
-from voxcpm2_talker.voices.mapped import announced_voices
+from voxcpm2_talker.voices.mapped import clips_from_environment
 
 ADAPTER = "adapter"
 MAX_BATCH_SIZE = 16  # an engine gives one text half of its batch
@@ -110,7 +110,7 @@ def _document(args: Namespace) -> Document:
     if args.file:
         document = read_document(args.file, args.encoding, args.markdown)
     else:
-        document = typed_document(args.text, args.markdown)
+        document = document_from_text(args.text, args.markdown)
     document.title = args.title or document.title
     document.author = args.author or document.author
     try:
@@ -142,7 +142,9 @@ def _record_options(args: Namespace, pauses: Pauses | None) -> RecordOptions:
         raise TalkerError(
             "a server's preset, device, dtype and quantization are set where it starts"
         )
-    mapped_clips = [] if args.url else [clip.expanduser() for clip in announced_voices().values()]
+    mapped_clips = (
+        [] if args.url else [clip.expanduser() for clip in clips_from_environment().values()]
+    )
     return RecordOptions(
         args.output,
         args.parts,

@@ -33,7 +33,7 @@ def read_document(path: Path, encoding: str | None, is_markdown: bool = False) -
     return document
 
 
-def typed_document(text: str, is_markdown: bool) -> Document:
+def document_from_text(text: str, is_markdown: bool) -> Document:
     """Returns the document for a text that was given as a string, and not as a file."""
     check_text("text", text)
     document = _from_text(text, is_markdown)

@@ -56,7 +56,7 @@ class TalkerAdapter(base.ARTTSAdapter):
 
     async def warmup(self) -> None:
         """Starts the metrics and the watchdog. vllm-omni calls it in the server's event loop."""
-        language.load_soon()
+        language.preload()
         metrics.register(REGISTRY, Reports().read)
         watchdog_of(self.ctx.engine_client).start()
         if GATEWAY not in process_flags().vllm_flags:

@@ -33,5 +33,5 @@ async def open_if_unchanged(
     voice = await service.synthesizer.find_voice(request)
     if await service.synthesizer.fingerprint(voice, request.lora) != expected:
         raise ApiError(412, f"the voice or the model no longer matches {HEADER}")
-    request = await asyncio.to_thread(voice.lend_to, request)
+    request = await asyncio.to_thread(voice.apply_to, request)
     return service.session(parsed, request, call, clip=service.clip_at(parsed.clip_url)).close()

@@ -23,7 +23,7 @@ Dialect = Literal["ours", "cartesia", "vllm-omni"]
 EMPTY_TURN = Pause(0.02)
 
 
-class Script:
+class TextPreparer:
     """Cuts one text, and remembers how it began, since its style holds for every segment."""
 
     def __init__(
@@ -80,7 +80,9 @@ class Script:
         """Returns what gives a segment the style and the language of all that has been read."""
         usual = self._language() if self._normalizes else None
         numbers.check_installed(usual)
-        script = None if self._named_language or not usual else language.script_of(self._sample)
+        script = (
+            None if self._named_language or not usual else language.writing_system_of(self._sample)
+        )
         return partial(PreparedText, style=self.style, language=usual, script=script)
 
     def _language(self) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.formats.subtitles import spans_of
 from voxcpm2_talker.synthesis.words import Word, estimate, past_pauses, words_in
-from voxcpm2_talker.text.script import Script
+from voxcpm2_talker.text.preparer import TextPreparer
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 from voxcpm2_talker.text.tags import Pause
 
@@ -16,7 +16,7 @@ RATE = 8000
 def read(text, **options):
     """Returns what the model gets, and the seconds of each pause."""
     request = Request(text, **options)
-    script = Script(request, DEFAULT_SIZE)
+    script = TextPreparer(request, DEFAULT_SIZE)
     parts = script.prepare(text) + script.finish()
     return [part.seconds if isinstance(part, Pause) else part.spoken(request) for part in parts]
 
