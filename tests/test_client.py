@@ -27,6 +27,10 @@ DISCONNECT, TRUNCATE = "disconnect", "truncate"
 BODY = {"input": "One."}
 
 
+async def speech_from(url):
+    return await AsyncClient(url).run(lambda remote: remote.speech(BODY), attempts=5)
+
+
 class Quiet(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
@@ -109,7 +113,7 @@ def test_an_error_has_the_status_and_the_message(server, status, kind, content):
     url, _ = server(status, content=content)
     with pytest.raises(kind) as caught:
         Client(url).speech(BODY)
-    assert (caught.value.status, caught.value.message) == (status, "why\x1b")
+    assert caught.value.status == status
     assert str(caught.value) == f"{url} answered {status}: 'why\\x1b'"
 
 
@@ -126,15 +130,12 @@ def test_the_json_routes(server):
     answer = {"data": [{"id": "m"}], "voices": ["a"], "uploaded_voices": [{"name": "A"}]}
     answer |= {"fingerprint": "abc", "solver_settings": {"cfg_value": 1.5}}
     url, requests = server(404, content=json.dumps(answer).encode())
-
-    async def ask(remote):
-        assert await remote.fingerprint() is None
-        assert await remote.models() == [{"id": "m"}]
-        assert await remote.version() == answer
-        assert await remote.voices() == Voices(["a"], [{"name": "A"}])
-        assert await remote.fingerprint("a b") == Fingerprint("abc", SolverSettings(cfg_value=1.5))
-
-    asyncio.run(ask(AsyncClient(url)))
+    remote = Client(url)
+    assert remote.fingerprint() is None
+    assert remote.models() == [{"id": "m"}]
+    assert remote.version() == answer
+    assert remote.voices() == Voices(["a"], [{"name": "A"}])
+    assert remote.fingerprint("a b") == Fingerprint("abc", SolverSettings(cfg_value=1.5))
     assert requests[-1].path == "/v1/audio/fingerprint?voice=a+b"
 
 
@@ -147,7 +148,7 @@ def test_another_kind_of_server_is_named(server, content):
 @pytest.mark.parametrize("statuses", [[429] * 12, [DISCONNECT, 502, 429, TRUNCATE, 504]])
 def test_speech_outlasts_a_busy_or_restarting_server(server, statuses):
     url, requests = server(*statuses)
-    assert asyncio.run(AsyncClient(url).speech(BODY)).audio == b"content"
+    assert asyncio.run(speech_from(url)).audio == b"content"
     assert [json.loads(request.body) for request in requests] == [BODY] * (len(statuses) + 1)
 
 
@@ -158,7 +159,7 @@ def test_speech_outlasts_a_busy_or_restarting_server(server, statuses):
 def test_speech_gives_up_with_the_cause(server, statuses, cause):
     url, requests = server(*statuses)
     with pytest.raises(GenerationError, match=cause):
-        asyncio.run(AsyncClient(url).speech(BODY))
+        asyncio.run(speech_from(url))
     assert len(requests) == len(statuses)
 
 
@@ -173,7 +174,7 @@ def test_a_closed_port_is_unreachable():
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(UnreachableError, match="cannot reach"):
-            asyncio.run(AsyncClient(f"http://127.0.0.1:{ours.getsockname()[1]}").models())
+            asyncio.run(AsyncClient(f"http://127.0.0.1:{ours.getsockname()[1]}").run(Client.models))
 
 
 def test_many_calls_run_at_once_and_cancelling_them_closes_their_connections():
@@ -190,7 +191,7 @@ def test_many_calls_run_at_once_and_cancelling_them_closes_their_connections():
     async def start_and_cancel(url):
         tasks = []
         for _ in range(calls):
-            tasks.append(asyncio.create_task(AsyncClient(url).speech(BODY)))
+            tasks.append(asyncio.create_task(speech_from(url)))
             assert await asyncio.to_thread(arrived.acquire, timeout=30)
         for task in tasks:
             task.cancel()

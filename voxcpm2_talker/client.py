@@ -34,18 +34,16 @@ VOICES = "/v1/audio/voices"
 CONNECT_TIMEOUT = 30
 READ_TIMEOUT = 1800  # a long prompt on a slow machine gives no audio for minutes
 RETRY_SECONDS = 1  # the shortest wait before a request is sent again
-SPEECH_ATTEMPTS = 5  # with the growing waits between them, enough to outlast a quick restart
 RESTART_STATUSES = 502, 503, 504
 MAX_ERROR_BYTES = 1 << 16
 
 
 class StatusError(TalkerError):
-    """An answer other than 200. `status` and `message` are the server's own."""
+    """An answer other than 200."""
 
     def __init__(self, url: str, status: int, message: str) -> None:
         super().__init__(f"{url} answered {status}: {message!r:.300}")
         self.status = status
-        self.message = message
 
 
 class RejectedError(StatusError, RequestError):
@@ -288,37 +286,17 @@ class Client:
 
 
 class AsyncClient:
-    """Makes `Client`'s calls from asyncio, for long jobs that must outlast a busy server.
-
-    Every call waits out 429s without limit, and `speech` also survives a restart. Cancelling a
-    call closes its connection, so the server stops working on it.
-    """
+    """Makes `Client`'s calls from asyncio, for long jobs that must outlast a busy server."""
 
     def __init__(self, url: str, api_key: str | None = None) -> None:
         self._new_client = partial(Client, url, api_key)
         self.url = self._new_client().url
 
-    async def models(self) -> list[dict[str, Any]]:
-        return await self._run(Client.models)
+    async def run(self, call: Callable[[Client], T], attempts: int = 1) -> T:
+        """Returns the result of `call`, retried as in `Client.retry`. Cancelling aborts it.
 
-    async def version(self) -> dict[str, Any]:
-        return await self._run(Client.version)
-
-    async def voices(self) -> Voices:
-        return await self._run(Client.voices)
-
-    async def fingerprint(
-        self, voice: str | None = None, lora: str | None = None
-    ) -> Fingerprint | None:
-        return await self._run(lambda client: client.fingerprint(voice, lora))
-
-    async def speech(
-        self, body: Mapping[str, Any], fingerprint: str | None = None
-    ) -> SpeechResponse:
-        return await self._run(lambda client: client.speech(body, fingerprint), SPEECH_ATTEMPTS)
-
-    async def _run(self, call: Callable[[Client], T], attempts: int = 1) -> T:
-        """Runs `call` on a thread of its own, since it could hold one of asyncio's for minutes."""
+        Each call gets a thread of its own, since it could hold one of asyncio's for minutes.
+        """
         client = self._new_client()
         result = Future[T]()
         result.set_running_or_notify_cancel()

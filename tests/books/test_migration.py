@@ -77,3 +77,8 @@ def test_an_old_books_chapters_are_replaced_only_by_itself(say):
     assert chapter.read_bytes() == b"the old chapter"
     assert "0 segments were made" in say(*COMMANDS["chapters"])
     assert_output_is_the_old_one("chapters")
+
+
+def test_another_speed_and_rate_still_find_the_old_parts(say):
+    report = say(*COMMANDS["markdown"], "--speed=0.25", "--sample-rate=8000")
+    assert "\n0 segments were made" in "\n" + report

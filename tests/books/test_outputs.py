@@ -8,12 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
 import soundfile
 
 from tests.oracle import LOW
 from tests.sounds import speech
 from voxcpm2_talker import Book, Engine, Speech, TalkerError
+from voxcpm2_talker.audio.limits import OUTPUT_RATES
+from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.cli import main
 
 SPEECH = Speech(audio=speech(48_000, 2), sample_rate=48_000, seed=0, finish_reason="stop")
@@ -145,3 +149,20 @@ def test_a_replaced_part_that_is_the_reference_clip_is_not_deleted(demo):
     (part,) = Book("One.").record("a.wav", demo, **QUICK).parts.glob("*.wav")
     Book("One.").record("a.wav", demo, ref_audio=part, **QUICK)
     assert part.exists()
+
+
+def test_a_text_that_is_huge_only_at_its_speed_is_written_as_rf64(demo, monkeypatch):
+    monkeypatch.setattr(outputs, "HUGE_TEXT", 10)
+    for speed, kind in [(1, "WAV"), (0.25, "RF64")]:
+        Book("One.").record("a.wav", demo, speed=speed, **QUICK)
+        assert soundfile.info("a.wav").format == kind
+
+
+@pytest.mark.parametrize("name", ["a.m4b", "a.mp3", "a.ogg", "a.flac"])
+def test_every_format_takes_every_rate(demo, name):
+    for rate in np.array(OUTPUT_RATES):
+        made = Book("One.").record(name, demo, sample_rate=rate, loudness=-12, **QUICK)
+        with av.open(name) as file:
+            seconds = sum(frame.samples for frame in file.decode(audio=0)) / rate
+            assert file.streams.audio[0].rate == rate
+        assert seconds == pytest.approx(made.seconds, abs=0.15)

@@ -70,8 +70,6 @@ class Stretcher:
 
 
 class Resampler:
-    """Changes the sample rate."""
-
     def __init__(self, source: int, target: int) -> None:
         import soxr
 

@@ -142,12 +142,12 @@ class _Run:
 
     def write(self, cache: BookCache, options: RecordOptions, aligner: Aligner | None) -> float:
         """Writes the output, and returns its seconds. Levelling first makes every segment."""
-        rate = self._request.sample_rate or self._source.sample_rate
+        rate = int(self._request.sample_rate or self._source.sample_rate)
         gains: Gains = {}
         if options.lufs is not None:
             speak = partial(self._speak_with_progress, cache, None)
             gains = find_gains(speak, self._plan.voices, options.lufs, rate)
-        writer = BookWriter(self._plan.document, self._plan.chapters, options, rate)
+        writer = BookWriter(self._plan, options, rate)
         with closing(self._speak_with_progress(cache, aligner, gains)) as chunks:
             return writer.write(chunks)
 

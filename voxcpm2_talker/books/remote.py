@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from voxcpm2_talker.audio.clips import Clip, Samples, read_at_own_rate
 from voxcpm2_talker.books.caching.speakers import Speaker
-from voxcpm2_talker.client import AsyncClient, RejectedError
+from voxcpm2_talker.client import AsyncClient, Client, RejectedError
 from voxcpm2_talker.errors import GenerationError, RequestError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
@@ -22,6 +22,7 @@ from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 from voxcpm2_talker.voices.catalogue import unknown_voice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
+SPEECH_ATTEMPTS = 5  # with the growing waits between them, enough to outlast a quick restart
 TOP_LEVEL = "voice", "ref_text", "instructions", "seed"
 EXTRA_PARAMS = "mode", "cfg_value", "inference_timesteps", "solver", "cfg_interval", "lora"
 
@@ -51,7 +52,8 @@ class RemoteSource:
         if request.ref_audio is not None:
             url = await (clip or SharedClip.of(self, request.ref_audio)).read()
         description = await self._description(request, url)
-        told = await self._client.fingerprint(None if url else request.voice, request.lora)
+        voice = None if url else request.voice
+        told = await self._client.run(lambda client: client.fingerprint(voice, request.lora))
         self._default_solver = told.solver if told else DEFAULT_SOLVER
         fingerprint = told.value if told else None
         # The hash of a URL also tells these parts, which have 16 bits, from an engine's floats.
@@ -77,7 +79,10 @@ class RemoteSource:
     ) -> AsyncGenerator[Chunk, None]:
         speaker = self._speakers[prompt.request.voice, prompt.clip_url]
         try:
-            response = await self._client.speech(self._body(prompt), speaker.fingerprint)
+            response = await self._client.run(
+                lambda client: client.speech(self._body(prompt), speaker.fingerprint),
+                SPEECH_ATTEMPTS,
+            )
         except RejectedError as error:
             if error.status == 412:
                 raise self._changed() from error
@@ -118,7 +123,7 @@ class RemoteSource:
 
     async def _description(self, request: Request, clip_url: str | None) -> str:
         """Hashes the model's name and what the server lists of the voice."""
-        model = (await self._client.models())[0]["id"]
+        model = (await self._client.run(Client.models))[0]["id"]
         return digest(model, request.lora, await self._listing_of(request.voice), clip_url)
 
     async def _listing_of(self, voice: str | None) -> object:
@@ -126,7 +131,7 @@ class RemoteSource:
         key = key_of(voice)
         if key == DEFAULT_VOICE:
             return None
-        listed = await self._client.voices()
+        listed = await self._client.run(Client.voices)
         if key not in map(key_of, listed.names):
             raise RequestError(unknown_voice(voice, listed.names))
         return [key, *(each for each in listed.uploaded if key_of(each["name"]) == key)]

@@ -1,22 +1,18 @@
 """Writes a session's audio into a book's output, with its chapters and its subtitles."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from voxcpm2_talker.books.formats import outputs, subtitles
 from voxcpm2_talker.books.options import RecordOptions
+from voxcpm2_talker.books.plan import Plan
 from voxcpm2_talker.synthesis.events import Audio
-from voxcpm2_talker.text.documents.document import Document
 
 
 class BookWriter:
-    def __init__(
-        self, document: Document, chapters: Mapping[int, str], options: RecordOptions, rate: int
-    ) -> None:
-        """`chapters` has the title of each chapter, under the index of its first segment."""
-        self._document = document
-        self._chapters = chapters
+    def __init__(self, plan: Plan, options: RecordOptions, rate: int) -> None:
+        self._plan = plan
         self._options = options
         self._rate = rate
         self._segments_written = 0
@@ -25,7 +21,7 @@ class BookWriter:
         """Writes every file, and returns the seconds of audio."""
         options = self._options
         seconds = segment_start = 0.0
-        unopened = dict(self._chapters)
+        unopened = dict(self._plan.chapters)
         with (
             subtitles.writing(options.subtitles, options.subtitle_words, self._has_begun) as cues,
             self._output() as output,
@@ -48,8 +44,8 @@ class BookWriter:
 
     def _output(self) -> AbstractContextManager[outputs.Output]:
         path = self._options.output
-        if names := self._options.chapter_files(self._chapters):
+        if names := self._options.chapter_files(self._plan.chapters):
             path.mkdir(exist_ok=True)
             return outputs.ChapterFiles([path / name for name in names], self._rate)
-        titled = replace(self._document, title=self._document.title or path.stem)
-        return outputs.one_file(path, self._rate, titled, self._has_begun)
+        titled = replace(self._plan.document, title=self._plan.document.title or path.stem)
+        return outputs.one_file(path, self._rate, titled, self._plan.request.speed, self._has_begun)

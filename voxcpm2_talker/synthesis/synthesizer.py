@@ -42,7 +42,6 @@ class Synthesizer:
         ahead: int,
         admission: Admission | None = None,
     ) -> None:
-        """`ahead` is how many segments of one session may be under way or waiting to be yielded."""
         self.client = client
         self.prompts = prompts
         self.voices = voices
@@ -85,7 +84,6 @@ class Synthesizer:
         return digest(model, sound, voice.transcript, voice.mode)
 
     def solver_of(self, request: Request) -> SolverSettings:
-        """Returns the request's own settings, with the preset's for those that it leaves open."""
         return request.solver_settings(self.prompts.preset.solver)
 
     def build_prompt(self, request: Request, clip: PromptClip | None) -> BuiltPrompt:

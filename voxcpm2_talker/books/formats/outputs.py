@@ -14,7 +14,7 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.text.documents.document import Document
 
 M4B = ".m4b"
-HUGE_TEXT = 100_000  # characters, which in Chinese take half of the 12 hours that fit a wav
+HUGE_TEXT = 100_000  # characters at speed 1, which in Chinese take half of a wav's 12 hours
 NOT_IN_A_NAME = regex.compile(r"[^\w\p{M}',()-]+")
 MAX_NAME_BYTES = 120
 
@@ -43,7 +43,7 @@ def check_output(path: Path) -> None:
 
 @contextmanager
 def one_file(
-    path: Path, rate: int, document: Document, is_worth_keeping: Callable[[], bool]
+    path: Path, rate: int, document: Document, speed: float, is_worth_keeping: Callable[[], bool]
 ) -> Iterator[Output]:
     """Yields the output for one file, which replaces `path` when the block succeeds."""
     is_m4b = path.suffix.lower() == M4B
@@ -54,7 +54,7 @@ def one_file(
             with closing(M4bWriter(file, rate, document)) as writer:
                 yield writer
         else:
-            is_huge = document.length > HUGE_TEXT
+            is_huge = document.length / speed > HUGE_TEXT
             with audio_writer(file.fileno(), path.suffix, rate, is_huge) as write:
                 yield _Unmarked(write)
 

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Generator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -71,21 +71,21 @@ def _say_text(engine: Engine, plan: Plan, options: RecordOptions) -> None:
     synthesizer, aligner, _ = internals_of(engine)
     session = SynthesisSession(synthesizer, plan.request, "segments", aligner=aligner).close()
     bridge.run(session.prepare())
-    writer = BookWriter(plan.document, {}, options, session.sample_rate)
-    with _progress_bar(session.segment_count) as bar:
-
-        def chunks() -> Generator[Audio, None, None]:
-            with closing(bridge.audio_of(session, lambda: bar.update(0))) as spoken:
-                for chunk in spoken:
-                    yield chunk
-                    bar.update(chunk.ends_segment)
-
-        with closing(chunks()) as counted:
-            seconds = writer.write(counted)
+    with (
+        _progress_bar(session.segment_count) as bar,
+        closing(bridge.audio_of(session, lambda: bar.update(0))) as chunks,
+    ):
+        seconds = BookWriter(plan, options, session.sample_rate).write(_counted(chunks, bar))
     print(f"{options.output}: {seconds:.2f} s, seed {session.seed}")
     if session.finish_reason == "length":
         subject = "The speech" if session.segment_count == 1 else "A segment"
         print(f"{subject} ended at its length limit, so it may be cut short.", file=sys.stderr)
+
+
+def _counted(chunks: Iterable[Audio], bar: "tqdm[NoReturn]") -> Iterator[Audio]:
+    for chunk in chunks:
+        yield chunk
+        bar.update(chunk.ends_segment)
 
 
 def _say_book(args: Namespace, folder: Path | None, plan: Plan, options: RecordOptions) -> None:
