@@ -15,13 +15,14 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, load_json, parse, read_body
+from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.cartesia.http import reply_with_bytes, reply_with_events
 from voxcpm2_talker.server.protocols.cartesia.socket import CartesiaSocket
 from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.server.protocols.omni_socket.handler import SpeechSocket
-from voxcpm2_talker.server.protocols.openai import fingerprints, ignored, voices
+from voxcpm2_talker.server.protocols.openai import fingerprints, voices
 from voxcpm2_talker.server.protocols.openai.batches import reply_to_batch
-from voxcpm2_talker.server.protocols.openai.replies import reply
+from voxcpm2_talker.server.protocols.replies import reply
 from voxcpm2_talker.server.schemas import SPEECH_FIELDS, SpeechBody
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.version import version

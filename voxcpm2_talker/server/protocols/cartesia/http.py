@@ -11,9 +11,9 @@ from voxcpm2_talker.inputs.request import is_blank
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, validated
+from voxcpm2_talker.server.protocols import ignored, replies
 from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, CartesiaRequest, as_ours
-from voxcpm2_talker.server.protocols.openai import ignored, replies
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.buffering.text_buffer import TextBuffer
 from voxcpm2_talker.synthesis.session import SynthesisSession

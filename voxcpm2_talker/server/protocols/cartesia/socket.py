@@ -11,12 +11,12 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import is_blank
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import validated
+from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.http import check_is_raw
 from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, CartesiaRequest, TextMessage
 from voxcpm2_talker.server.protocols.cartesia.turn import Turn
 from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
-from voxcpm2_talker.server.protocols.openai import ignored
 
 MAX_TURNS = 32
 STALE_SECONDS = 60  # without text, after which an open turn gives way to a new one

@@ -13,13 +13,13 @@ from voxcpm2_talker.errors import GenerationError, RequestError
 from voxcpm2_talker.inputs.request import TEXT_TO_COME
 from voxcpm2_talker.server.errors import ApiError, invalid
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
+from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
 from voxcpm2_talker.server.protocols.omni_socket.utterance import (
     ParsedConfig,
     Utterance,
     error_event,
 )
-from voxcpm2_talker.server.protocols.openai import ignored
 from voxcpm2_talker.server.schemas import EXTRA_PARAMS, SESSION_FIELDS, SessionConfig
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 

@@ -12,9 +12,9 @@ from voxcpm2_talker.errors import TooLongError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
+from voxcpm2_talker.server.protocols import timestamps
 from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.server.protocols.encoding import encoder_into
-from voxcpm2_talker.server.protocols.openai import timestamps
 from voxcpm2_talker.server.schemas import SessionConfig
 from voxcpm2_talker.synthesis.buffering.sentence_buffer import SentenceBuffer
 from voxcpm2_talker.synthesis.events import Audio, SentenceEnd, SentenceStart

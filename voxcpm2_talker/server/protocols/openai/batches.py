@@ -17,9 +17,9 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body
+from voxcpm2_talker.server.protocols import ignored, timestamps, usage
 from voxcpm2_talker.server.protocols.encoding import encode
-from voxcpm2_talker.server.protocols.openai import ignored, timestamps, usage
-from voxcpm2_talker.server.protocols.openai.replies import blocks_of, compact, send_body, send_start
+from voxcpm2_talker.server.protocols.replies import blocks_of, compact, send_body, send_start
 from voxcpm2_talker.server.schemas import ITEM_FIELDS, SpeechBody, given
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.session import SynthesisSession

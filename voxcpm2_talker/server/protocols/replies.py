@@ -13,8 +13,8 @@ from starlette.types import Send
 from voxcpm2_talker.audio.encoders import Pipe
 from voxcpm2_talker.server.errors import ApiError, logger
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, is_openai
+from voxcpm2_talker.server.protocols import timestamps, usage
 from voxcpm2_talker.server.protocols.encoding import encode
-from voxcpm2_talker.server.protocols.openai import timestamps, usage
 from voxcpm2_talker.server.spool import Spool
 from voxcpm2_talker.synthesis.events import Audio, Event
 from voxcpm2_talker.synthesis.session import SynthesisSession
