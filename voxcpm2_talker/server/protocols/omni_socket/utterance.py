@@ -1,11 +1,12 @@
 """Writes the events of one utterance, which is all text up to `input.done`."""
 
 import base64
-import io
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import anyio
+from starlette.concurrency import run_in_threadpool
 
 from voxcpm2_talker.audio.encoders import Pipe
 from voxcpm2_talker.errors import TooLongError
@@ -106,21 +107,22 @@ class Utterance:
         sentence = _SentenceWriter(self._connection, self.setup, ids)
         await sentence.start(text)
         self._sentence = sentence
+        spool = self._connection.service.spool
         try:
-            with as_api_errors():
-                reason = await self._send_audio(sentence)
+            with nullcontext(Pipe()) if self.setup.config.stream_audio else spool.file() as file:
+                with as_api_errors():
+                    reason = await self._send_audio(sentence, file)
+                # This waits for a slow client, whose audio counts against the cap meanwhile.
+                await self._end_sentence(sentence, reason)
         except ApiError as error:
             where = f"utterance {self._index}, sentence {self._sentences_sent}"
             message = f"Generation failed for {where}: {error}"
             await self._connection.send(error_event(message, sentence.bytes_sent))
             reason = "length" if isinstance(error.__cause__, TooLongError) else "error"
             await self._end_sentence(sentence, reason, has_failed=True)
-        else:
-            await self._end_sentence(sentence, reason)
 
-    async def _send_audio(self, sentence: "_SentenceWriter") -> str:
+    async def _send_audio(self, sentence: "_SentenceWriter", file: IO[bytes]) -> str:
         """Sends the audio up to the sentence's end, and returns its finish reason."""
-        file = Pipe() if self.setup.config.stream_audio else io.BytesIO()
         words: list[Word] = []
         seconds = 0.0
         async with encoder_into(file, self.setup.parsed.encoding) as write:
@@ -134,7 +136,8 @@ class Utterance:
             assert isinstance(event, SentenceEnd)
             if event.error:
                 raise event.error
-        await sentence.send(file.getvalue(), 0, seconds, words)
+        file.seek(0)
+        await sentence.send(await run_in_threadpool(file.read), 0, seconds, words)
         return event.finish_reason
 
     async def _end_sentence(
