@@ -59,6 +59,8 @@ def test_pipecat_and_a_whole_call(run):
 def test_livekit(run):
     results = run("with_livekit.py")
     assert "unknown voice 'nobody'" in results.pop("refusal")
+    silence = results.pop("no words")
+    assert silence["errors"] == [] and 0 < silence["seconds"] < 0.1
     assert "".join(results["socket"]["words"]) == TEXT
     assert_heard(results.pop("default voice"), "high")
     for result in results.values():

@@ -1,8 +1,9 @@
 """LiveKit's Cartesia and OpenAI classes."""
 
 import aiohttp
-from livekit.agents import APIConnectOptions, APIError
+from livekit.agents import Agent, AgentSession, APIConnectOptions, APIError
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
+from livekit.agents.voice.io import AudioOutput, AudioOutputCapabilities
 from livekit.plugins import cartesia, openai
 from report import KEY, VOICE, received, run
 
@@ -24,6 +25,36 @@ def written(tts, text):
     return stream
 
 
+class Speaker(AudioOutput):
+    """Counts an agent's audio, and reports each turn as played at once."""
+
+    def __init__(self):
+        super().__init__(label="speaker", capabilities=AudioOutputCapabilities(pause=False))
+        self.seconds = 0
+
+    async def capture_frame(self, frame):
+        await super().capture_frame(frame)
+        self.seconds += frame.duration
+
+    def flush(self):
+        super().flush()
+        self.on_playback_finished(playback_position=self.seconds, interrupted=False)
+
+    def clear_buffer(self):
+        pass
+
+
+async def say_in_a_session(tts, text):
+    """Returns the length of the audio and the errors. LiveKit reports each retry as one too."""
+    errors = []
+    async with AgentSession(tts=tts, vad=None, turn_handling={"turn_detection": "manual"}) as call:
+        call.on("error", lambda event: errors.append(str(event.error)))
+        call.output.audio = speaker = Speaker()
+        await call.start(Agent(instructions=""), record=False)
+        await call.say(text)
+    return {"seconds": speaker.seconds, "errors": errors}
+
+
 async def main(url, text):
     results = {}
     async with aiohttp.ClientSession() as http:
@@ -32,6 +63,7 @@ async def main(url, text):
                 await anext(interrupted)
             results["socket"] = await listen(written(tts, text))
             results["bytes"] = await listen(tts.synthesize(text, conn_options=ONE_TRY))
+            results["no words"] = await say_in_a_session(tts, "...")
             tts.update_options(voice="nobody")
             try:
                 await listen(written(tts, text))
