@@ -1,15 +1,17 @@
-"""Ends a server with requests in flight."""
+"""Ends a server with requests in flight and turns open."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
 import pytest
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from e2e.server import is_healthy, wait_for
+from e2e.server import ROUTE, is_healthy, wait_for
+from tests.sounds import speech, written
 
 SLOW = {"text": "The next train leaves now. " * 200}  # minutes of speech, from the demo too
 
@@ -20,10 +22,36 @@ def is_gone(process):
     return True
 
 
+@contextmanager
+def open_turns(server):
+    """Leaves a turn open on each socket, and checks that its protocol's ending comes last."""
+    # A small context has no room to design Cartesia's default voice.
+    assert server.upload("short", written(speech(32_000, 1), 16_000)).status_code == 200
+    address = f"ws://127.0.0.1:{server.port}"
+    key = {"Authorization": server.http.headers.get("Authorization", "")}
+    with (
+        connect(f"{address}/tts/websocket", proxy=None, additional_headers=key) as cartesia,
+        connect(f"{address}{ROUTE}/stream", proxy=None, additional_headers=key) as omni,
+    ):
+        turn = {"context_id": "open", "transcript": "", "continue": True, "flush": True}
+        cartesia.send(json.dumps(turn | {"voice": "short", "output_format": {"sample_rate": 8000}}))
+        assert "flush_done" in cartesia.recv(120)
+        omni.send(json.dumps({"type": "session.config"}))
+        omni.send(json.dumps({"type": "input.text", "text": "The next"}))
+        omni.send(json.dumps({"type": "session.config"}))
+        assert "in progress" in omni.recv(120)
+        yield
+        for socket, kinds in ((cartesia, ["error"]), (omni, ["error", "session.done"])):
+            assert [json.loads(socket.recv(60))["type"] for _ in kinds] == kinds
+            with pytest.raises(ConnectionClosed) as closed:
+                socket.recv(60)
+            assert closed.value.rcvd.code == 1012
+
+
 def end_under_load(server, end, **options):
     """Ends the server, checks that no cut-off reply looks whole, and returns the exit status."""
     family = server.family()
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, open_turns(server):
         buffered = pool.submit(server.post, **SLOW | options)
         wait_for(lambda: server.metrics()["voxcpm2_live_states"], "the first to run")
         next(stream := server.chunks(**SLOW | options))

@@ -1,4 +1,4 @@
-"""How the embedded server ends, with requests in flight.
+"""How the embedded server ends, with requests in flight and turns open.
 
 On vllm-omni, the tests marked `ends_server` show the same.
 """

@@ -54,7 +54,7 @@ def test_after_a_second_signal_calls_get_an_error_though_the_engine_is_silent(ht
             assert not http.service.drain.is_over
             http.service.drain.on_sigterm()
         assert http.service.drain.is_over
-        assert http.portal.call(http.service.end_sessions, "it is over")
+        http.portal.call(http.service.end_sessions, "it is over")
         assert "it is over" in begun.result().json()["error"]["message"]
         assert "it is over" in call.read_until("a")["message"]
         assert "it is over" in call.say("b", "One.")["message"]
@@ -68,7 +68,7 @@ def test_a_socket_gets_further_turns_and_is_at_last_closed_between_two(http, eng
         assert call.say("a", "One.")["type"] == "done"
         call.write("b", "Please wait here.", goes_on=False)
         call.read_until("b", "chunk")
-        http.service.drain._closes_at = 0
+        http.service.drain.close_idle_sockets()
         time.sleep(1.2)  # room for the socket to close too early
         engine.released = True
         assert call.read_until("b")["type"] == "done"

@@ -11,7 +11,7 @@ from starlette.testclient import TestClient
 
 from tests.server.echo import RAW, Call, EchoClient, calling, until
 from tests.server.host import PATCH, CuedClient, app_on
-from tests.server.protocols.test_websocket import configured, receive_utterance
+from tests.server.protocols.test_websocket import configured, receive_utterance, say
 from voxcpm2_talker.server import spool
 from voxcpm2_talker.synthesis.buffering import aggregator
 from voxcpm2_talker.text import preparer, tags
@@ -111,11 +111,23 @@ def test_buffered_replies_have_a_cap_that_short_ones_never_meet(monkeypatch, nam
     assert http.post(SPEECH, json=body).status_code == 200
 
 
+def test_a_sentence_that_is_not_streamed_is_under_the_same_cap(monkeypatch):
+    monkeypatch.setattr(spool, "MAX_BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(spool, "MAX_BYTES_ON_DISK", size := 44 + 4 * len(PATCH))
+    with configured(extra_params={"segment_chars": 4}) as socket:
+        say(socket, "One. Two.")
+        _, error, done, _ = receive_utterance(socket)
+        assert "ask for a stream" in error["message"] and done["finish_reason"] == "error"
+        for _ in range(2):
+            say(socket, "One.")
+            assert receive_utterance(socket)[1] == size, "the room has been given back"
+
+
 def test_a_server_that_stops_ends_every_open_turn_in_its_protocol():
     async def stop():
         service.end_sessions("it is over")
         await service.wait_for_endings()
-        return all(conversation.is_idle for conversation in service.conversations)
+        return not service.conversations
 
     engine = EchoClient()
     with (

@@ -37,6 +37,9 @@ class Drain:
             self._ends_at = -math.inf
         self.was_signalled = True
 
+    def close_idle_sockets(self) -> None:
+        self._closes_at = -math.inf
+
     @contextmanager
     def call(self) -> Iterator[None]:
         self.calls += 1

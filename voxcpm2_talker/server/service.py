@@ -24,7 +24,7 @@ from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.voices.store import VoiceStore
 
-ENDING_SECONDS = 2  # that a server which is shutting down gives its sockets to send their endings
+ENDING_SECONDS = 2  # that a server which is shutting down gives its calls to send their endings
 POLL_SECONDS = 0.02
 
 
@@ -51,27 +51,21 @@ class Service:
         self._sessions: WeakSet[SynthesisSession] = WeakSet()
         self._ending: str | None = None
 
-    def end_sessions(self, why: str) -> bool:
-        """Fails every session, now and from now on. Returns whether any call is under way.
-
-        It does not wait for the engine, which may hang.
-        """
+    def end_sessions(self, why: str) -> None:
+        """Fails every session, now and from now on, without waiting for an engine that may hang."""
         self._ending = why
         for session in self._sessions:
             session.fail(GenerationError(why))
-        return self.drain.calls > 0
 
     async def wait_for_endings(self) -> None:
-        """Waits, after `end_sessions`, until each socket has sent the ending of its last turn.
+        """Waits, after `end_sessions`, until each call has sent its ending and is over.
 
         uvicorn closes the sockets as soon as it shuts down, so await this before it does.
         """
+        self.drain.close_idle_sockets()
         with anyio.move_on_after(ENDING_SECONDS):
-            while self.conversations:
-                were_idle = all(each.is_idle for each in self.conversations)
+            while self.drain.calls:
                 await anyio.sleep(POLL_SECONDS)
-                if were_idle:
-                    return
 
     def check_model(self, name: str | None) -> None:
         if name and name not in self.settings.model_names:

@@ -21,7 +21,7 @@ from voxcpm2_talker.synthesis.client import EngineClient
 logger = logging.getLogger(__name__)
 
 CHECK_SECONDS = 0.25
-GRACE_SECONDS = 2.0  # for the errors of the requests in flight to reach their clients
+GRACE_SECONDS = 2.0  # for the errors of vllm-omni's own routes to reach their clients
 
 
 class Watchdog:
@@ -50,8 +50,9 @@ class Watchdog:
         if failure:
             logger.critical("%s; exiting with status 1", failure)
             with suppress(asyncio.CancelledError):  # if vLLM begins its own exit meanwhile
-                await asyncio.sleep(GRACE_SECONDS)
+                await asyncio.gather(self._end_calls(failure), asyncio.sleep(GRACE_SECONDS))
             raise SystemExit(1)
+        await self._end_calls("the server is shutting down")
         signal.raise_signal(signal.SIGINT)  # its handler is still vLLM's
         while await self._client.is_healthy():
             await asyncio.sleep(CHECK_SECONDS)
@@ -69,9 +70,12 @@ class Watchdog:
                     return "the engine is dead"
             await self._check_engines()
             await asyncio.sleep(CHECK_SECONDS)
-        if self._service.end_sessions(str(self._service.drain.cause)):
-            await asyncio.sleep(GRACE_SECONDS)
         return None if self._was_told_to_stop() else "an engine is dead, and needs a restart"
+
+    async def _end_calls(self, why: str) -> None:
+        if self._service:
+            self._service.end_sessions(why)
+            await self._service.wait_for_endings()
 
     async def _count(self, replicas: ReplicaMetrics) -> bool:
         """Updates the replicas' metrics, and returns whether any replica is left."""
