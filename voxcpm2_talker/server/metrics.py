@@ -77,30 +77,23 @@ class ReplicaMetrics:
 
 
 class EngineCollector(Collector):
-    """Reads the engines' reports at each scrape."""
+    """Reads the engines' reports at each scrape, and sums them over the replicas."""
 
     def __init__(self, read_reports: Callable[[], list[Report]]) -> None:
         self._read_reports = read_reports
 
     def collect(self) -> Iterator[Metric]:
-        return families(self._read_reports())
-
-
-def families(replicas: list[Report]) -> Iterator[Metric]:
-    """Yields the reports' metrics, summed over the replicas.
-
-    With no report there is no sample, since zero would be a claim.
-    """
-    if not replicas:
-        return
-    living = [report for report in replicas if report["alive"]]
-    yield GaugeMetricFamily(f"{PREFIX}local_replicas", "Living engines here", value=len(living))
-    for name, text in GAUGES.items():
-        yield GaugeMetricFamily(PREFIX + name, text, value=sum(r[name] for r in living))
-    for name, text in COUNTERS.items():
-        yield CounterMetricFamily(PREFIX + name, text, value=sum(r[name] for r in replicas))
-    for name, (label, text) in LABELLED.items():
-        family = CounterMetricFamily(PREFIX + name, text, labels=[label])
-        for value in replicas[0][name]:
-            family.add_metric([value], sum(report[name][value] for report in replicas))
-        yield family
+        replicas = self._read_reports()
+        if not replicas:  # a sample of zero would be a claim
+            return
+        living = [report for report in replicas if report["alive"]]
+        yield GaugeMetricFamily(f"{PREFIX}local_replicas", "Living engines here", value=len(living))
+        for name, text in GAUGES.items():
+            yield GaugeMetricFamily(PREFIX + name, text, value=sum(r[name] for r in living))
+        for name, text in COUNTERS.items():
+            yield CounterMetricFamily(PREFIX + name, text, value=sum(r[name] for r in replicas))
+        for name, (label, text) in LABELLED.items():
+            family = CounterMetricFamily(PREFIX + name, text, labels=[label])
+            for value in replicas[0][name]:
+                family.add_metric([value], sum(report[name][value] for report in replicas))
+            yield family

@@ -24,8 +24,7 @@ class Server(uvicorn.Server):
         self._engine = loop
         self._service = service
         self._greeting = greeting
-        self._hang_seconds = service.settings.hang_seconds
-        self._hangs = HangDetector(self._hang_seconds)
+        self._hangs = HangDetector(service.settings.hang_seconds)
         self._timer = HeartbeatTimer()
 
     async def main_loop(self) -> None:
@@ -42,7 +41,7 @@ class Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if self._timer.is_due() and self._hangs.is_hung(self._engine.heartbeat.is_moving()):
-            self._engine.stop(f"the engine has hung for {self._hang_seconds:g} s")
+            self._engine.stop(f"the engine has hung for {self._service.settings.hang_seconds:g} s")
         is_over = self._engine.fault is not None or self._service.drain.is_over
         return await super().on_tick(counter) or is_over
 

@@ -52,9 +52,7 @@ class TalkerWorker(WorkerBase):
         self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras, self._preset)
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
-        """Returns the layers' shapes, by which vLLM counts blocks. The cache itself is the
-        talker's.
-        """
+        """Returns the layers' shapes, by which vLLM counts blocks. The talker owns the cache."""
         config = self.model.config
         spec = FullAttentionSpec(
             block_size=self.cache_config.block_size,

@@ -67,8 +67,8 @@ def service_of(state: Any) -> Service:
 
 
 def settings_of(args: Any, engine: Any) -> Settings:
-    # vLLM allows every origin by default. We do so only if the operator has asked for it.
     """Returns our settings, completed by the flags as vLLM has parsed them."""
+    # vLLM allows every origin by default. We do so only if the operator has asked for it.
     origins = tuple(args.allowed_origins) if "allowed_origins" in args.explicit_keys else ()
     settings = load_settings()
     return settings.for_server(

@@ -48,7 +48,6 @@ def share_the_cpu(count: int, folder: Path, is_quantized: bool) -> None:
     """
     if count == 1 or torch.cuda.device_count():
         return
-
     weights = sum(path.stat().st_size for path in weight_files(folder))
     # At the least: int8 may be a quarter of what is stored.
     each = weights // (4 if is_quantized else 1) + CPU_CACHE_BYTES

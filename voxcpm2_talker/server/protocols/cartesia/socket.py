@@ -109,7 +109,8 @@ class CartesiaSocket:
                 await turn.end(turn.session.finish_reason)
         except ApiError as error:
             if self._forget(name, turn):
-                self._failed += [name] * turn.is_open
+                if turn.is_open:
+                    self._failed.append(name)
                 await turn.end(error)
 
     def _forget(self, name: str, turn: Turn) -> bool:

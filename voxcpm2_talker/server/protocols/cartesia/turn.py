@@ -20,7 +20,7 @@ class Turn:
     def __init__(self, connection: Connection, asked: CartesiaRequest, ignored: list[str]) -> None:
         self.is_open = True  # it takes more text
         self.written_at = time.monotonic()
-        self.events = Events(connection.send, asked.context_id, connection.call.id)
+        self._events = Events(connection.send, asked.context_id, connection.call.id)
         self._connection = connection
         self._asked = asked
         self._ignored = ignored
@@ -43,17 +43,14 @@ class Turn:
         if text.flush:
             self.session.flush()
         if not text.goes_on:
-            self.close()
-
-    def close(self) -> None:
-        self.is_open = False
-        self.session.close()
+            self.is_open = False
+            self.session.close()
 
     async def speak(self) -> bool:
         """Sends all but the ending, and returns False if it was stopped. Raises `ApiError`."""
         try:
             with self._interruption:
-                await self.events.speak(self.session, self._encoding)
+                await self._events.speak(self.session, self._encoding)
         finally:
             with anyio.CancelScope(shield=True):
                 await self.session.aclose()
@@ -67,6 +64,6 @@ class Turn:
 
     async def end(self, outcome: str | ApiError | None) -> None:
         if isinstance(outcome, ApiError):
-            await self.events.error(outcome)
+            await self._events.error(outcome)
         else:
-            await self.events.done(outcome, self._ignored)
+            await self._events.done(outcome, self._ignored)
