@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.oracle import far_from_rounding
+from tests.oracle import far_from_rounding, loop_of
 from voxcpm2_talker import Engine
 
 
@@ -18,7 +18,7 @@ def solo(tiny):
 
     def speak(request, among_others=True):
         if (key := pickle.dumps((request, among_others))) not in generations:
-            with far_from_rounding(engine._loop._talker.model) if among_others else nullcontext():
+            with far_from_rounding(loop_of(engine).talker.model) if among_others else nullcontext():
                 generations[key] = engine.speak(**request).audio
         return generations[key]
 

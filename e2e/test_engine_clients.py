@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.oracle import CASES, TEXT, assert_same_audio, cases
+from tests.oracle import CASES, TEXT, assert_same_audio, cases, loop_of
 from voxcpm2_talker import Engine, GenerationError, Request
+from voxcpm2_talker.api.engine import internals_of
 from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
 from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.inputs.prompt import PromptBuilder
@@ -26,7 +27,7 @@ def served(request, vllm_omni, tiny, run):
     """A client, and a count of the requests that its engine holds."""
     if request.param == "embedded":
         engine = Engine(tiny, device="cpu")
-        yield engine._synthesizer.client, lambda: len(engine._loop._handles)
+        yield internals_of(engine).synthesizer.client, lambda: len(loop_of(engine)._handles)
         return
     from vllm_omni.entrypoints.async_omni import AsyncOmni
 

@@ -15,7 +15,7 @@ import pytest
 from websockets.sync.client import connect
 
 from e2e.server import Server, free_port, from_pcm, started, wait_for
-from tests.oracle import assert_same_audio, far_from_rounding
+from tests.oracle import assert_same_audio, far_from_rounding, loop_of
 from voxcpm2_talker import Engine
 
 NGINX = shutil.which("nginx")
@@ -72,7 +72,7 @@ def keep_calling(ask, stop):
 @needs_nginx
 def test_no_call_fails_or_loses_a_sample(endless, clip, tmp_path):
     engine, request = Engine(endless, device="cpu", voices={"v": clip}), SPEECH | {"voice": "v"}
-    with far_from_rounding(engine._loop._talker.model):
+    with far_from_rounding(loop_of(engine).talker.model):
         alone = engine.speak(**request).audio
     ports, stop = [free_port(), free_port()], threading.Event()
     command = ["voxcpm2-talker", "serve", endless, "--engine", "embedded", f"--voice=v={clip}"]

@@ -89,3 +89,10 @@ def assert_same_audio(got, want):
     assert np.abs(np.asarray(want)).max() > 0.01, "silence would prove nothing"
     print(f"{(agreement := decibels(got, want)):.0f} dB")
     assert agreement >= 60
+
+
+def loop_of(engine):
+    """Returns the loop that steps an `Engine`'s talker."""
+    from voxcpm2_talker.api.engine import internals_of  # a bare machine imports this module too
+
+    return internals_of(engine).synthesizer.client.loop

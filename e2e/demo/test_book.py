@@ -15,7 +15,7 @@ from e2e.ear import pitch, transcribe, words_of
 from e2e.server import BIN, ON_THE_CPU, wait_for
 from e2e.voices import voice_of
 from tests.books.epubs import files_of, write_epub
-from tests.oracle import LOW, assert_same_audio, far_from_rounding
+from tests.oracle import LOW, assert_same_audio, far_from_rounding, loop_of
 from voxcpm2_talker import Book, Engine, RequestError
 from voxcpm2_talker.cli import main
 
@@ -86,7 +86,7 @@ def test_a_killed_run_is_resumed_and_leaves_no_draft(tmp_path):
     assert list((tmp_path / "book").glob("*.partial-*"))
     assert main(command) == 0
     options = {"chapter_format": "wav", "ref_audio": LOW, "inference_timesteps": 2, "seed": 1}
-    with far_from_rounding(engine._loop._talker.model):  # timing picks each run's batches
+    with far_from_rounding(loop_of(engine).talker.model):  # timing picks each run's batches
         Book(text, markdown=True).record(tmp_path / "whole", engine, **options)
     (resumed,), (whole,) = ((tmp_path / name).iterdir() for name in ("book", "whole"))
     assert_same_audio(soundfile.read(resumed)[0], soundfile.read(whole)[0])

@@ -19,7 +19,7 @@ from e2e.server import (
     started,
     wait_for,
 )
-from tests.oracle import assert_same_audio, far_from_rounding
+from tests.oracle import assert_same_audio, far_from_rounding, loop_of
 from tests.stock import stock_deploy_file
 from voxcpm2_talker import Engine
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
@@ -38,7 +38,7 @@ def alone(endless):
     engine = Engine(endless, device="cpu")
 
     def speak(request):
-        with far_from_rounding(engine._loop._talker.model):
+        with far_from_rounding(loop_of(engine).talker.model):
             return engine.speak(**request).audio
 
     return speak

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import soundfile
 
-from tests.oracle import HIGH, TEXT, Oracle, assert_same_audio, far_from_rounding
+from tests.oracle import HIGH, TEXT, Oracle, assert_same_audio, far_from_rounding, loop_of
 from voxcpm2_talker import Engine
 
 PATCHES = 6
@@ -30,7 +30,7 @@ def test_each_adapter_buffered_and_streamed(server, authors):
 def test_adapters_share_a_batch(server, tiny, loras, authors):
     names = [*authors] * 3
     engine = Engine(tiny, device="cpu", loras=loras)
-    with far_from_rounding(engine._loop._talker.model):  # timing picks the server's batches
+    with far_from_rounding(loop_of(engine).talker.model):  # timing picks the server's batches
         for seed, name in enumerate(names):
             engine.speak(TEXT, lora=name, seed=seed, max_new_tokens=PATCHES, ref_audio=HIGH)
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from e2e.server import from_pcm
 from e2e.traffic import LONG, SHORTS, mixed, mixed_requests, staggered
-from tests.oracle import assert_same_audio, far_from_rounding
+from tests.oracle import assert_same_audio, far_from_rounding, loop_of
 from voxcpm2_talker import Engine, Request
 
 
@@ -16,7 +16,7 @@ def assert_each_equals_its_solo_run(server, requests, generations):
 def test_this_traffic_does_not_depend_on_rounding(tiny):
     """Timing picks the batches, so otherwise the tests below would fail at random."""
     engine, requests = Engine(tiny, device="cpu"), [LONG, *SHORTS, *mixed_requests(40)]
-    with far_from_rounding(engine._loop._talker.model):
+    with far_from_rounding(loop_of(engine).talker.model):
         long, *_ = engine.speak_many(Request(**request) for request in requests)
     assert long.seconds > 40 * 0.16
 

@@ -13,7 +13,7 @@ import pytest
 import soundfile
 
 import voxcpm2_talker
-from tests.oracle import LOW, assert_same_audio
+from tests.oracle import LOW, assert_same_audio, loop_of
 from voxcpm2_talker import Engine, GenerationError, Request, RequestError, TalkerError
 from voxcpm2_talker.api import bridge
 from voxcpm2_talker.backends.embedded.scheduler import PREFILL_BUDGET, Scheduler
@@ -33,7 +33,7 @@ def pass_on_closings():
 
 
 def before_each_step(engine, hook):
-    talker = engine._loop._talker
+    talker = loop_of(engine).talker
     step = talker.step
 
     def hooked(plan):
@@ -45,7 +45,7 @@ def before_each_step(engine, hook):
 
 def settle(engine):
     pass_on_closings()
-    while engine._loop._thread.submit(lambda: engine._loop._stepping).result(timeout=60):
+    while loop_of(engine)._thread.submit(lambda: loop_of(engine)._stepping).result(timeout=60):
         pass
 
 
@@ -146,7 +146,7 @@ def test_a_dropped_stream_ends_its_request(small):
     dropped.set()
     settle(small)
     assert len(steps) <= 3
-    assert len(small._loop._talker.registry) == 0
+    assert len(loop_of(small).talker.registry) == 0
 
 
 def test_the_scheduler_splits_long_prompts_and_waits_for_blocks(prompt):

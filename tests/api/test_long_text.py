@@ -9,7 +9,7 @@ import pytest
 import soundfile
 
 from tests.api.test_engine import before_each_step, settle
-from tests.oracle import LOW, assert_same_audio
+from tests.oracle import LOW, assert_same_audio, loop_of
 from voxcpm2_talker import Engine, GenerationError, Request, RequestError
 from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.books.formats.subtitles import Cue
@@ -60,11 +60,11 @@ def test_closing_a_stream_stops_every_segment(demo):
     before_each_step(demo, lambda talker, plan: started.extend(plan.new))
     stream = demo.stream(TEXT * 20, **OPTIONS)
     next(stream), next(stream)
-    handles = demo._loop._thread.submit(lambda: list(demo._loop._handles.values())).result()
+    handles = loop_of(demo)._thread.submit(lambda: list(loop_of(demo)._handles.values())).result()
     stream.close()
     settle(demo)
     assert all(handle.abandoned for handle in handles)
-    assert (len(started), len(demo._loop._talker.registry)) == (3, 0)
+    assert (len(started), len(loop_of(demo).talker.registry)) == (3, 0)
 
 
 def test_an_unseeded_generation_at_its_cap_is_tried_three_times(endless):

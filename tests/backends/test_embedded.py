@@ -123,7 +123,7 @@ def test_a_lost_device_is_logged_and_unhealthy(caplog):
         raise RuntimeError("illegal memory access")
 
     app, loop = load()
-    loop._talker.step, http = lose_device, TestClient(app, headers=KEY)
+    loop.talker.step, http = lose_device, TestClient(app, headers=KEY)
     assert http.get("/health").status_code == 200
     assert "illegal memory access" in http.post(ROUTE, json=SHORT).json()["error"]["message"]
     assert http.get("/health").status_code == http.get("/ready").status_code == 503

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from tests.core.late_device import LateDevice
 from tests.host import SHAPE, Host
-from tests.late_device import LateDevice
 from tests.oracle import HIGH, LOW
 from tests.recorder import Recorder
 from voxcpm2_talker.core.talker import Talker

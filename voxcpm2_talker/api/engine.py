@@ -68,12 +68,10 @@ class Engine:
         talker = start_talker(network, max_batch_size, solver=chosen_preset.solver)
         max_length = talker.cache.shape.max_length
         prompts = PromptBuilder(folder, max_length, network.adapters.names, chosen_preset)
-        self._loop = Loop(talker, max_batch_size)
+        client = EmbeddedClient(Loop(talker, max_batch_size))
         ahead = max(1, max_batch_size // 2)  # a long text leaves room for other threads
         fingerprint = ModelFingerprint(folder, network.config.dtype, quantization, _paths(loras))
-        self._synthesizer = Synthesizer(
-            EmbeddedClient(self._loop), prompts, catalogue, fingerprint, ahead=ahead
-        )
+        self._synthesizer = Synthesizer(client, prompts, catalogue, fingerprint, ahead=ahead)
 
     @property
     def sample_rate(self) -> int:

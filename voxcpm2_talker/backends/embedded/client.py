@@ -13,7 +13,7 @@ from voxcpm2_talker.synthesis.client import Chunk
 
 class EmbeddedClient:
     def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+        self.loop = loop
         self._arrivals: list[RequestHandle] = []
 
     async def generate(
@@ -45,7 +45,7 @@ class EmbeddedClient:
         await asyncio.sleep(0)
         arrivals, self._arrivals = self._arrivals, []
         if arrivals:
-            self._loop.submit(arrivals)
+            self.loop.submit(arrivals)
 
     async def is_healthy(self) -> bool:
-        return self._loop.fault is None
+        return self.loop.fault is None

@@ -39,7 +39,7 @@ class Loop:
     def __init__(self, talker: Talker, max_running: int) -> None:
         self.fault: str | None = None  # why it has stopped for good
         self.heartbeat = Heartbeat(talker.model.device.type)
-        self._talker = talker
+        self.talker = talker
         self._scheduler = Scheduler(
             talker.cache.shape, max_running, talker.costs, usual=talker.work
         )
@@ -111,7 +111,7 @@ class Loop:
         for req_id in [req_id for req_id, handle in self._handles.items() if handle.abandoned]:
             self._scheduler.finish(req_id)
             del self._handles[req_id]
-        self._scheduler.update(results := self._talker.step(self._scheduler.plan()))
+        self._scheduler.update(results := self.talker.step(self._scheduler.plan()))
         self._publish()
         self._deliver(results)
 
@@ -119,7 +119,7 @@ class Loop:
         """Replaces `capacity` and `report` whole, so that any thread may read them."""
         self.capacity = self._scheduler.deadline_scheduler.capacity(self._max_running)
         counts = self._scheduler.blocks_in_use, self._scheduler.preemptions
-        self.report = report_of(self._talker, *counts, self.capacity)
+        self.report = report_of(self.talker, *counts, self.capacity)
 
     def _deliver(self, results: dict[str, StepResult]) -> None:
         for req_id, result in results.items():
