@@ -11,6 +11,16 @@ from voxcpm2_talker.core.voice_cache import VoiceCache
 from voxcpm2_talker.inputs.checkpoint import load_checkpoint
 
 
+def test_warming_the_clip_encoder_runs_it_and_keeps_nothing(model, monkeypatch):
+    """Only a GPU's start-up calls it, so nothing else would run it here."""
+    encode, calls = model.encode_clip, []
+    monkeypatch.setattr(model, "encode_clip", lambda *args: calls.append(args) or encode(*args))
+    encoder = Talker(model, SHAPE, 1).clip_encoder
+    encoder.warm_up()
+    assert len(calls) == 1
+    assert (encoder.voices.nbytes, encoder.voices.misses) == (0, 0)
+
+
 def test_the_least_recent_voice_makes_room():
     cache = VoiceCache(max_bytes=800)
     for name in "121312":

@@ -10,8 +10,8 @@ from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, SolverWork, StepCosts
 
 logger = logging.getLogger(__name__)
 
-# One stream's time in the LMs, the DiT and the VAE, relative to bfloat16. The figures are rounded
-# up from what `benchmarks.step` measures at full size, on CPUs with AVX2 and with AVX-512.
+# One stream's time in the LMs, the DiT and the VAE, relative to bfloat16. The quantized rows are
+# rounded from `benchmarks.step` at full size on a CPU with AVX2. The float32 row is an estimate.
 RELATIVE_TIMES: dict[Quantization | torch.dtype, tuple[float, float, float]] = {
     torch.float32: (2, 1.6, 1),
     torch.bfloat16: (1, 1, 1),

@@ -13,7 +13,7 @@ MAX_SHORT_CHARACTERS = 4000  # which take milliseconds at most
 
 
 async def cut_passage(preparer: TextPreparer, passage: str) -> list[PreparedText | Pause]:
-    """Awaits `script.prepare`. Cancelling this also stops the work.
+    """Awaits `preparer.prepare`. Cancelling this also stops the work.
 
     A long passage may take seconds, so it gets a thread of its own. In the shared pool, a few
     of them would keep every other request from building its prompt.
