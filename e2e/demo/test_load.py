@@ -29,7 +29,8 @@ def test_the_soak(demo, target):
     with demo.counting() as gained:
         faults, _ = asyncio.run(soak.run(target, count=60, windows=2))
     assert faults == []
-    assert gained["takes_total.stop"] + gained["takes_total.length"] == 40, "a third was abandoned"
+    # A third is abandoned. Some of those may end first, since clients leave at random times.
+    assert 40 <= gained["takes_total.stop"] + gained["takes_total.length"] < 60
 
 
 @pytest.mark.parametrize(
