@@ -42,7 +42,7 @@ class Book:
         self.title = document.title
         self.author = document.author
         self.cover = document.cover
-        self.skipped = tuple(document.skipped)
+        self.skipped = tuple(map(str, document.skipped))
 
     def preview(
         self,

@@ -31,6 +31,7 @@ class Pauses:
 class PlannedSegment(Segment):
     chapter: str | None
     opens_chapter: bool
+    block: Block | None = None  # None if a plain text was cut as a whole
     pause: float = 0  # seconds after it, at speed 1
     legacy_text: str | None = None  # before `_share_segments`, for `migration.py`
 
@@ -122,6 +123,7 @@ class _Planner:
         self._preparer = preparer
         self._plan = plan
         self._voices: list[str] = []  # of the <voice> tags that are open
+        self._block: Block | None = None
         self._chapter = plan.document.title
         self._opens_chapter = True
         self._headings: set[str | None] = set()
@@ -138,6 +140,7 @@ class _Planner:
             self._pause(pauses.heading)
         if block.chapter:
             self._begin_chapter(tags.without(tags.DIRECTION, block.chapter))
+        self._block = block
         self._read(block.as_sentence() if block.kind != "paragraph" else block.text)
         self._pause(pauses.heading if block.kind == "heading" else pauses.paragraph)
 
@@ -188,10 +191,12 @@ class _Planner:
     def _add(self, text: str) -> None:
         if text.strip() in self._headings:
             self._begin_chapter(text)
+        voice = self._block.voice if self._block else None
         segment = PlannedSegment(
             index=len(self._plan.segments),
             text=PreparedText(text),
-            voice=self._voices[-1] if self._voices else None,
+            voice=self._voices[-1] if self._voices else voice,
+            block=self._block,
             chapter=self._chapter,
             opens_chapter=self._opens_chapter,
         )

@@ -118,7 +118,9 @@ def _document(args: Namespace) -> Document:
     except OSError as error:
         raise TalkerError(f"--cover: cannot read {args.cover}: {error.strerror}") from error
     if document.skipped:
-        print(f"Not read: {', '.join(map(repr, document.skipped))}", file=sys.stderr)
+        print(
+            f"Not read: {', '.join(repr(str(each)) for each in document.skipped)}", file=sys.stderr
+        )
     return document
 
 

@@ -23,6 +23,7 @@ class Block:
     level: int = 0  # of a heading
     anchors: set[str] = field(default_factory=set)  # the ids that lead to it
     chapter: str | None = None  # the title of the chapter that it opens
+    voice: str | None = None  # in place of the request's
 
     def as_sentence(self) -> str:
         """Returns the text with a final stop, so that a heading or an item does not run on."""
@@ -31,13 +32,24 @@ class Block:
         return self.text + ("\u3002" if UNSPACED.match(self.text[-1]) else ".")
 
 
+@dataclass(frozen=True)
+class Skipped:
+    """Words of the source that are not spoken."""
+
+    reason: str  # such as "footnote"
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.text}" if self.text else self.reason
+
+
 @dataclass
 class Document:
     blocks: list[Block]
     title: str | None = None
     author: str | None = None
     cover: bytes | None = None
-    skipped: list[str] = field(default_factory=list)  # parts that have words and are not read
+    skipped: list[Skipped] = field(default_factory=list)
     typed: str | None = None  # the unchanged source, if it is plain text
 
     @property

@@ -14,7 +14,7 @@ from lxml.etree import _Element as Element
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.text.documents.decoding import decode
-from voxcpm2_talker.text.documents.document import Block, Document, mark_chapters
+from voxcpm2_talker.text.documents.document import Block, Document, Skipped, mark_chapters
 from voxcpm2_talker.text.documents.html import FRONT_MATTER, read_html
 
 MAX_UNPACKED_BYTES = 32 << 20  # in all; of the pictures, only the cover is unpacked
@@ -60,10 +60,14 @@ class _Epub:
         for entry in self._contents():
             entries[entry.part].append(entry)
         for part in parts:
-            page = Document([], skipped=[skipped[part]]) if part in skipped else self._page(part)
+            page = (
+                Document([], skipped=[Skipped(skipped[part])])
+                if part in skipped
+                else self._page(part)
+            )
             _mark_chapters(page.blocks, entries[part])
             book.blocks += page.blocks
-            book.skipped += [f"{posixpath.basename(part)} ({why})" for why in page.skipped]
+            book.skipped += [Skipped(f"{posixpath.basename(part)} ({why})") for why in page.skipped]
         if sum(block.chapter is not None for block in book.blocks) < 2:
             mark_chapters(book.blocks)
         return book

@@ -10,7 +10,7 @@ from lxml.etree import _Element as Element
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.text import layout
-from voxcpm2_talker.text.documents.document import Block, Document, Kind
+from voxcpm2_talker.text.documents.document import Block, Document, Kind, Skipped
 from voxcpm2_talker.text.pacing import pace
 
 HEADINGS = {f"h{level}": level for level in range(1, 7)}
@@ -64,7 +64,7 @@ def read_html(source: str) -> Document:
     for tree in (root, *root.itersiblings()):  # what follows </html> is a tree of its own
         reader.read(tree)
     title = " ".join((root.findtext("head/title") or "").split()) or None
-    return Document(reader.blocks, title, skipped=reader.skipped)
+    return Document(reader.blocks, title, skipped=list(map(Skipped, reader.skipped)))
 
 
 @dataclass

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from mdit_py_plugins.footnote import footnote_plugin
 
 from voxcpm2_talker.text import tags
-from voxcpm2_talker.text.documents.document import Block, Document
+from voxcpm2_talker.text.documents.document import Block, Document, Skipped
 from voxcpm2_talker.text.documents.front_matter import split_front_matter
 from voxcpm2_talker.text.documents.html import read_html
 from voxcpm2_talker.text.documents.markdown_html import html_plugin
@@ -52,7 +52,7 @@ def read_markdown(source: str, is_start: bool = True) -> Document:
         block.text = STRAY_MARKS.sub("", block.text)
     if front_matter:
         document.title = front_matter.title or document.title
-        document.skipped.insert(0, "front matter")
+        document.skipped.insert(0, Skipped("front matter"))
     return document
 
 
