@@ -30,6 +30,19 @@ def spell_out(text: str, language: str | None) -> str:
     return "".join(parts)
 
 
+def spell_as(text: str, kind: str, language: str | None) -> str:
+    """Returns the words for a number of a named kind, or the text itself if they are not sure.
+
+    The kinds are cardinal, ordinal, digits, telephone, date, time, currency, year, fraction and
+    unit. The default language is English.
+    """
+    from voxcpm2_talker.text.numbers import say_as
+
+    figures = text.strip()
+    words = len(figures) <= 100 and say_as.spell_as(figures, kind, language or "en")
+    return text.replace(figures, words) if words else text
+
+
 def _spelled(text: str, language: str) -> str:
     if not any(map(str.isdecimal, text)):
         return text
