@@ -6,7 +6,7 @@ from pathlib import Path
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.lexicon import Lexicon
-from voxcpm2_talker.text.documents.files import read_text
+from voxcpm2_talker.text.documents.decoding import read_text
 
 SEPARATORS = "\t=;,"  # the first of these that a line has
 EXCELS_HINTS = "sep=,", "sep=;"

@@ -1,13 +1,32 @@
-"""Decodes a file's bytes as text."""
+"""Reads a file's bytes, and decodes them as text."""
 
 import json
+from pathlib import Path
 
 import regex
 
-from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.errors import RequestError, TooLongError
 
+MAX_BYTES = 32 << 20
+OTHER_FORMATS = {b"%PDF": "a PDF", b"PK\x03\x04": "a zip archive", b"{\\rtf": "RTF"}
 CONTROL = regex.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 REMEDY = "save it as UTF-8, or name its encoding with --encoding"
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    return decode(read_bytes(path), encoding)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Returns a text file's content. Refuses a file that is too large or of another format."""
+    with path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise TooLongError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
+    for start, name in OTHER_FORMATS.items():
+        if data.startswith(start):
+            raise RequestError(f"it is {name}; save it as text, Markdown, HTML or EPUB")
+    return data
 
 
 def decode(data: bytes, encoding: str | None) -> str:

@@ -3,13 +3,16 @@
 import html
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 import regex
 from markdown_it import MarkdownIt
 from mdit_py_plugins.footnote import footnote_plugin
 
+from voxcpm2_talker.inputs.request import check_length
 from voxcpm2_talker.text import tags
-from voxcpm2_talker.text.documents.document import Block, Document, Skipped
+from voxcpm2_talker.text.documents.decoding import read_text
+from voxcpm2_talker.text.documents.document import Block, Document, Skipped, mark_chapters
 from voxcpm2_talker.text.documents.front_matter import split_front_matter
 from voxcpm2_talker.text.documents.html import read_html
 from voxcpm2_talker.text.documents.markdown_html import html_plugin
@@ -39,6 +42,18 @@ def _parser() -> MarkdownIt:
     for kind in ("footnote_ref", "footnote_reference_open", "footnote_reference_close"):
         parser.add_render_rule(kind, lambda *_: "")
     return parser
+
+
+def read_markdown_file(path: Path, encoding: str | None) -> Document:
+    return markdown_document(read_text(path, encoding).strip())
+
+
+def markdown_document(source: str) -> Document:
+    """Returns a whole text's prose, with its chapters."""
+    check_length(len(source))
+    document = read_markdown(source)
+    mark_chapters(document.blocks)
+    return document
 
 
 def read_markdown(source: str, is_start: bool = True) -> Document:
