@@ -210,3 +210,34 @@ def test_reading_a_clip_leaves_no_thread_behind():
         assert {thread.id for thread in psutil.Process().threads()} <= before
     finally:
         gc.enable()
+
+
+def filled(data):
+    """Returns a buffer as `soundfile.write` leaves it, with its position at the end."""
+    buffer = io.BytesIO()
+    buffer.write(data)
+    return buffer
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: (np.round(x * 32768).astype(np.int16), 16_000),
+        lambda x: (x[None], 16_000),
+        lambda x: (np.stack([x, x]), 16_000),
+        lambda x: filled(written(x, 16_000)),
+    ],
+)
+def test_a_clip_is_read_as_python_programs_hold_it(form):
+    want = speech(16_000)
+    clip = form(want)
+    for _ in range(2):
+        np.testing.assert_allclose(read_clip(clip, 16_000), want, atol=1e-4)
+
+
+def test_floats_on_the_scale_of_int16_are_refused():
+    loud = speech(16_000) * 32767
+    for clip in (loud, 16_000), written(loud, 16_000, subtype="FLOAT"):
+        with pytest.raises(RequestError, match="floats must be from -1 to 1"):
+            read_clip(clip, 16_000)
+    assert read_clip((loud / np.abs(loud).max() * 1.5, 16_000), 16_000).max() > 1

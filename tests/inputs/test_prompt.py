@@ -97,8 +97,8 @@ def test_the_length_cap(builder, options, patches):
         ({"ref_audio": encoded(np.zeros(8000 * 61), 8000, "FLAC")}, "limit of 60 seconds"),
         ({"ref_audio": encoded(TONE[:9], 1)}, "rate, 1 Hz"),
         ({"ref_audio": (np.zeros(0), 16_000)}, "no samples"),
-        ({"ref_audio": (np.zeros(99, np.int16), 16_000)}, "must be floats"),
-        ({"ref_audio": (np.zeros((2, 99)), 16_000)}, "has 99 channels"),
+        ({"ref_audio": (np.zeros(99, np.int64), 16_000)}, "floats from -1 to 1, or int16"),
+        ({"ref_audio": (np.zeros((200, 99)), 16_000)}, "has 99 channels"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

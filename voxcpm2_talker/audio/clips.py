@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from voxcpm2_talker.audio.decoder import decode
 from voxcpm2_talker.audio.downmix import Block, downmix
 from voxcpm2_talker.audio.downmix import Samples as Samples
-from voxcpm2_talker.audio.limits import check_format
+from voxcpm2_talker.audio.limits import MAX_CHANNELS, check_format
 from voxcpm2_talker.errors import RequestError
 
 BLOCK_FRAMES = 1 << 16
+INT16_SCALE = np.float32(32768)
 SILENT_PEAK = 2e-4  # -74 dB, above the dither of 16 bits
 
 
@@ -29,8 +30,8 @@ class EncodedClip:
     continuation: NDArray[np.float32]
 
 
-# A file, a file's bytes, or samples ([frames] or [frames, channels]) with their rate.
-Clip = str | os.PathLike[str] | bytes | tuple[NDArray[Any], int] | EncodedClip
+# A file, a file's bytes, or samples with their rate.
+Clip = str | os.PathLike[str] | bytes | io.BytesIO | tuple[NDArray[Any], int] | EncodedClip
 
 
 def read_clip(clip: Clip, rate: int) -> Samples:
@@ -43,7 +44,7 @@ def read_at_own_rate(clip: Clip) -> tuple[Samples, int]:
         raise RequestError("a precomputed voice has no samples")
     if isinstance(clip, tuple):
         return _read_array(np.asarray(clip[0]), clip[1])
-    samples, rate = _read_file(clip)
+    samples, rate = _read_file(clip.getvalue() if isinstance(clip, io.BytesIO) else clip)
     check_audible(samples)
     return samples, rate
 
@@ -68,18 +69,24 @@ def _read_file(clip: str | os.PathLike[str] | bytes) -> tuple[Samples, int]:
 
 
 def _read_array(array: NDArray[Any], rate: int) -> tuple[Samples, int]:
-    if array.dtype.kind != "f":
-        raise RequestError(f"ref_audio samples must be floats from -1 to 1, not {array.dtype}")
+    is_int16 = array.dtype.kind == "i" and array.dtype.itemsize == 2
+    if array.dtype.kind != "f" and not is_int16:  # other integers have no one full scale
+        raise RequestError(
+            f"ref_audio samples must be floats from -1 to 1, or int16, not {array.dtype}"
+        )
     if array.ndim not in (1, 2):
         raise RequestError(f"ref_audio must be [frames] or [frames, channels], not {array.shape}")
     frames = array if array.ndim == 2 else array[:, None]
+    if 1 <= len(frames) <= MAX_CHANNELS < frames.shape[1]:  # as torchaudio and librosa give it
+        frames = frames.T
     check_format(rate, frames.shape[1])
     if not len(frames):
         raise RequestError("ref_audio holds no samples")
 
     def blocks() -> Iterator[Block]:
         for start in range(0, len(frames), BLOCK_FRAMES):
-            yield frames[start : start + BLOCK_FRAMES].astype(np.float32)
+            block = frames[start : start + BLOCK_FRAMES].astype(np.float32)
+            yield block / INT16_SCALE if is_int16 else block
 
     return downmix(blocks, int(rate)), rate
 

@@ -13,6 +13,7 @@ Block = NDArray[np.float32]  # [frames, channels]
 
 # The energy of the channels' sum, over the sum of their energies. Unrelated channels give 1.
 CANCELLED = 0.1
+MAX_PEAK = 16  # lossy codecs and mixes overshoot 1, but not by this much
 
 
 def downmix(blocks: Callable[[], Iterable[Block]], rate: int) -> Samples:
@@ -35,6 +36,11 @@ class Meter:
     def mean(self, block: Block) -> Samples:
         if not np.isfinite(block).all():
             raise RequestError("ref_audio holds NaN or infinite samples")
+        if (peak := np.abs(block).max(initial=0)) > MAX_PEAK:
+            raise RequestError(
+                f"ref_audio's samples reach {peak:.0f}, but floats must be from -1 to 1; "
+                "divide the values of 16-bit audio by 32768"
+            )
         mean: Samples = block.mean(axis=1)
         self._of_channels = self._of_channels + np.square(block, dtype=np.float64).sum(axis=0)
         self._of_mean += np.square(mean, dtype=np.float64).sum()
