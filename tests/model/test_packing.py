@@ -19,7 +19,7 @@ from voxcpm2_talker.presets import EXACT
 
 CPU = torch.device("cpu")
 NATIVE = torch.ops.mkldnn._is_mkldnn_bf16_supported()
-LIBRARY_INT8 = [libraries.fbgemm_int8, libraries.onednn_int8]
+LIBRARY_INT8 = [libraries.fbgemm_int8, libraries.onednn_int8, libraries.weight_only_int8]
 OUR_INT8 = [methods.method_of(f) for f in forms.forms_here() if "int8" in f.name]
 METHODS = [
     (libraries.onednn, torch.float32, 120),
@@ -237,3 +237,12 @@ def test_a_quantization_that_cannot_be_had_is_refused_before_any_download():
         Engine("./no model here", device="cpu", quantization="fp8")
     with pytest.raises(TalkerError, match="int8 is for CPUs"):
         EXACT.quantization("cuda", "int8")
+
+
+def test_int8_works_on_an_arm_mac(monkeypatch):
+    """Its torch has neither oneDNN nor fbgemm."""
+    monkeypatch.setattr(libraries.platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    packer = Packer("int8")
+    packer.pack(LayerLinear(256, 64), "int8")
+    assert (packer.used, packer.rejected) == ({"weight_only_int8": 1}, {})

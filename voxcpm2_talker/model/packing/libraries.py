@@ -60,6 +60,20 @@ def fbgemm_int8(weight: Tensor, bias: Tensor | None) -> Product:
     return _row_by_row(lambda x: multiply(x, STEP, ZERO_POINT, packed), factors)
 
 
+def weight_only_int8(weight: Tensor, bias: Tensor | None) -> Product:
+    """Multiplies floats by int8 weights, in a kernel that torch has on every CPU.
+
+    Its builds for Arm Macs have neither oneDNN's nor fbgemm's int8.
+    """
+    levels, scales, factors = quantise(weight, 127, normalise)
+
+    def multiply(x: Tensor) -> Tensor:
+        out: Tensor = torch.ops.aten._weight_int8pack_mm(x.flatten(0, -2), levels, scales)
+        return out.unflatten(0, x.shape[:-1])
+
+    return _row_by_row(multiply, factors)
+
+
 def _top_level() -> int:
     """Returns the largest weight level.
 
@@ -93,7 +107,10 @@ def methods_for(weight: Tensor, precision: Precision, rows: Rows) -> list[Method
     """
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
     if precision in ("int8", "int4"):
-        prefers_fbgemm = is_x86 and (rows == "one" or not torch.cpu._is_vnni_supported())
+        if not is_x86:
+            has_onednn = torch.backends.mkldnn.is_available()
+            return [onednn_int8, weight_only_int8] if has_onednn else [weight_only_int8]
+        prefers_fbgemm = rows == "one" or not torch.cpu._is_vnni_supported()
         return [fbgemm_int8, onednn_int8] if prefers_fbgemm else [onednn_int8, fbgemm_int8]
     if weight.dtype == torch.float32:
         return [] if is_small(weight) else [onednn]
