@@ -12,7 +12,12 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 # The only paths that may import an extra's libraries.
-EXTRAS = {"normalize": "text/numbers", "plot": "cli/bench", "serve": "backends/vllm_omni"}
+EXTRAS = {
+    "normalize": "text/numbers",
+    "plot": "cli/bench",
+    "serve": "backends/vllm_omni",
+    "wyoming": "server/protocols/wyoming",
+}
 # torch pins its own Triton. The authors' package is measured only where it happens to be.
 UNDECLARED = {"triton", "voxcpm"}
 NOT_IMPORTED = {"python-multipart"}  # Starlette needs it for uploads
@@ -44,7 +49,7 @@ def names(requirements):
 def test_what_is_declared_is_what_is_imported():
     found = importers()
     for extra, requirements in PROJECT["optional-dependencies"].items():
-        for name in names(requirements):
+        for name in names(requirements) - {PROJECT["name"]}:
             assert all(path.is_relative_to(EXTRAS[extra]) for path in found.pop(name)), name
     assert found.keys() - UNDECLARED == names(PROJECT["dependencies"]) - NOT_IMPORTED
 
