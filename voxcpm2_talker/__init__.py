@@ -8,6 +8,7 @@ from voxcpm2_talker.errors import CheckpointError, GenerationError, RequestError
 from voxcpm2_talker.machine import cores
 
 if TYPE_CHECKING:
+    from voxcpm2_talker.api.async_engine import AsyncEngine
     from voxcpm2_talker.api.engine import Engine
     from voxcpm2_talker.api.speech import Speech
     from voxcpm2_talker.books.book import Book
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from voxcpm2_talker.synthesis.words import Word
 
 __all__ = [
+    "AsyncEngine",
     "Book",
     "BookSegment",
     "CheckpointError",
@@ -36,6 +38,7 @@ if "vllm" not in sys.modules:
 
 # Every vLLM process imports this package for its plugins, and `--help` should not wait for torch.
 _LAZY = {
+    "AsyncEngine": "api.async_engine",
     "Book": "books.book",
     "BookSegment": "books.preview",
     "Recording": "books.recording",

@@ -1,1 +1,1 @@
-"""The Python API: `Engine`, and what it returns."""
+"""The Python API: `Engine`, `AsyncEngine`, and what they return."""

@@ -1,4 +1,4 @@
-"""Lets plain functions drive sessions, on an event loop in a thread of its own.
+"""Drives sessions on an event loop in a thread of its own, for any thread or event loop.
 
 The caller's thread cannot run it, since in a notebook that thread has a loop already.
 """
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from voxcpm2_talker.errors import GenerationError, TalkerError
 from voxcpm2_talker.machine.device import release_helper_threads
-from voxcpm2_talker.synthesis.events import Audio, Event
+from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.synthesis.session import SynthesisSession
 
 T = TypeVar("T")
@@ -48,24 +48,33 @@ def run(work: Coroutine[Any, Any, T], tick: Callable[[], object] = lambda: None)
         future.cancel()
 
 
+async def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """Awaits the result from another event loop. Cancelling the task cancels the work."""
+    release_helper_threads()
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, event_loop()))
+
+
 def audio_of(
     session: SynthesisSession, tick: Callable[[], object] = lambda: None
 ) -> Generator[Audio, None, None]:
     """Yields a session's audio, or raises `GenerationError`. Closing it cancels the session."""
-
-    async def next_event() -> Event | None:
-        try:
-            return await anext(session, None)
-        except TalkerError as error:
-            raise GenerationError(describe_failure(error, session)) from error
-
     loop = event_loop()
     try:
-        while event := run(next_event(), tick):
-            if isinstance(event, Audio):
-                yield event
+        while audio := run(next_audio(session), tick):
+            yield audio
     finally:
         loop.call_soon_threadsafe(session.cancel)  # this may run anywhere, and must not wait
+
+
+async def next_audio(session: SynthesisSession) -> Audio | None:
+    """Returns the session's next audio, or None at its end. Raises `GenerationError`."""
+    try:
+        async for event in session:
+            if isinstance(event, Audio):
+                return event
+    except TalkerError as error:
+        raise GenerationError(describe_failure(error, session)) from error
+    return None
 
 
 def describe_failure(error: TalkerError, session: SynthesisSession) -> str:

@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 
@@ -33,7 +34,7 @@ class RequestHandle:
 class Loop:
     """Runs the talker's steps on one thread, and delivers each request's results.
 
-    Each step is one task of the thread, so an idle engine costs nothing and needs no closing.
+    Each step is one task of the thread, so an idle engine costs no time.
     """
 
     def __init__(self, talker: Talker, max_running: int) -> None:
@@ -71,6 +72,17 @@ class Loop:
     def stop(self, why: str) -> None:
         """Fails every request after the step that is running, and every later request too."""
         self.fault = self.fault or why
+
+    def close(self, why: str) -> None:
+        """Stops, waits for the step that is running, and lets go of the talker."""
+        self.stop(why)
+        self._thread.submit(self._drop_talker).result()
+
+    def _drop_talker(self) -> None:
+        self._run_step()  # which fails every request
+        with suppress(AttributeError):  # it was closed before
+            del self.talker
+        release_helper_threads()
 
     def _add(self, handles: list[RequestHandle]) -> None:
         for handle in handles:
