@@ -24,6 +24,7 @@ class LiveStream:
         self.name = secrets.token_hex(8)
         self.demand = Demand(DEFAULT_WORK, PATCH_SECONDS / speed)
         self.playback = Playback()
+        self.measured = Playback()  # for the metrics, which allow for the client's buffer
         self._speed = speed
         self.permits = 0  # that it holds or waits for
         self.is_gone = False

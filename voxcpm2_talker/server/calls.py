@@ -62,7 +62,7 @@ class MeteredSession(SynthesisSession):
     ) -> None:
         super().__init__(source, request, pace, caller=call.caller, request_id=call.id, **options)
         self._call = call
-        self._playback = Playback()
+        self._playback = self._live_stream.measured
         self._was_iterated = False
         self._is_counted = False
 

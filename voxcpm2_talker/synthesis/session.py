@@ -61,6 +61,7 @@ class SynthesisSession:
         dialect: Dialect = "ours",
         clip: SharedClip | None = None,
         anchor: VoiceAnchor | None = None,
+        live_stream: LiveStream | None = None,
         levels: Levels | None = None,
         aligner: Aligner | None = None,
     ) -> None:
@@ -81,7 +82,7 @@ class SynthesisSession:
         self._postprocessor = Postprocessor(
             request, source.sample_rate, levels or Levels(), aligner
         )
-        self._live_stream = LiveStream(request.speed)
+        self._live_stream = live_stream or LiveStream(request.speed)
         self._voices: dict[str | None, Request] = dict(plan.voices) if plan else {None: request}
         self._main = self._new_queue()
         self._queues = deque([self._main])  # any sentences come first, each in a queue of its own
