@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import voxcpm2_talker
-from e2e.server import started
+from e2e.server import free_port, started
 from e2e.voices import TRANSCRIPT, write_profiles
 from tests.loras import SETTINGS, write_lora
 from tests.oracle import LOW
@@ -30,5 +30,8 @@ def demo(lora):
     (folder / "deploy.yaml").write_text(json.dumps(deploy))
     command = ["voxcpm2-talker", "serve", "demo", "--voice", "Porter=porter.wav"]
     command += ["--lora", "mine=lora", "--deploy-config", folder / "deploy.yaml"]
-    with started([*command, "--drain-seconds", 900], folder) as server:
+    wyoming_port = free_port()
+    command += ["--drain-seconds", 900, "--wyoming-port", wyoming_port]
+    with started(command, folder) as server:
+        server.wyoming_port = wyoming_port
         yield server

@@ -1,11 +1,14 @@
 import pytest
 
-from e2e.server import running
+from e2e.server import free_port, running
 
 
 @pytest.fixture(scope="package")
 def server(tiny, tmp_path_factory):
     command = ["voxcpm2-talker", "serve", tiny, "--engine", "embedded"]
+    wyoming_port = free_port()
+    command += ["--wyoming-port", wyoming_port]
     with running(command, tmp_path_factory.mktemp("embedded")) as server:
+        server.wyoming_port = wyoming_port
         yield server
         assert "Traceback" not in server.log

@@ -1,4 +1,4 @@
-"""Closes HTTP connections on which no request arrives.
+"""Closes HTTP connections on which no request arrives, and keeps WebSockets that are read slowly.
 
 uvicorn's only timer starts after a response, and the next byte cancels it. A connection that sends
 nothing, or half a request head, would keep its file descriptor for ever.
@@ -12,6 +12,10 @@ import uvicorn
 
 REQUEST_HEAD_SECONDS = 20
 CHECK_SECONDS = 1
+# A client answers a ping only when it reads it. One in a pool reads nothing for five minutes, and
+# one that reads at playback speed first gets the audio in TCP's buffers, which can be 15 minutes
+# of G.711. uvicorn would close both after 20 s.
+PONG_SECONDS = 20 * 60
 
 
 class IdleConnections:
@@ -19,6 +23,7 @@ class IdleConnections:
 
     def __init__(self, server: uvicorn.Server) -> None:
         self._server = server
+        server.config.ws_ping_timeout = PONG_SECONDS  # vLLM has no flag for it
         self._deadlines: dict[tuple[Any, Any], float] = {}  # by connection and its last request
 
     async def watch(self) -> NoReturn:
@@ -27,10 +32,19 @@ class IdleConnections:
             await asyncio.sleep(CHECK_SECONDS)
 
     def close_overdue(self, now: float) -> None:
-        """Closes the connections that have waited too long for a whole request head."""
+        """Closes the connections that have waited too long for a whole request head.
+
+        It also aborts a WebSocket that cannot finish closing, because its client reads no more.
+        """
         deadlines = {}
+        key: tuple[Any, Any]
         for connection in list(self._server.server_state.connections):
             if not hasattr(connection, "cycle"):  # a WebSocket
+                if connection.transport.is_closing():
+                    key = connection, None
+                    deadlines[key] = self._deadlines.get(key, now + PONG_SECONDS)
+                    if now >= deadlines[key]:
+                        connection.transport.abort()
                 continue
             request = connection.cycle
             if request and not request.response_complete:

@@ -87,6 +87,14 @@ def _serve(serve: ArgumentParser) -> None:
     repeated = partial(serve.add_argument, type=named_path, action="append", default=[])
     repeated("--lora", metavar="NAME=DIR", help="an adapter that requests may choose; repeatable")
     repeated("--voice", metavar="NAME=CLIP", help="give a voice's name this clip; repeatable")
+    serve.add_argument(
+        "--wyoming-port", type=_port, metavar="PORT", help="also serve Home Assistant's protocol"
+    )
+    serve.add_argument(
+        "--wyoming-caller",
+        metavar="key-N",
+        help="the API key, by its position, that Wyoming's clients count as; they send none",
+    )
     serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
     add_vllm_flags(serve)
 

@@ -1,5 +1,6 @@
 """`voxcpm2-talker serve`: turns its flags into settings, and starts a backend."""
 
+import asyncio
 from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,7 @@ def serve(args: Namespace) -> int:
     settings = settings_of(args)
     gc_freeze.collect_rarely()
     try:
+        _check_wyoming(args, settings)
         _launch(args, settings)
     finally:
         gc_freeze.collect_as_usual()
@@ -26,7 +28,25 @@ def settings_of(args: Namespace) -> Settings:
         voices=_by_name("--voice", args.voice),
         api_keys=args.api_key,
         host=args.host,
+        wyoming_port=args.wyoming_port,
+        wyoming_caller=args.wyoming_caller,
     )
+
+
+def _check_wyoming(args: Namespace, settings: Settings) -> None:
+    if args.wyoming_port is None:
+        if args.wyoming_caller is not None:
+            raise TalkerError("--wyoming-caller needs --wyoming-port")
+        return
+    if args.headless:
+        raise TalkerError("--wyoming-port is for a server, and not for a --headless worker")
+    if args.wyoming_port in (0, args.port):
+        raise TalkerError("--wyoming-port needs a port of its own, such as 10200")
+    if not find_spec("wyoming"):
+        raise TalkerError("--wyoming-port needs this package's [wyoming] extra; install it")
+    from voxcpm2_talker.server.protocols.wyoming.listener import check_can_listen
+
+    asyncio.run(check_can_listen(settings.for_server()))
 
 
 def _launch(args: Namespace, settings: Settings) -> None:

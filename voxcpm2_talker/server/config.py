@@ -76,6 +76,8 @@ class Settings(BaseSettings):
     max_live_streams: Limit = None  # None leaves it to the engines' measured speed
     allowed_hosts: Annotated[Sequence[HostName], BeforeValidator(_split_names)] = ()
     api_keys: Sequence[str] = Field(default=(), repr=False)
+    wyoming_port: int | None = None
+    wyoming_caller: str | None = None
 
     # The backend fills these in from vLLM's flags, with `for_server`.
     model_names: Sequence[str] = ()

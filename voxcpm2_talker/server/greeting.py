@@ -13,9 +13,11 @@ def greeting(model: str, args: Namespace, settings: Settings) -> str:
     url = f"{'https' if args.ssl_certfile else 'http'}://{host}:{args.port}"
     key = " -H 'Authorization: Bearer YOUR_KEY'" if settings.for_server().api_keys else ""
     body = json.dumps({"input": "Hello, the next train leaves platform four at ten fifteen."})
+    port = settings.wyoming_port
+    wyoming = f"Wyoming, for Home Assistant, is on port {port}.\n\n" if port else ""
     return (
         f"\nvoxcpm2-talker is ready. Open {url}/ in a browser, or try:\n\n"
         f"  curl {url}/v1/audio/speech -H 'Content-Type: application/json'{key} "
         f"-d '{body}' -o hello.wav\n\n"
-        f"{DEMO_NOTE if model == 'demo' else ''}"
+        f"{wyoming}{DEMO_NOTE if model == 'demo' else ''}"
     )

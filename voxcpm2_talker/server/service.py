@@ -29,7 +29,7 @@ POLL_SECONDS = 0.02
 
 
 class Conversation(Protocol):
-    """One WebSocket's protocol."""
+    """The protocol of one WebSocket or Wyoming connection."""
 
     @property
     def is_idle(self) -> bool:

@@ -1,5 +1,6 @@
-"""Builds a server's `Synthesizer` around either engine."""
+"""Builds a server's `Synthesizer` around either engine, and opens its Wyoming port."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +10,7 @@ from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.server.config import Settings
+from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
@@ -38,6 +40,15 @@ def served_admission(
 ) -> Admission:
     """Returns the admission for `limit` generations, and as many streams as can play."""
     return Admission(limit, partial(_has_room, settings.max_live_streams, capacity))
+
+
+async def start_wyoming(service: Service) -> asyncio.Server | None:
+    """Opens Wyoming's port if the operator has asked for it. Raises `TalkerError`."""
+    if service.settings.wyoming_port is None:
+        return None
+    from voxcpm2_talker.server.protocols.wyoming.listener import WyomingListener
+
+    return await WyomingListener(service).start()
 
 
 def _has_room(

@@ -14,6 +14,7 @@ from voxcpm2_talker.backends.embedded.loop import Loop
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.heartbeat import HangDetector, HeartbeatTimer
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.startup import start_wyoming
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,10 @@ class Server(uvicorn.Server):
         self._greeting = greeting
         self._hangs = HangDetector(service.settings.hang_seconds)
         self._timer = HeartbeatTimer()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        self._wyoming = await start_wyoming(self._service)
+        await super().startup(sockets)
 
     async def main_loop(self) -> None:
         print(self._greeting, flush=True)

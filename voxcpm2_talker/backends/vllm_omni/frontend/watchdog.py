@@ -16,6 +16,7 @@ from voxcpm2_talker.backends.vllm_omni.compat import is_shutting_down
 from voxcpm2_talker.backends.vllm_omni.engine.hangs import EngineWatch
 from voxcpm2_talker.server.metrics import ReplicaMetrics
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.startup import start_wyoming
 from voxcpm2_talker.synthesis.client import EngineClient
 
 logger = logging.getLogger(__name__)
@@ -32,13 +33,18 @@ class Watchdog:
         self._client = client
         self._engines = EngineWatch(hang_seconds)
         self._service: Service | None = None
+        self._wyoming: asyncio.Task[asyncio.Server | None] | None = None
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
 
     def drain_at_sigterm(self, service: Service) -> None:
-        """Makes SIGTERM start the drain. Call it once vLLM has set its own handlers."""
+        """Makes SIGTERM start the drain. Call it once vLLM has set its own handlers.
+
+        It also opens Wyoming's port, since only the watchdog can end the server if that fails.
+        """
         self._service = service
+        self._wyoming = asyncio.create_task(start_wyoming(service))
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, service.drain.on_sigterm)
 
     async def _run(self) -> None:
@@ -63,6 +69,8 @@ class Watchdog:
         """Waits until the server should end, and returns the failure, if there is one."""
         replicas = ReplicaMetrics()
         while not (self._service and self._service.drain.is_over):
+            if self._wyoming and self._wyoming.done() and self._wyoming.exception():
+                return str(self._wyoming.exception())
             if not await self._count(replicas):
                 if self._was_told_to_stop():
                     return None

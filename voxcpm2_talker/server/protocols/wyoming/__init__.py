@@ -1,0 +1,1 @@
+"""Wyoming, the protocol of Home Assistant's voices, on a TCP port of its own."""
