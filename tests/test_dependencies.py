@@ -11,8 +11,11 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+OPTIONAL = dict(PROJECT["optional-dependencies"])
+SERVE_NEXT = OPTIONAL.pop("serve-next")
 # The only paths that may import an extra's libraries.
 EXTRAS = {
+    "modelscope": "inputs",
     "normalize": "text/numbers",
     "plot": "cli/bench",
     "serve": "backends/vllm_omni",
@@ -48,7 +51,7 @@ def names(requirements):
 
 def test_what_is_declared_is_what_is_imported():
     found = importers()
-    for extra, requirements in PROJECT["optional-dependencies"].items():
+    for extra, requirements in OPTIONAL.items():
         for name in names(requirements) - {PROJECT["name"]}:
             assert all(path.is_relative_to(EXTRAS[extra]) for path in found.pop(name)), name
     assert found.keys() - UNDECLARED == names(PROJECT["dependencies"]) - NOT_IMPORTED
@@ -56,4 +59,8 @@ def test_what_is_declared_is_what_is_imported():
 
 def test_make_install_brings_every_extra():
     (line,) = [x for x in (ROOT / "Makefile").read_text().splitlines() if x.startswith("EXTRAS")]
-    assert set(line.split()[-1].split(",")) == PROJECT["optional-dependencies"].keys()
+    assert set(line.split()[-1].split(",")) == OPTIONAL.keys()
+
+
+def test_serve_next_differs_from_serve_only_in_versions():
+    assert names(SERVE_NEXT) == names(OPTIONAL["serve"])
