@@ -8,16 +8,21 @@ from voxcpm2_talker.inputs.request import check_length, check_text
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.epub import read_epub
 from voxcpm2_talker.text.documents.markdown import markdown_document, read_markdown_file
+from voxcpm2_talker.text.documents.office.formats import read_pdf_file, read_word_file
 from voxcpm2_talker.text.documents.plain import plain_document, read_plain_file
 from voxcpm2_talker.text.documents.web_page import read_html_file
 
 # A reader takes a path and the user's `--encoding`, and returns a document with its chapters.
 READERS: dict[str, Callable[[Path, str | None], Document]] = {
+    ".doc": read_word_file,
+    ".docm": read_word_file,
+    ".docx": read_word_file,
     ".epub": read_epub,
     ".htm": read_html_file,
     ".html": read_html_file,
     ".markdown": read_markdown_file,
     ".md": read_markdown_file,
+    ".pdf": read_pdf_file,
     ".xhtml": read_html_file,
 }
 

@@ -1,0 +1,1 @@
+"""Reads Word and PDF files."""

@@ -1,0 +1,1 @@
+"""Rebuilds the prose of a PDF from the characters on its pages."""
