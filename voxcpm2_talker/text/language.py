@@ -18,6 +18,7 @@ WORDS = {
     ),
 }
 KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+HAN = regex.compile(r"\p{Han}")
 KANA_SHARE = 0.1
 # A few words fit many languages, so these three, in log-likelihood, bias the choice.
 PRIOR = 2.0  # added for each language that the model speaks
@@ -27,6 +28,7 @@ UNDETERMINED = "und"
 SUPPORTED = "ar da de el es fi fr he hi id it km ko lo ms my nl no pl pt ru sv sw th tl tr vi"
 PRIORS = dict.fromkeys(["en", *SUPPORTED.split()], PRIOR)
 ALIASES = {"nb": "no", "fil": "tl", "cmn": "zh", "yue": "zh"}
+REGION = regex.compile(r"[-_]([A-Za-z]{2})(?![A-Za-z])")
 
 _loading = threading.Lock()
 
@@ -38,6 +40,12 @@ def named(language: str | None) -> str | None:
     name = language.strip().casefold().replace("_", "-")
     code = _codes().get(name) or _codes().get(name.partition("-")[0])
     return code and ALIASES.get(code, code)
+
+
+def with_region(code: str | None, language: str | None) -> str | None:
+    """Returns `code` with the region that `language` names for it, such as "pt-PT"."""
+    region = REGION.search((language or "").strip())
+    return f"{code}-{region[1].upper()}" if code and region and named(language) == code else code
 
 
 @cache
@@ -73,7 +81,7 @@ def language_of(text: str) -> str | None:
         return None
     words = WORDS[script].findall(sample)
     if script == "zh":
-        return "ja" if len(KANA.findall(sample)) > KANA_SHARE * len(words) else "zh"
+        return "ja" if _is_japanese(sample, len(words)) else "zh"
     scores = {code: fit + PRIORS.get(code, 0) for code, fit in _classifier()(" ".join(words))}
     best, second, *_ = sorted(scores, key=scores.__getitem__, reverse=True)
     if script != "latin":
@@ -81,6 +89,18 @@ def language_of(text: str) -> str | None:
     if scores[best] - scores["en"] < MIN_LEAD_OVER_ENGLISH:
         return "en"
     return best if scores[best] - scores[second] >= MIN_LEAD_OVER_OTHERS else UNDETERMINED
+
+
+def _is_japanese(sample: str, word_count: int) -> bool:
+    """Whether there are enough kana, or characters such as 円 that Chinese does not use."""
+    if len(KANA.findall(sample)) > KANA_SHARE * word_count:
+        return True
+    lead = 0
+    for character in set(HAN.findall(sample)):
+        in_japanese = bool(character.encode("shift_jis", "ignore"))
+        in_chinese = any(character.encode(charset, "ignore") for charset in ("gb2312", "big5"))
+        lead += in_japanese - in_chinese
+    return lead > 0
 
 
 def _classifier() -> Callable[[str], list[tuple[str, float]]]:

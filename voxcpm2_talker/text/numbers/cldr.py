@@ -1,79 +1,105 @@
 """Turns numbers and units into words, by the rules of Unicode's CLDR."""
 
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 
 import regex
 from babel.units import format_unit
-from unicode_rbnf import FormatPurpose, RbnfEngine
+from unicode_rbnf import FormatPurpose, FormatResult, RbnfEngine
 
-# Digits with all attached signs and letters. They are spelled only if one rule matches them whole.
-FIGURES = regex.compile(
-    r"(?<![\w\p{Sc}+\-\u2212\u2013/#^°%'\u2019]|\w[.,:])"
-    # Without the skip, a run of marks that leads to no digit is read again from each of them.
-    r"[+\-\u2212'\u2019\p{Sc}#%.]*+(*SKIP)\w*?[0-9]"
-    r"(?:[\w%°\p{Sc}]|[.,:/+\-\u2013^'\u2019](?=[\w\p{Sc}])|(?<=[0-9])\s(?=[0-9]))*+"
-)
 # Not "m", "s", "g" or "in", which stand for several things.
 UNITS = {
     "%": "concentr-percent",
     "km": "length-kilometer",
     "cm": "length-centimeter",
     "mm": "length-millimeter",
+    "km²": "area-square-kilometer",
+    "m²": "area-square-meter",
+    "cm²": "area-square-centimeter",
+    "m³": "volume-cubic-meter",
+    "cm³": "volume-cubic-centimeter",
     "kg": "mass-kilogram",
     "mg": "mass-milligram",
     "ml": "volume-milliliter",
     "km/h": "speed-kilometer-per-hour",
     "mph": "speed-mile-per-hour",
     "°C": "temperature-celsius",
+    "℃": "temperature-celsius",
     "°F": "temperature-fahrenheit",
     "MB": "digital-megabyte",
     "GB": "digital-gigabyte",
 }
-UNIT = regex.compile(r"(?<=[0-9])\s?(\L<units>)(?![\w/])", units=UNITS)
-
-
-def join_units(text: str) -> str:
-    """Removes the space before a unit, so that "5 km" is one match of `FIGURES`."""
-    return UNIT.sub(r"\1", text)
+# These have one meaning once the writer has said that they are units.
+NAMED_UNITS = UNITS | {
+    "m": "length-meter",
+    "g": "mass-gram",
+    "l": "volume-liter",
+    "s": "duration-second",
+    "ms": "duration-millisecond",
+    "min": "duration-minute",
+    "h": "duration-hour",
+    "in": "length-inch",
+    "ft": "length-foot",
+    "mi": "length-mile",
+    "lb": "mass-pound",
+    "oz": "mass-ounce",
+}
+UNIT = "|".join(sorted(UNITS, key=len, reverse=True))
+NAMED_UNIT = "|".join(sorted(NAMED_UNITS, key=len, reverse=True))
+RULES_OF = {"en_GB": "en", "pt_BR": "pt"}
 
 
 @cache
-def _engine(language: str) -> RbnfEngine:
-    return RbnfEngine.for_language(language)
+def _engine(locale: str) -> RbnfEngine:
+    return RbnfEngine.for_language(RULES_OF.get(locale, locale))
 
 
-def cardinal(number: int, language: str) -> str:
-    return _clean(_engine(language).format_number(number).text)
+@lru_cache(maxsize=4096)
+def _forms(number: int | str, locale: str, purpose: FormatPurpose) -> FormatResult:
+    return _engine(locale).format_number(number, purpose)
 
 
-def is_inflected(number: int, language: str) -> bool:
+def _words(number: int | str, locale: str, purpose: FormatPurpose = FormatPurpose.CARDINAL) -> str:
+    words = _forms(number, locale, purpose).text.replace("\u200b", "")
+    if locale.startswith("en"):
+        return words.replace("-", " ")
+    return words.replace("\u3007", "零")
+
+
+def cardinal(number: int, locale: str) -> str:
+    return _words(number, locale)
+
+
+def ordinal(number: int, locale: str) -> str:
+    return _words(number, locale, FormatPurpose.ORDINAL)
+
+
+def year(number: int, locale: str) -> str:
+    return _words(number, locale, FormatPurpose.YEAR)
+
+
+def digits(figures: str, locale: str) -> str:
+    """Spells each digit alone."""
+    words = [cardinal(int(digit), locale) for digit in figures]
+    return ("" if locale in ("zh", "ja") else " ").join(words)
+
+
+def is_inflected(number: int, locale: str) -> bool:
     """Whether the number's words depend on a gender or a case, which only the sentence tells."""
-    return len(set(_engine(language).format_number(number).text_by_ruleset.values())) > 1
+    return len(set(_forms(number, locale, FormatPurpose.CARDINAL).text_by_ruleset.values())) > 1
 
 
-def ordinal(number: int, language: str) -> str:
-    return _clean(_engine(language).format_number(number, FormatPurpose.ORDINAL).text)
+def point(locale: str) -> str:
+    """Returns the word for the decimal separator."""
+    words = _words("3.5", locale)
+    return words.removeprefix(cardinal(3, locale)).removesuffix(cardinal(5, locale)).strip()
 
 
-def year(number: int, language: str) -> str:
-    return _clean(_engine(language).format_number(number, FormatPurpose.YEAR).text)
+def minus(locale: str) -> str:
+    return cardinal(-3, locale).removesuffix(cardinal(3, locale)).strip()
 
 
-def decimal(whole: int, fraction: str, language: str) -> str:
-    """Spells a decimal, digit by digit after the point, where the engine would lose zeros."""
-    if not fraction:
-        return cardinal(whole, language)
-    words = _clean(_engine(language).format_number("3.5").text)
-    point = words.removeprefix(cardinal(3, language)).removesuffix(cardinal(5, language)).strip()
-    digits = (cardinal(int(digit), language) for digit in fraction)
-    return " ".join([cardinal(whole, language), point, *digits])
-
-
-def with_unit(words: str, number: Decimal, unit: str, language: str) -> str:
+def with_unit(words: str, number: Decimal, unit: str, locale: str) -> str:
     """Returns a number's `words` with the unit's name, in the form that `number` needs."""
-    return regex.sub("[0-9]+", words, format_unit(number, UNITS[unit], "long", "0", language))
-
-
-def _clean(words: str) -> str:
-    return words.replace("\u200b", "").replace("\u00ad", "")
+    phrase = format_unit(abs(number), NAMED_UNITS[unit], "long", "0", locale)
+    return regex.sub("[0-9]+", words, phrase.replace("\u00a0", " "))
