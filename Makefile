@@ -58,4 +58,6 @@ $(BIN)/uv:
 .venv/frameworks.done: e2e/frameworks/requirements.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/frameworks
 	$(BIN)/uv pip install --quiet --python .venv/frameworks/bin/python -r $<
+	$(BIN)/uv pip install --quiet --python .venv/frameworks/bin/python --no-deps \
+		--target .venv/frameworks/pipecat-1.19 pipecat-ai==1.19.0
 	touch $@

@@ -125,6 +125,7 @@ def _bench(bench: ArgumentParser) -> None:
     target.add_argument("--url", action="append", help="a server; repeat it to compare several")
     add = bench.add_argument
     add("--api-key", metavar="KEY", help="sent to every --url")
+    add("--wyoming-port", type=_port, metavar="PORT", help="the server's, for `protocols`")
     add("--authors", nargs="?", const="", metavar="MODEL", help="also run the `voxcpm` package")
     add("--concurrency", type=_counts, default="1,4,8", metavar="N,N", help="(default: 1,4,8)")
     add(
@@ -132,7 +133,7 @@ def _bench(bench: ArgumentParser) -> None:
         type=lambda text: list(dict.fromkeys(name.strip() for name in text.split(","))),
         default="short,long,cloned,staggered,poisson",
         metavar="A,B",
-        help="(default: %(default)s; there are also clips, deep, agent and listeners)",
+        help="(default: %(default)s; there are also clips, deep, agent, protocols and listeners)",
     )
     add("--rounds", type=count, default=3, metavar="N", help="of each scenario (default: 3)")
     add(
