@@ -148,6 +148,11 @@ def test_the_language_may_be_given(language):
     assert spoken("Gate 12", language=language) == "Gate zwölf"
 
 
+def test_a_region_picks_its_own_words():
+    assert spoken("16 anos", language="pt-PT") == "dezasseis anos"
+    assert spoken("16 anos", language="pt_BR") == "dezesseis anos"
+
+
 def test_without_one_the_majority_decides():
     assert named("Auto") is None
     assert language_of("Then Gen. Smith said привет to all of us.") == "en"

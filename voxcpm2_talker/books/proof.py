@@ -12,7 +12,7 @@ from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.segment import Generation
-from voxcpm2_talker.text.language import language_of, named
+from voxcpm2_talker.text.language import language_of, named, with_region
 from voxcpm2_talker.text.numbers import spell_out
 
 WHISPER = "openai/whisper-base"
@@ -51,7 +51,9 @@ class Checker:
         text = request.text
         if isinstance(request.lexicon, Lexicon):
             text = request.lexicon.respell(text, lambda _: f"{{{UNKNOWN}}}")
-        return badness(spell_out(text, self._language) if request.normalize else text, transcript)
+        if request.normalize:
+            text = spell_out(text, with_region(self._language, request.language))
+        return badness(text, transcript)
 
 
 class Transcriber:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request, mode_of
-from voxcpm2_talker.text.language import language_of, writing_system_of
+from voxcpm2_talker.text.language import language_of, with_region, writing_system_of
 from voxcpm2_talker.text.numbers import spell_out
 from voxcpm2_talker.text.style import join_style
 
@@ -25,7 +25,7 @@ class PreparedText:
         if isinstance(request.lexicon, Lexicon):  # first, so that it can say how to read a number
             text = request.lexicon.respell(text)
         if request.normalize:
-            text = spell_out(text, self._language())
+            text = spell_out(text, with_region(self._language(), request.language))
         is_styled = is_first or mode_of(request) in (None, "reference")
         return join_style(self.style if is_styled else "", text)
 
