@@ -69,7 +69,7 @@ def weight_only_int8(weight: Tensor, bias: Tensor | None) -> Product:
 
     def multiply(x: Tensor) -> Tensor:
         out: Tensor = torch.ops.aten._weight_int8pack_mm(x.flatten(0, -2), levels, scales)
-        return out.unflatten(0, x.shape[:-1])
+        return out.view(*x.shape[:-1], -1)
 
     return _row_by_row(multiply, factors)
 
