@@ -72,7 +72,8 @@ def read_lines(page: PdfTextPage, index: int) -> tuple[list[Line], str]:
     across = "".join(each.space + each.text for each in glyphs if each.font.turns != turns)
     glyphs = [glyph for glyph in glyphs if glyph.font.turns == turns]
     if _is_vertical(glyphs):
-        glyphs = list(map(_as_horizontal, glyphs))
+        # PDFium sorts what it takes for one row from left to right, against the columns' order.
+        glyphs = sorted(map(_as_horizontal, glyphs), key=_place)
         turns = 3
     left, bottom, right, top = page.page.get_bbox()
     edges = {1: (left, right), 2: (bottom, top), 3: (-right, -left)}.get(
@@ -163,6 +164,10 @@ def _is_vertical(glyphs: list[_Glyph]) -> bool:
 def _as_horizontal(glyph: _Glyph) -> _Glyph:
     top = glyph.y - glyph.font.size
     return glyph._replace(space="", left=top, right=glyph.y, y=-(glyph.left + glyph.right) / 2)
+
+
+def _place(glyph: _Glyph) -> tuple[int, float]:
+    return round(glyph.y), glyph.left
 
 
 def _runs(glyphs: list[_Glyph]) -> Iterator[list[_Glyph]]:

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 import regex
-from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
+from pypdfium2 import PdfDocument, PdfiumError, PdfObject, PdfPage, raw
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.request import check_length
@@ -53,6 +53,8 @@ def read_pdf(path: Path) -> Document:
     except PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
             raise RequestError(PROTECTED) from error
+        if error.err_code == raw.FPDF_ERR_SUCCESS:
+            raise RequestError("it has no pages") from error
         where = f" at page {len(pages.lines) + 1}" if pages.lines else ""
         raise RequestError(f"it is a broken PDF{where}: {error}") from error
     size = usual_size(line for lines in pages.lines for line in lines)
@@ -96,6 +98,9 @@ class _Pages:
         self._length += len(text) + len(across)
         check_length(self._length)
         skipped = list(_annotations(page))
+        objects = list(page.get_objects())
+        if any(map(_lacks_its_font, objects)):
+            skipped.append(Skipped(f"vertical text on page {index + 1}, whose font is missing"))
         if across:
             skipped.append(Skipped("rotated text", plain(across)))
         if len(PRIVATE.findall(text)) > len(text) / 4:
@@ -103,7 +108,7 @@ class _Pages:
             skipped.append(Skipped(reason, plain(PRIVATE.sub(" ", text))))
             self._has_unreadable_page = True
             lines = []
-        elif any(each.type != raw.FPDF_PAGEOBJ_TEXT for each in page.get_objects(max_depth=1)):
+        elif any(each.type != raw.FPDF_PAGEOBJ_TEXT for each in objects):
             self._drawn.append(index)
         self.lines.append(lines)
         self.skipped.append(skipped)
@@ -124,6 +129,14 @@ class _Pages:
         return "it has no text to speak" + (
             f", only skipped parts ({first!s:.100})" if first else ""
         )
+
+
+def _lacks_its_font(drawn: PdfObject) -> bool:
+    """Whether it is a column of text without a width. PDFium leaves out its characters."""
+    if drawn.type != raw.FPDF_PAGEOBJ_TEXT:
+        return False
+    left, bottom, right, top = drawn.get_bounds()
+    return bool(right - left < 0.01 and top - bottom > 1)
 
 
 def _metadata(pdf: PdfDocument, key: str) -> str | None:

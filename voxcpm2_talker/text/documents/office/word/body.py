@@ -70,7 +70,7 @@ class BodyReader:
         elif name == "tr":
             self._row(element, reason)
         elif name == "txbxContent":
-            self._boxes.append((element, reason))
+            self._boxes.append((element, reason or self._field_reason()))
         elif name == "altChunk":
             self.skipped.append(Skipped("embedded document, which Word merges when it saves"))
         elif name == "object":
@@ -124,9 +124,13 @@ class BodyReader:
             self._length += len(block.text)
             check_length(self._length)
         boxes = self._boxes
-        self._boxes = []
+        fields = self._fields
         for box, reason in boxes:
+            self._boxes = []
+            self._fields = []
             self.read(box, reason)
+        self._boxes = []
+        self._fields = fields
 
     def _row(self, row: Element, reason: str | None) -> None:
         """Reads a row as one item, unless its cells lay out headings or several paragraphs."""
