@@ -207,6 +207,7 @@ def test_japanese_gets_no_spaces(pdf, is_vertical):
     font = "HeiseiMin-W3"
     registerFont(UnicodeCIDFont(font))
     lines = ["今日は朝から雨が降っていたので電", "車で会社へ行くことにしたのですが", "遅れました。"]
+    pdf.write(760, "Page 12")
     for row, line in enumerate(lines):
         if is_vertical:
             for place, character in enumerate(line):  # the space gives a missing font a width

@@ -28,6 +28,7 @@ ACCENTS = dict(
 ACCENTED = regex.compile(
     r"([\u00a8\u02c6\u02dc\u02c7\u00b8]|\u00b4(?=[aeiouAEIOU\u0131]))(\p{Latin})"
 )
+VERTICAL = 3  # the quarter turns of a line that runs down the page
 LINE_END_HYPHEN = 2  # PDFium's code for it
 
 
@@ -69,17 +70,20 @@ def read_lines(page: PdfTextPage, index: int) -> tuple[list[Line], str]:
     glyphs = list(_glyphs(page))
     counts = Counter(glyph.font.turns for glyph in glyphs)
     turns = max(counts, key=counts.__getitem__, default=0)
+    stacked = _stacked(glyphs)
+    is_vertical = len(stacked) > len(glyphs) / 2
+    if is_vertical:
+        glyphs = _as_horizontal(glyphs, stacked)
+        turns = VERTICAL
     across = "".join(each.space + each.text for each in glyphs if each.font.turns != turns)
-    glyphs = [glyph for glyph in glyphs if glyph.font.turns == turns]
-    if _is_vertical(glyphs):
-        # PDFium sorts what it takes for one row from left to right, against the columns' order.
-        glyphs = sorted(map(_as_horizontal, glyphs), key=_place)
-        turns = 3
+    runs = list(_runs([glyph for glyph in glyphs if glyph.font.turns == turns]))
+    if is_vertical:  # PDFium may have sorted the columns from left to right
+        runs.sort(key=lambda run: (round(run[0].y), run[0].left))
     left, bottom, right, top = page.page.get_bbox()
     edges = {1: (left, right), 2: (bottom, top), 3: (-right, -left)}.get(
         turns or 0, (-top, -bottom)
     )
-    return [_line(run, index, edges) for run in _runs(glyphs)], _valid(across)
+    return [_line(run, index, edges) for run in runs], _valid(across)
 
 
 def usual_size(lines: Iterable[Line]) -> float:
@@ -151,23 +155,28 @@ def _is_artifact(page: PdfTextPage, index: int) -> bool:
     return False
 
 
-def _is_vertical(glyphs: list[_Glyph]) -> bool:
-    """Whether most characters are Chinese or Japanese, and stand under the one before."""
-    stacked = sum(
-        abs(one.left - other.left) < one.font.size / 2 < other.y - one.y < 1.5 * one.font.size
-        and bool(UNSPACED.match(one.text))
+def _stacked(glyphs: list[_Glyph]) -> list[_Glyph]:
+    """Returns the Chinese and Japanese characters that stand right above the next one."""
+    return [
+        one
         for one, other in pairwise(glyphs)
-    )
-    return stacked > len(glyphs) / 2
+        if abs(one.left - other.left) < one.font.size / 2 < other.y - one.y < 1.5 * one.font.size
+        and UNSPACED.match(one.text)
+    ]
 
 
-def _as_horizontal(glyph: _Glyph) -> _Glyph:
-    top = glyph.y - glyph.font.size
-    return glyph._replace(space="", left=top, right=glyph.y, y=-(glyph.left + glyph.right) / 2)
+def _as_horizontal(glyphs: list[_Glyph], stacked: list[_Glyph]) -> list[_Glyph]:
+    """Turns vertical writing into lines. What is above or below its columns stays as it is."""
+    size = min(each.font.size for each in stacked)
+    top = min(each.y for each in stacked) - 1.2 * size
+    bottom = max(each.y for each in stacked) + 2.5 * size
 
+    def turned(glyph: _Glyph) -> _Glyph:
+        font = glyph.font._replace(turns=VERTICAL)
+        middle = (glyph.left + glyph.right) / 2
+        return _Glyph(glyph.text, "", glyph.y - font.size, glyph.y, -middle, font)
 
-def _place(glyph: _Glyph) -> tuple[int, float]:
-    return round(glyph.y), glyph.left
+    return [turned(x) if x.font.turns == 0 and top < x.y < bottom else x for x in glyphs]
 
 
 def _runs(glyphs: list[_Glyph]) -> Iterator[list[_Glyph]]:
