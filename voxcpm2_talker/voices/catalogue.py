@@ -77,7 +77,7 @@ class Voices:
         if name not in {*saved, *self.configured, *BUILT_IN_VOICES}:
             raise RequestError(unknown_voice(request.voice, self.names()))
         if request.ref_audio is not None:
-            return Voice()
+            return Voice(lora=saved[name].header.get("lora") if name in saved else None)
         if name in saved:
             return saved[name].read()
         known = self.configured.get(name) or demo_voice(self._model_folder, name)

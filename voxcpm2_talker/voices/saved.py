@@ -12,6 +12,8 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.voices.voice import Voice
 
 SUFFIX = ".safetensors"
+# The `embedding_source` of a voice that is only an adapter. vllm-omni reads no tensor of it.
+ADAPTER_ONLY = "lora"
 
 
 @dataclass(frozen=True)
@@ -26,21 +28,26 @@ class SavedVoice:
         try:
             with safe_open(self.path, "np") as file:
                 header = file.metadata()  # the file may have been replaced since it was listed
+                if header.get("embedding_source") == ADAPTER_ONLY:
+                    return Voice(lora=header["lora"])
                 clip = file.get_tensor("audio"), int(header["sample_rate"])
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise RequestError(
                 f"voice {self.key!r} has no clip; upload it again as audio"
             ) from error
-        return Voice(clip, header.get("ref_text"))
+        return Voice(clip, header.get("ref_text"), lora=header.get("lora"))
 
     def as_wav(self) -> bytes:
         """Returns the clip as a wav file, in float32 so that nothing is lost."""
         import soundfile
 
-        clip = self.read().clip
-        assert isinstance(clip, tuple)
+        voice = self.read()
+        if not isinstance(voice.clip, tuple):
+            raise RequestError(
+                f"voice {self.key!r} has no clip to export; it is only the adapter {voice.lora!r}"
+            )
         file = io.BytesIO()
-        soundfile.write(file, *clip, format="wav", subtype="FLOAT")
+        soundfile.write(file, *voice.clip, format="wav", subtype="FLOAT")
         return file.getvalue()
 
 

@@ -53,10 +53,12 @@ class VoiceStore(StoreReader):
         self._may_replace = policy == "overwrite"
         restrict_to_owner(folder)
 
-    def save(self, samples: Samples, header: dict[str, str]) -> None:
+    def save(self, samples: Samples | None, header: dict[str, str]) -> None:
         """Saves a voice under the header's `name`. Raises `OSError` if it cannot be written."""
         key = key_of(header["name"])
-        data = save({"audio": samples}, header | {"voice_name_lower": key})
+        data = save(
+            {} if samples is None else {"audio": samples}, header | {"voice_name_lower": key}
+        )
         with self._lock:
             self._check_limits(key)
             make_private_folder(self.folder)

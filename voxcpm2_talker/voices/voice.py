@@ -1,4 +1,4 @@
-"""A voice as a clip and its transcript, and how it is applied to a request."""
+"""A voice as a clip, its transcript and an adapter, and how it is applied to a request."""
 
 from __future__ import annotations
 
@@ -18,22 +18,29 @@ class Voice:
     clip: Clip | None = None
     transcript: str | None = None
     mode: Mode | None = None  # for a request that says nothing of how the clip is to be used
+    lora: str | None = None
 
     def apply_to(self, request: Request) -> Request:
-        """Returns the request with this clip instead of a name. Its own fields take precedence."""
+        """Returns the request with this voice instead of a name. Its own fields take precedence."""
         from voxcpm2_talker.inputs.request import is_blank
 
+        lora = self.lora_for(request.lora)
         if request.ref_audio is not None:
-            return replace(request, voice=None)
+            return replace(request, voice=None, lora=lora)
         is_plain = request.ref_text is None and is_blank(request.instructions)
         transcript = _with_word_break(self.transcript)
         return replace(
             request,
             voice=None,
+            lora=lora,
             ref_audio=self.clip,
             ref_text=transcript if request.ref_text is None else request.ref_text,
             mode=request.mode or (self.mode if is_plain else None),
         )
+
+    def lora_for(self, requested: str | None) -> str | None:
+        """Returns the adapter that speaks a request whose own `lora` is `requested`."""
+        return self.lora if requested is None else requested
 
 
 def _with_word_break(transcript: str | None) -> str | None:

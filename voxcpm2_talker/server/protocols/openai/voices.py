@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.errors import ApiError
-from voxcpm2_talker.server.protocols.openai.uploads import read_upload
+from voxcpm2_talker.server.protocols.openai.uploads import OPTIONAL, read_upload
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import key_of
@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 TEXTS = ("consent", "mime_type")
 NUMBERS = ("created_at", "file_size")
-OPTIONAL = ("ref_text", "speaker_description")
 
 
 async def listing(service: Service, request: Request) -> dict[str, Any]:
@@ -58,6 +57,7 @@ def _number(header: dict[str, str], name: str) -> int | None:
 async def upload(service: Service, request: Request) -> dict[str, Any]:
     async with request.form() as form:
         samples, header = await service.synthesizer.decoding(partial(read_upload, form))
+    await asyncio.to_thread(service.synthesizer.prompts.check_lora, header.get("lora"))
     if await asyncio.to_thread(service.synthesizer.voices.is_reserved, key_of(header["name"])):
         raise RequestError(f"the name {header['name']!r} is reserved; choose another")
     try:
