@@ -14,6 +14,7 @@ from e2e.server import BIN, from_pcm
 from e2e.voices import voice_of
 
 PYTHON = BIN.parent / "frameworks/bin/python"  # `make test` installs it
+NEW_PIPECAT = BIN.parent / "frameworks/pipecat-1.19"
 SCRIPTS = Path(__file__).parents[1] / "frameworks"
 TEXT = "Sorry, the next train is delayed."
 FIRST = "Good morning, welcome. Please wait here. The next train leaves from platform seven today."
@@ -38,7 +39,7 @@ def assert_heard(result, voice="low"):
 
 
 def heard_on_the_telephone(result):
-    file = io.BytesIO(base64.b64decode(result["audio"]).rstrip(b"\0"))  # Pipecat pads as for PCM
+    file = io.BytesIO(base64.b64decode(result["audio"]))
     samples, rate = soundfile.read(file, format="RAW", subtype="ULAW", samplerate=8000, channels=1)
     return transcribe(samples, rate)
 
@@ -56,6 +57,15 @@ def test_pipecat_and_a_whole_call(run):
     assert heard[:3] == kept[:3] and abs(len(heard) - len(kept)) <= 1
 
 
+@pytest.mark.skipif(not NEW_PIPECAT.is_dir(), reason="needs Pipecat 1.19, from `make test`")
+def test_pipecats_realtime_service_with_an_interruption(run):
+    interrupted, reply = run("with_pipecat_realtime.py", f"{FIRST} {FIRST}", "7")
+    assert_heard(reply)
+    assert reply["history"] == TEXT
+    heard = transcribe(from_pcm(base64.b64decode(interrupted["audio"])), interrupted["rate"])
+    assert heard[:3] == words_of(FIRST)[:3] and len(heard) < 1.5 * len(words_of(FIRST))
+
+
 def test_livekit(run):
     results = run("with_livekit.py")
     assert "unknown voice 'nobody'" in results.pop("refusal")
@@ -67,8 +77,11 @@ def test_livekit(run):
         assert_heard(result)
 
 
-def test_cartesias_sdk(run):
+def test_cartesias_sdk(run, demo):
     results = run("with_sdk.py")
+    names = demo.http.get("/v1/audio/voices").json()["voices"]
+    assert results.pop("voices") == [name for name in names if name != "default"]
+    assert results.pop("voice") == "onyx"
     assert results["sse"]["words"] == results["socket"]["words"] == TEXT.split()
     for result in results.values():
         assert_heard(result)

@@ -15,8 +15,13 @@ def listen(events):
 
 
 async def main(url, text):
-    tts = Cartesia(base_url=url, websocket_base_url=url.replace("http", "ws"), api_key=KEY).tts
+    urls = {"base_url": url, "websocket_base_url": url.replace("http", "ws")}
+    client = Cartesia(api_key=KEY, _strict_response_validation=True, **urls)
+    token = client.access_token.create(grants={"tts": True}, expires_in=60).token
+    tts = Cartesia(token=token, **urls).tts
     results = {
+        "voices": [voice.id for voice in client.voices.list(limit=5)],
+        "voice": client.voices.get(VOICE).name,
         "bytes": received([tts.generate(transcript=text, **SETTINGS).read()], RAW["sample_rate"]),
         "sse": listen(tts.generate_sse(transcript=text, add_timestamps=True, **SETTINGS)),
     }

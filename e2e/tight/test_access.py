@@ -33,7 +33,7 @@ def test_with_the_key_no_route_stops_the_engine(tight):
 
 
 def test_only_the_speech_sockets_open(tight):
-    ours = "/v1/audio/speech/stream", "/tts/websocket"
+    ours = "/v1/audio/speech/stream", "/tts/websocket", "/v1/realtime"
     for url in sockets_of(tight):
         try:
             connect(url, proxy=None, additional_headers={"Authorization": f"Bearer {KEY}"}).close()

@@ -37,10 +37,10 @@ def opens(http, path, headers):
 
 
 def is_served(http, headers):
-    """Asks over HTTP and on both sockets, which must agree."""
+    """Asks over HTTP and on every socket, which must agree."""
     status = http.get(VOICES, headers=headers).status_code
     assert status in (200, 403)
-    assert [opens(http, path, headers) for path in SOCKETS] == [status == 200] * 2
+    assert [opens(http, path, headers) for path in SOCKETS] == [status == 200] * len(SOCKETS)
     return status == 200
 
 

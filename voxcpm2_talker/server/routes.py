@@ -16,12 +16,14 @@ from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, load_json, parse, read_body
 from voxcpm2_talker.server.protocols import ignored
+from voxcpm2_talker.server.protocols.cartesia import account
 from voxcpm2_talker.server.protocols.cartesia.http import reply_with_bytes, reply_with_events
 from voxcpm2_talker.server.protocols.cartesia.socket import CartesiaSocket
 from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.server.protocols.omni_socket.handler import SpeechSocket
 from voxcpm2_talker.server.protocols.openai import fingerprints, voices
 from voxcpm2_talker.server.protocols.openai.batches import reply_to_batch
+from voxcpm2_talker.server.protocols.realtime.socket import SUBPROTOCOL, RealtimeSocket
 from voxcpm2_talker.server.protocols.replies import reply
 from voxcpm2_talker.server.schemas import SPEECH_FIELDS, SpeechBody
 from voxcpm2_talker.server.service import Service
@@ -32,8 +34,14 @@ BATCH = "/v1/audio/speech/batch"
 STREAM = "/v1/audio/speech/stream"
 VOICES = "/v1/audio/voices"
 FINGERPRINT = "/v1/audio/fingerprint"
-CARTESIA = BYTES, SSE, CONTEXTS = "/tts/bytes", "/tts/sse", "/tts/websocket"
-SOCKETS = STREAM, CONTEXTS
+REALTIME = "/v1/realtime"
+BYTES = "/tts/bytes"
+SSE = "/tts/sse"
+CONTEXTS = "/tts/websocket"
+CARTESIA_VOICES = "/voices"
+ACCESS_TOKEN = "/access-token"
+CARTESIA = BYTES, SSE, CONTEXTS, CARTESIA_VOICES, ACCESS_TOKEN  # what its routes begin with
+SOCKETS = STREAM, CONTEXTS, REALTIME
 SPEECH_SCHEMA = {"content": {"application/json": {"schema": SpeechBody.model_json_schema()}}}
 
 Replier = Callable[[Service, Any, Call, Send], Awaitable[None]]
@@ -59,6 +67,12 @@ async def speak_as_written(socket: WebSocket) -> None:
     await connection.serve(SpeechSocket(connection))
 
 
+@router.websocket(REALTIME)
+async def realtime(socket: WebSocket, model: str | None = None) -> None:
+    connection = Connection(socket)
+    await connection.serve(RealtimeSocket(connection, model), SUBPROTOCOL)
+
+
 @router.post(BYTES)
 async def cartesia_bytes() -> Response:
     """Speaks a request of Cartesia's into one file."""
@@ -75,6 +89,24 @@ async def cartesia_events() -> Response:
 async def cartesia_contexts(socket: WebSocket) -> None:
     connection = Connection(socket)
     await connection.serve(CartesiaSocket(connection))
+
+
+@router.get(CARTESIA_VOICES)
+@router.get(CARTESIA_VOICES + "/", include_in_schema=False)
+async def cartesia_voices(request: Request) -> Response:
+    """Lists the voices in Cartesia's form."""
+    return await _answer(account.list_voices(_service(request), request.query_params))
+
+
+@router.get(CARTESIA_VOICES + "/{name}")
+async def cartesia_voice(name: str, request: Request) -> Response:
+    return await _answer(account.get_voice(_service(request), name))
+
+
+@router.post(ACCESS_TOKEN)
+async def cartesia_access_token(request: Request) -> Response:
+    """Gives a token for Cartesia's clients, on a server without API keys."""
+    return await _answer(account.access_token(_service(request)))
 
 
 @router.get(VOICES)

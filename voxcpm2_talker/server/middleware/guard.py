@@ -14,6 +14,7 @@ from voxcpm2_talker.server.middleware import bodies
 from voxcpm2_talker.server.middleware.access import refusal_reason
 from voxcpm2_talker.server.middleware.request_log import logged
 from voxcpm2_talker.server.page import PAGE_PATHS, page
+from voxcpm2_talker.server.protocols import timestamps
 from voxcpm2_talker.server.routes import BATCH, BYTES, CARTESIA, SOCKETS, SPEECH, SSE, VOICES
 from voxcpm2_talker.server.service import Service
 
@@ -40,13 +41,14 @@ class GuardMiddleware:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
-        is_cartesia = scope["path"].endswith(CARTESIA)
+        is_cartesia = _below_root(scope).startswith(CARTESIA)
         caller = self._keys.caller_of(take_keys(scope, is_cartesia))
         scope, path = _without_prefix(scope)
         scope["state"]["service"] = self._service
         if scope["type"] == "http":
             receive = bodies.limited(scope, receive, BODY_LIMITS.get(path, bodies.OTHER))
         is_routine = path in KEYLESS or path in PAGE_PATHS
+        send = timestamps.omitted_if_too_large(send)  # here, where a reply has all its headers
         with logged(scope, send, caller or ANONYMOUS, is_routine) as send:
             app = self._app_for(path, scope, has_key=caller is not None)
             is_call = app is self._app and path not in KEYLESS
@@ -79,13 +81,18 @@ class GuardMiddleware:
         return CORSMiddleware(app, **vars(self._service.settings.cors))
 
 
+def _below_root(scope: Scope) -> str:
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", "").rstrip("/"))
+
+
 def _without_prefix(scope: Scope) -> tuple[Scope, str]:
     """Takes Open WebUI's prefix off, so that the key and every limit apply as they do without it.
 
     Returns a copy of the scope, and its path below the root.
     """
+    path = _below_root(scope)
     root = scope.get("root_path", "").rstrip("/")
-    path = scope["path"].removeprefix(root)
     has_prefix = scope["type"] == "http" and path.startswith(f"{OPEN_WEBUI}/v1/")
     scope = {**scope, "state": {**scope.get("state", {}), "is_open_webui": has_prefix}}
     if has_prefix:

@@ -1,4 +1,4 @@
-"""A WebSocket that is read while it is written, and the limits that hold for either protocol."""
+"""A WebSocket that is read while it is written, and the limits that hold for every protocol."""
 
 import json
 from typing import Any
@@ -29,7 +29,9 @@ class Connection:
         self._socket = socket
         self._is_receiving = False
 
-    async def serve(self, conversation: Conversation) -> None:
+    async def serve(self, conversation: Conversation, subprotocol: str | None = None) -> None:
+        """Accepts the socket, with the `subprotocol` if the client offers it, and serves it."""
+        is_offered = subprotocol in self._socket.scope.get("subprotocols", ())
         if len(self.service.conversations) >= MAX_SOCKETS:
             REFUSALS.labels("queue_full").inc()
             why = f"the server is at its limit of {MAX_SOCKETS} WebSockets; try again shortly"
@@ -37,7 +39,7 @@ class Connection:
             return
         self.service.conversations.add(conversation)
         try:
-            await self._socket.accept()
+            await self._socket.accept(subprotocol if is_offered else None)
             async with anyio.create_task_group() as group:
                 group.start_soon(self._close_for_drain, conversation)
                 await conversation.converse(group)

@@ -4,10 +4,15 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from starlette.datastructures import MutableHeaders
+from starlette.types import Message, Send
+
 from voxcpm2_talker.synthesis.words import Word
 
 HEADER = "X-Word-Timestamps"
-MAX_HEADER_BYTES = 4096
+OMITTED = f"{HEADER}-Omitted"
+MAX_HEAD_BYTES = 4096  # nginx's default buffer, which must hold all of a reply's headers
+ADDED_BY_UVICORN = 96  # the status line, `date`, `server`, `connection` and the blank line
 
 
 def as_json(words: Iterable[Word]) -> list[dict[str, Any]]:
@@ -18,8 +23,27 @@ def as_json(words: Iterable[Word]) -> list[dict[str, Any]]:
 
 
 def as_header(words: Iterable[Word]) -> dict[str, str]:
-    """Returns the header, or one that says it is omitted: a proxy answers 502 to a large one."""
-    value = json.dumps(as_json(words), separators=(",", ":"))
-    if len(value) > MAX_HEADER_BYTES:
-        return {f"{HEADER}-Omitted": f"oversize; bytes={len(value)}; limit={MAX_HEADER_BYTES}"}
-    return {HEADER: value}
+    return {HEADER: json.dumps(as_json(words), separators=(",", ":"))}
+
+
+def omitted_if_too_large(send: Send) -> Send:
+    """Returns a `send` that replaces the header with a note, where a proxy would answer 502."""
+
+    async def send_what_fits(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            _omit_if_too_large(MutableHeaders(scope=message))
+        await send(message)
+
+    return send_what_fits
+
+
+def _omit_if_too_large(headers: MutableHeaders) -> None:
+    size = len(headers.get(HEADER, ""))
+    head = ADDED_BY_UVICORN + sum(
+        len(name + b": " + value + b"\r\n") for name, value in headers.raw
+    )
+    if size and head > MAX_HEAD_BYTES:
+        del headers[HEADER]
+        limit = max(0, MAX_HEAD_BYTES - (head - size))
+        headers[OMITTED] = f"oversize; bytes={size}; limit={limit}"
+        headers.append("Access-Control-Expose-Headers", OMITTED)
