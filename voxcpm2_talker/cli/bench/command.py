@@ -11,7 +11,7 @@ from functools import partial
 import torch
 
 from voxcpm2_talker.backends.embedded.startup import start_talker
-from voxcpm2_talker.cli.bench import agent, listeners
+from voxcpm2_talker.cli.bench import agent, listeners, protocols
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
 from voxcpm2_talker.cli.bench.report.plot import check_plot, plot
 from voxcpm2_talker.cli.bench.report.results import Results
@@ -26,7 +26,7 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.presets import Preset, find_preset
 
-SERVER_SCENARIOS = agent.NAME, listeners.NAME
+SERVER_SCENARIOS = agent.NAME, protocols.NAME, listeners.NAME
 
 
 def bench(args: Namespace) -> int:
@@ -35,20 +35,24 @@ def bench(args: Namespace) -> int:
     names = [name for name in args.scenarios if name not in SERVER_SCENARIOS]
     scenarios = plan(names, args.concurrency)
     benchmark = Benchmark(scenarios, args.rounds, args.max_new_tokens, device)
+    results = benchmark.results
     try:
         # Each target is made in its turn, so that memory holds one model at a time.
-        for make in _targets(args, device, benchmark.results.notes) if scenarios else ():
+        for make in _targets(args, device, results.notes) if scenarios else ():
             benchmark.measure(make())
             gc.collect()
         for url in args.url if agent.NAME in args.scenarios else ():
-            benchmark.results.agents.append(agent.measure(Remote(url, args.api_key), args.rounds))
+            results.agents.append(agent.measure(Remote(url, args.api_key), args.rounds))
+        for url in args.url if protocols.NAME in args.scenarios else ():
+            server = Remote(url, args.api_key)
+            results.protocols += protocols.measure(server, args.rounds, args.wyoming_port)
         for url in args.url if listeners.NAME in args.scenarios else ():
             table = listeners.measure(Remote(url, args.api_key), args.rounds, max(args.concurrency))
-            benchmark.results.listeners.append(table)
+            results.listeners.append(table)
     finally:  # what was measured outlives a later target's failure, and Ctrl-C
-        if benchmark.results.lines or benchmark.results.agents or benchmark.results.listeners:
-            _publish(benchmark.results, args)
-    return int(benchmark.results.failed)
+        if results.lines or results.agents or results.protocols or results.listeners:
+            _publish(results, args)
+    return int(results.failed)
 
 
 def _check(args: Namespace) -> None:
@@ -59,6 +63,10 @@ def _check(args: Namespace) -> None:
     name = min(set(args.scenarios) & set(SERVER_SCENARIOS), default=None)
     if name and not args.url:
         raise TalkerError(f"the {name} scenario calls a server: start `serve`, and give its --url")
+    if args.wyoming_port:
+        if protocols.NAME not in args.scenarios or len(args.url) > 1:
+            raise TalkerError("--wyoming-port is for the protocols scenario, with a single --url")
+        protocols.require_wyoming()
     if args.url and (args.preset or args.quantization or (args.dtype and args.authors is None)):
         raise TalkerError(
             "a server's preset, dtype and quantization are set where it starts, not here"

@@ -31,6 +31,16 @@ class AgentLine:
 
 
 @dataclass(frozen=True)
+class ProtocolLine:
+    """The `protocols` scenario's median time through one protocol of one server."""
+
+    target: str
+    protocol: str
+    turns: int
+    first_audio: float
+
+
+@dataclass(frozen=True)
 class ListenerLine:
     """How live streams fared beside one background load."""
 
@@ -64,6 +74,7 @@ class Results:
     notes: list[str] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
     agents: list[AgentLine] = field(default_factory=list)
+    protocols: list[ProtocolLine] = field(default_factory=list)
     listeners: list[ListenerTable] = field(default_factory=list)
 
     @property

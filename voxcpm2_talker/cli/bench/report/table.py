@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from voxcpm2_talker.cli.bench.figures import Spread
-from voxcpm2_talker.cli.bench.report.results import AgentLine, Line, ListenerTable, Results
+from voxcpm2_talker.cli.bench.report.results import (
+    AgentLine,
+    Line,
+    ListenerTable,
+    ProtocolLine,
+    Results,
+)
 
 HEADINGS = (
     *("Target", "Scenario", "RTF", "First audio p50, p95 (ms)", "Requests/s", "Audio s/s"),
@@ -13,6 +19,7 @@ AGENT_HEADINGS = (
     *("Target", "Turns", "First audio over HTTP (ms)", "From the first clause"),
     *("After a cancel", "Cancel to silence"),
 )
+PROTOCOL_HEADINGS = ("Target", "Protocol", "Turns", "First audio (ms)", "Over Cartesia's")
 LISTENER_HEADINGS = (
     *("Target", "Beside a live caller", "Calls", "Refused", "Silences"),
     *("First audio p50, max (ms)", "Over the p50 alone"),
@@ -35,6 +42,7 @@ def render(results: Results) -> str:
         _bullets([*facts, *results.notes]),
         grid([HEADINGS, *map(_cells, results.lines)]) if results.lines else "",
         grid([AGENT_HEADINGS, *map(_agent_cells, results.agents)]) if results.agents else "",
+        _protocols(results.protocols) if results.protocols else "",
         *map(_listeners, results.listeners),
         _bullets([*_comparisons(results.lines), *failures]),
     ]
@@ -62,6 +70,16 @@ def _agent_cells(line: AgentLine) -> tuple[str, ...]:
     beside_http = (f"{wait * 1e3:.0f} ({wait / http:.2f}x)" for wait in waits)
     silence = f"{line.cancel_to_silence * 1e3:.1f}"
     return (line.target, str(line.turns), f"{http * 1e3:.0f}", *beside_http, silence)
+
+
+def _protocols(lines: list[ProtocolLine]) -> str:
+    cartesia = {line.target: line.first_audio for line in lines if line.protocol == "Cartesia"}
+    rows: list[tuple[str, ...]] = [PROTOCOL_HEADINGS]
+    for line in lines:
+        wait = line.first_audio
+        figures = str(line.turns), f"{wait * 1e3:.1f}", f"{wait / cartesia[line.target]:.2f}"
+        rows.append((line.target, line.protocol, *figures))
+    return grid(rows)
 
 
 def _listeners(table: ListenerTable) -> str:
