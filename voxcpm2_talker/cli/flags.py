@@ -13,9 +13,9 @@ from voxcpm2_talker.cli.arguments import (
     add_machine_flags,
     count,
     named_path,
-    valid_text,
 )
 from voxcpm2_talker.cli.say.flags import add_say_flags
+from voxcpm2_talker.cli.voices.flags import add_voices_flags
 from voxcpm2_talker.presets import PRESETS
 from voxcpm2_talker.version import version
 
@@ -51,7 +51,7 @@ def make_parser() -> ArgumentParser:
     add = partial(commands.add_parser, allow_abbrev=False)
     _serve(add("serve", help="run the HTTP server"))
     add_say_flags(add("say", help="speak a text into a file"))
-    _voices(add("voices", help="list, add, remove or export saved voices"))
+    add_voices_flags(add("voices", help="manage saved voices, or make a training set"))
     _bench(add("bench", help="measure speed, in this process or against servers"))
     _doctor(add("doctor", help="check this machine and these weights"))
     return parser
@@ -97,26 +97,6 @@ def _serve(serve: ArgumentParser) -> None:
     )
     serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
     add_vllm_flags(serve)
-
-
-def _voices(voices: ArgumentParser) -> None:
-    where = ArgumentParser(add_help=False)
-    one = where.add_mutually_exclusive_group()
-    one.add_argument("--store", type=Path, metavar="DIR", help="(default: $SPEAKER_SAMPLES_DIR)")
-    one.add_argument("--url", help="a server, in place of a folder")
-    where.add_argument("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
-    actions = voices.add_subparsers(dest="action", required=True)
-    action = partial(actions.add_parser, parents=[where], allow_abbrev=False)
-    action("list", help="print each name and its transcript")
-    add = action("add", help="save a clip under a name")
-    export = action("export", help="write a voice's clip, and its transcript beside it")
-    for named in (add, action("remove", help="delete a voice"), export):
-        named.add_argument("name", type=valid_text, metavar="NAME")
-    add.add_argument("clip", type=Path, metavar="CLIP")
-    text = partial(add.add_argument, type=valid_text, metavar="TEXT")
-    text("--consent", required=True, help="your record of the speaker's consent")
-    text("--ref-text", help="what the clip says (default: a .txt file beside it)")
-    export.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a wav")
 
 
 def _bench(bench: ArgumentParser) -> None:

@@ -77,6 +77,7 @@ class Synthesizer:
         A book's part names hold it, whether this process or a server speaks. Whatever the engine
         or the server adds to a request, such as a default, belongs here.
         """
+        lora = voice.lora_for(lora)
         self.prompts.check_lora(lora)
         clip = NO_CLIP if voice.clip is None else await self.read_clip(voice.clip)
         sound = await self.decoding(lambda: (clip.reference_hash, clip.continuation_hash))
