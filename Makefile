@@ -4,11 +4,13 @@ AT_HAND := $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
 PYTHON ?= python3
 EXTRAS := serve,normalize,plot
 INSTALL = $(BIN)/uv pip install --python $(BIN)/python $(BYTECODE)
+NEXT := build/omni-next
+NEXT_TESTS := e2e/plain e2e/tight e2e/offline tests/backends tests/simulation
 # Without bytecode, vLLM takes minutes to start. Tests write it for just what they import.
 install demo: BYTECODE := --compile-bytecode
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test accept lint train-demo
+.PHONY: install demo test test-omni-next accept lint train-demo
 
 install: .venv/serve.done
 
@@ -20,6 +22,10 @@ demo: .venv/serve.done
 test: .venv/warm.done .venv/frameworks.done
 	OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
 		$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+
+# The suites that depend on vllm-omni's version, on the newer one that we serve on.
+test-omni-next: $(NEXT)/dev.done
+	OMP_NUM_THREADS=1 $(NEXT)/bin/pytest $(or $(ARGS),$(NEXT_TESTS))
 
 accept:
 	$(AT_HAND) -m accept $(if $(MODEL),--model '$(MODEL)') $(if $(WHISPER),--whisper '$(WHISPER)') \
@@ -60,4 +66,11 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --python .venv/frameworks/bin/python -r $<
 	$(BIN)/uv pip install --quiet --python .venv/frameworks/bin/python --no-deps \
 		--target .venv/frameworks/pipecat-1.19 pipecat-ai==1.19.0
+	touch $@
+
+$(NEXT)/dev.done: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(NEXT)
+	$(BIN)/uv pip install --python $(NEXT)/bin/python --group dev \
+		--editable '.[$(subst serve,serve-next,$(EXTRAS))]'
+	$(BIN)/uv pip install --python $(NEXT)/bin/python --no-deps voxcpm==2.0.3
 	touch $@

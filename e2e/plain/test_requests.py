@@ -10,7 +10,6 @@ import soundfile
 from e2e.server import data_url
 from tests.oracle import HIGH, LOW, assert_same_audio
 from tests.sounds import browser_webm, nan_wav, phone_m4a, speech, written
-from voxcpm2_talker.backends.vllm_omni.plugin import CLOSED_ROUTES
 
 
 @pytest.mark.parametrize("stream_format", [None, "audio"])
@@ -55,12 +54,6 @@ def test_a_url_is_not_fetched_unless_the_operator_allows_it(server):
     response = server.post("Hi", ref_audio=f"http://127.0.0.1:{server.port}/not-fetched")
     assert response.status_code == 400 and "--allowed-media-domains" in response.text
     assert "GET /not-fetched" not in server.log
-
-
-@pytest.mark.parametrize("route", CLOSED_ROUTES)
-def test_other_routes_cannot_reach_the_worker(server, route):
-    response = server.http.post(route, json={"prompt": [5, 6]})
-    assert response.status_code == 400 and "/v1/audio/speech" in response.text
 
 
 @pytest.mark.parametrize("make", [LOW.read_bytes, phone_m4a, browser_webm])

@@ -1,37 +1,42 @@
-"""Without the gateway, too, no route can stop the engine."""
+"""Without the gateway, too, only the routes that we serve are open."""
 
-import json
 from contextlib import suppress
+from urllib.parse import urlsplit
 
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from e2e.routes import assert_no_route_reaches_the_engine, sockets_of
-from tests.oracle import assert_same_audio
+from e2e.routes import ANY_BODY, assert_no_route_reaches_the_engine, routes_of, sockets_of
+
+OPEN = {"/health", "/ping", "/load", "/metrics", "/version", "/docs", "/redoc", "/openapi.json"}
+OPEN |= {"/v1/audio/speech", "/v1/audio/speech/batch", "/v1/audio/voices", "/v1/audio/voices/x"}
+OPEN |= {"/v1/models", "/tokenize", "/detokenize"}
 
 
-def test_the_http_routes(server):
+def test_no_http_route_stops_the_engine(server):
     assert_no_route_reaches_the_engine(server)
 
 
-def test_the_sockets(server, solo):
-    events = [
-        {"type": "session.config", "model": "tests/tiny"},
-        {"type": "session.update", "model": "tests/tiny"},
-        {"type": "input_audio_buffer.append", "audio": "AAAA" * 800},
-        {"type": "input_audio_buffer.commit"},
-        {"type": "video.query", "text": "Hi"},
+def test_every_other_http_route_points_to_the_speech_route(server):
+    answers = [
+        (path, server.http.request(method, path, json=ANY_BODY))
+        for method, path in routes_of(server)
+        if method != "HEAD"
     ]
-    before = server.log.count("Traceback")
+    closed = [answer for _, answer in answers if "use /v1/audio/speech" in answer.text]
+    assert {answer.status_code for answer in closed} == {400}
+    assert {path for path, answer in answers if answer not in closed} == OPEN
+
+
+def test_the_documentation_lists_only_open_routes(server):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    assert "/v1/audio/speech" in paths
+    assert {path.replace("{name}", "x") for path in paths} <= OPEN
+
+
+def test_only_the_speech_socket_opens(server):
+    opened = []
     for url in sockets_of(server):
-        with (
-            suppress(InvalidStatus, ConnectionClosed, TimeoutError),
-            connect(url, proxy=None) as ws,
-        ):
-            for event in events:
-                ws.send(json.dumps(event))
-            while True:
-                ws.recv(1)
-    # vllm-omni refuses a realtime session by raising.
-    server.excused_tracebacks += server.log.count("Traceback") - before
-    assert_same_audio(server.speak("Hi", seed=0), solo({"text": "Hi", "seed": 0}))
+        with suppress(InvalidStatus), connect(url, proxy=None):
+            opened.append(urlsplit(url).path)
+    assert opened == ["/v1/audio/speech/stream"]

@@ -12,6 +12,7 @@ from types import SimpleNamespace as Bag
 import pytest
 
 from tests.host import Host
+from tests.sounds import speech
 from voxcpm2_talker.backends.vllm_omni import compat, plugin
 from voxcpm2_talker.step.plan import Span
 
@@ -28,6 +29,7 @@ def good_config():
         model_config=Bag(quantization=None, use_v2_model_runner=False, hf_config=Bag()),
         lora_config=None,
         speculative_config=None,
+        weight_transfer_config=None,
     )
 
 
@@ -40,6 +42,10 @@ def good_config():
         ("model_config.use_v2_model_runner", True, "model_runner: v2"),
         ("model_config.quantization", "fp8", "--quantization"),
         ("model_config.hf_config.voxcpm2_runtime_config", {"startup_lora_path": "x"}, "--lora"),
+        ("weight_transfer_config", Bag(), "--weight-transfer-config"),
+        ("scheduler_config.max_num_active_seqs", 4, "with --max-num-seqs"),
+        ("scheduler_config.long_prefill_token_threshold_adaptive", True, "-adaptive"),
+        ("aux_output_config", Bag(enabled=True), "--aux-output-config"),
     ],
 )
 def test_a_setting_that_would_harm_audio_is_refused(setting, value, remedy):
@@ -67,7 +73,22 @@ def test_with_every_gpu_hidden_ours_answers_though_nvml_finds_one(monkeypatch, v
     assert [bool(plugin.vllm_platform()), bool(plugin.omni_platform())] == [is_ours] * 2
 
 
-@pytest.mark.parametrize("found", ["0.31.0", "0.3.1", "0.300.0"])
+@pytest.mark.parametrize(
+    ("omni", "vllm", "why"),
+    [
+        ("0.30.0", "0.30.1+cu130", None),
+        ("0.32.0rc1", "0.32.0", None),
+        ("0.32.1", "0.32.0", None),
+        ("0.30.0", "0.32.0", "vllm is 0.32.0, and vllm-omni 0.30.0 needs 0.30"),
+        ("0.32.0rc1", "0.30.0", "vllm is 0.30.0, and vllm-omni 0.32.0rc1 needs 0.32"),
+    ],
+)
+def test_both_packages_must_be_of_one_series(monkeypatch, omni, vllm, why):
+    monkeypatch.setattr(compat, "version", {"vllm-omni": omni, "vllm": vllm}.get)
+    assert compat.misfit() == why
+
+
+@pytest.mark.parametrize("found", ["0.31.0rc1", "0.33.0", "0.3.1", "0.300.0"])
 def test_beside_another_version_the_plugin_stands_down_with_one_line(found):
     program = f"""
 import sys
@@ -79,25 +100,7 @@ print(plugin.register(), plugin.vllm_platform(), plugin.omni_platform())
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
     assert done.stdout == "None None None\n"
-    assert f"vllm-omni is {found}, and this talker needs {compat.SERIES}" in line
-
-
-@pytest.mark.parametrize(
-    ("flags", "key", "is_closed"),
-    [
-        ([], "", False),
-        ([], "k", True),
-        (["--api_key=k"], "", True),
-        (["--config", "c.yaml"], "", True),
-        (["--api-key", "k", "--middleware", plugin.GATEWAY], "", False),
-    ],
-)
-def test_a_route_that_asks_for_no_key_is_closed_where_nothing_else_asks(
-    monkeypatch, flags, key, is_closed
-):
-    monkeypatch.setenv("VLLM_API_KEY", key)
-    monkeypatch.setattr(sys, "argv", ["vllm", "serve", *flags])
-    assert ("/tokenize" in plugin.closed_routes()) == is_closed
+    assert f"vllm-omni is {found}, and this talker needs 0.30 or 0.32" in line
 
 
 def test_a_request_that_bypassed_the_adapter_fails_alone(model, prompt):
@@ -135,6 +138,7 @@ IDS = {"text_token_ids": [[5, 6, 7]]}
         ({"text_token_ids": [[5, 6]]}, "has 4 tokens.* take 3"),
         (IDS | {"reference_audio": "clip.wav"}, "samples, rate"),
         (IDS | {"reference_audio": [[[float("nan")] * 99, 16_000]]}, "NaN"),
+        (IDS | {"reference_audio": [[b"odd", 16_000]]}, "samples, rate"),
         (IDS | {"reference_audio": [[[0.1], 0]]}, "rate|Hz"),
         (IDS | {"reference_audio": [], "prompt_audio": []}, "takes one of"),
         (IDS | {"prompt_text": ["Words."]}, "needs ref_audio"),
@@ -155,6 +159,18 @@ def test_a_bad_offline_prompt_is_a_failure_that_names_the_cause(model, tiny, pay
     talker = Host.eager(model).talker
     assert re.search(cause, run_step(talker, step, OfflinePrompts(tiny, 64)).results["bad"].error)
     assert talker.stats.failures["bad_prompt"] == 1
+
+
+def test_an_offline_clip_may_be_float32_bytes(tiny):
+    from voxcpm2_talker.backends.vllm_omni.engine.offline import OfflinePrompts
+
+    samples = speech(16_000, 1).astype("float32")
+    prompts = OfflinePrompts(tiny, 64)
+    as_bytes, as_list = (
+        prompts.build(IDS | {"reference_audio": [[clip, 16_000]]}, 13, Bag(seed=0, max_tokens=4))
+        for clip in (samples.tobytes(), samples.tolist())
+    )
+    assert as_bytes.reference_hash and as_bytes.reference_hash == as_list.reference_hash
 
 
 def test_only_offline_prompts_are_prepared_and_no_two_share_a_prefix(prompt):

@@ -6,36 +6,12 @@ from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 
-from voxcpm2_talker.backends.flags import process_flags
 from voxcpm2_talker.backends.vllm_omni.compat import fits
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
 from voxcpm2_talker.backends.vllm_omni.import_hook import after_import
-from voxcpm2_talker.backends.vllm_omni.names import ARCHITECTURE, GATEWAY, STAGE
+from voxcpm2_talker.backends.vllm_omni.names import ARCHITECTURE, STAGE
 from voxcpm2_talker.environment import is_under_serve
 from voxcpm2_talker.machine import gc_freeze
-
-# These would reach the worker without a speech prompt, or call a method that it lacks.
-CLOSED_ROUTES = (
-    "/invocations",
-    "/v1/completions",
-    "/v1/chat/completions",
-    "/v1/chat/completions/batch",
-    "/v1/responses",
-    "/v1/messages",
-    "/v1/messages/count_tokens",
-    "/generative_scoring",
-    "/v1/audio/generate",
-    "/v1/images/generations",
-    "/v1/images/edits",
-    "/v1/videos",
-    "/v1/videos/sync",
-    "/v1/realtime/sessions",
-    "/v1/omni/sleep",
-    "/v1/omni/wakeup",
-    "/scale_elastic_ep",
-)
-# vLLM asks for no API key here. The gateway does, and without it a server with a key closes them.
-KEYLESS_ROUTES = ("/tokenize", "/detokenize")
 
 
 def register() -> None:
@@ -59,7 +35,7 @@ def register() -> None:
     RENDERER_REGISTRY.register(
         STAGE, "voxcpm2_talker.backends.vllm_omni.config.tokenizer", "NoChatRenderer"
     )
-    _register_pipeline(closed_routes())
+    _register_pipeline()
     # Our lines then have the format and the level that the operator gave vLLM's.
     logging.getLogger("voxcpm2_talker").parent = logging.getLogger("vllm")
     if is_under_serve():
@@ -67,16 +43,13 @@ def register() -> None:
 
 
 @cache
-def _register_pipeline(closed: tuple[str, ...]) -> None:
-    from vllm_omni.config.endpoint_policy import EndpointRestriction, RouteTarget
+def _register_pipeline() -> None:
     from vllm_omni.config.pipeline_registry import register_pipeline
     from vllm_omni.model_executor.models.voxcpm2.pipeline import VOXCPM2_PIPELINE as stock
 
     from voxcpm2_talker.backends.vllm_omni.config.batch_size import register_resolver
 
     register_resolver()
-    reason = "VoxCPM2 does not serve this route; use /v1/audio/speech"
-    targets = [RouteTarget(path, frozenset({"POST"})) for path in closed]
     stage = replace(
         stock.stages[0],
         model_stage=STAGE,
@@ -88,17 +61,8 @@ def _register_pipeline(closed: tuple[str, ...]) -> None:
         model_arch=ARCHITECTURE,
         stages=(stage,),
         default_deploy_config_name=str(PACKAGED),
-        endpoint_restrictions=tuple(EndpointRestriction(target, reason) for target in targets),
     )
     register_pipeline(pipeline)
-
-
-def closed_routes() -> tuple[str, ...]:
-    """Returns the routes to refuse. Plugins load before vLLM has parsed its flags."""
-    given = process_flags()
-    may_have_key = os.environ.get("VLLM_API_KEY") or given.api_key or given.config
-    has_gateway = GATEWAY in given.vllm_flags
-    return CLOSED_ROUTES + (KEYLESS_ROUTES if may_have_key and not has_gateway else ())
 
 
 def vllm_platform() -> str | None:
@@ -135,8 +99,7 @@ def _register_before_omni_starts() -> None:
     from vllm import envs
 
     if envs.VLLM_PLUGINS is None or STAGE in envs.VLLM_PLUGINS:
-        registry = "vllm_omni.config.pipeline_registry"
-        after_import(registry, lambda: _register_pipeline(closed_routes()))
+        after_import("vllm_omni.config.pipeline_registry", _register_pipeline)
 
 
 def _needs_platform() -> bool:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from transformers import LlamaTokenizer
-from vllm.entrypoints.chat_utils import ChatTemplateResolutionError
 from vllm.renderers import BaseRenderer
 from vllm.tokenizers.hf import get_cached_tokenizer
 
+from voxcpm2_talker.backends.vllm_omni import compat
 from voxcpm2_talker.backends.vllm_omni.config.consent import hide_consent_in_logs
+from voxcpm2_talker.backends.vllm_omni.config.routes import close_routes_at_start_up
 
 
 class PlainTokenizer:
@@ -25,8 +26,9 @@ class PlainTokenizer:
 class NoChatRenderer(BaseRenderer[Any]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # vllm-omni builds this only for our model, and before it first reads the voice store.
+        # vllm-omni builds this only for our model, before its app and its voice store.
         hide_consent_in_logs()
+        close_routes_at_start_up()
 
     def render_messages(self, messages: Any, params: Any) -> NoReturn:
-        raise ChatTemplateResolutionError("VoxCPM2 does not chat; use /v1/audio/speech")
+        raise compat.no_chat_error("VoxCPM2 does not chat; use /v1/audio/speech")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from vllm.utils.import_utils import resolve_obj_by_qualname
 
+from voxcpm2_talker.backends.vllm_omni import compat
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
 from voxcpm2_talker.presets import QUANTIZATIONS
 
@@ -38,9 +39,13 @@ def check_settings(config: "VllmConfig") -> None:
         "remove --kv-cache-dtype": config.cache_config.cache_dtype != "auto",
         "remove --enable-lora, and use --lora NAME=DIR": config.lora_config,
         "remove --speculative-config": config.speculative_config,
+        "remove --weight-transfer-config, and restart to change weights": (
+            config.weight_transfer_config
+        ),
         "replace startup_lora_path with --lora NAME=DIR, and name it in requests": (
             _stock_options(config).get("startup_lora_path")
         ),
+        **compat.newer_refusals(config),
     }
     if remedies := [remedy for remedy, applies in refusals.items() if applies]:
         raise ValueError(f"voxcpm2-talker cannot serve with these settings: {'; '.join(remedies)}")

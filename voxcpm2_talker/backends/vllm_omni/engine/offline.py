@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from voxcpm2_talker.backends.vllm_omni import compat
 from voxcpm2_talker.backends.vllm_omni.config.tokenizer import PlainTokenizer
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.prompt import PromptBuilder
@@ -127,7 +128,7 @@ def _request(payload: dict[str, Any], params: Any) -> Request:
 def _clip(value: Any) -> tuple[Any, int]:
     try:
         ((samples, rate),) = value
-        return np.asarray(samples, np.float32), int(rate)
+        return np.array(compat.clip_samples(samples), np.float32), int(rate)
     except (TypeError, ValueError, OverflowError) as error:
         raise RequestError("a clip must be given as [[samples, rate]]") from error
 

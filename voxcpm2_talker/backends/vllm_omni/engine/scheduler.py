@@ -65,7 +65,7 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         self._rows = self.scheduler_config.max_num_seqs
         self._is_measured = False
         # To vLLM, all that hold blocks are running. The policy bounds the rows.
-        self.max_num_running_reqs = 2 * max_batch_slots(self._rows)
+        compat.allow_running(self, 2 * max_batch_slots(self._rows))
         self._positions: dict[str, int] = {}
         self._decoding: set[str] = set()
 
