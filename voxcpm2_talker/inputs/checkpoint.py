@@ -10,6 +10,7 @@ import torch
 from tqdm import tqdm
 
 from voxcpm2_talker.errors import CheckpointError
+from voxcpm2_talker.inputs import hub
 from voxcpm2_talker.kernels.products import packer_for
 from voxcpm2_talker.machine.device import limit_threads, pick_dtype
 from voxcpm2_talker.model.assembly import Fill, assemble, empty_model
@@ -27,7 +28,9 @@ HUB_FILES = ["*.json", "tokenizer.model", "model.safetensors", "audiovae.*"]
 REMEDY = "Give a folder that holds the model, or try the built-in test voice, named `demo`."
 
 
-def find_checkpoint(model: str | Path, revision: str | None = None) -> Path:
+def find_checkpoint(
+    model: str | Path, revision: str | None = None, download_dir: str | None = None
+) -> Path:
     """Returns the folder for `demo`, a path or a hub id, which is downloaded if need be."""
     if model == "demo":
         return DEMO_FOLDER
@@ -35,7 +38,7 @@ def find_checkpoint(model: str | Path, revision: str | None = None) -> Path:
     if not folder.is_dir():
         if isinstance(model, Path) or folder.exists() or model.startswith(("/", ".", "~")):
             raise CheckpointError(f"{model} is not a folder. {REMEDY}")
-        folder = _download(model, revision, HUB_FILES)
+        folder = _download(model, HUB_FILES, revision, download_dir)
     for path in (folder / "config.json", folder / "tokenizer.json", *weight_files(folder)):
         if not path.is_file():
             raise CheckpointError(f"{model} is not a whole VoxCPM2 checkpoint: no {path.name}")
@@ -47,24 +50,22 @@ def find_config(model: str | Path) -> Path:
     is_path = isinstance(model, Path) or model.startswith(("/", ".", "~")) or Path(model).exists()
     if is_path or model == "demo":
         return find_checkpoint(model)
-    return _download(str(model), None, ["config.json"])
+    return _download(str(model), ["config.json"])
 
 
 def find_downloaded(repo: str) -> Path | None:
     """Returns a hub model's folder if all of it is in the local cache, or else None."""
-    from huggingface_hub import try_to_load_from_cache
-
     with suppress(ValueError, CheckpointError):
-        config = try_to_load_from_cache(repo, "config.json")
-        return find_checkpoint(Path(config).parent) if isinstance(config, str) else None
+        folder = hub.find_cached(repo)
+        return find_checkpoint(folder) if folder else None
     return None
 
 
-def _download(repo: str, revision: str | None, files: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
+def _download(
+    repo: str, files: list[str], revision: str | None = None, download_dir: str | None = None
+) -> Path:
     try:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=files))
+        return hub.download(repo, files, revision, download_dir)
     except Exception as error:  # the hub, its HTTP client and the disk share no base class
         raise CheckpointError(f"cannot download {repo}: {_first_cause(error)}\n{REMEDY}") from error
 
