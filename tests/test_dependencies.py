@@ -19,7 +19,7 @@ EXTRAS = {
     "normalize": "text/numbers",
     "plot": "cli/bench",
     "serve": "backends/vllm_omni",
-    "wyoming": "server/protocols/wyoming",
+    "wyoming": "server/protocols/wyoming cli/bench/protocols.py",
 }
 # torch pins its own Triton. The authors' package is measured only where it happens to be.
 UNDECLARED = {"triton", "voxcpm"}
@@ -53,7 +53,8 @@ def test_what_is_declared_is_what_is_imported():
     found = importers()
     for extra, requirements in OPTIONAL.items():
         for name in names(requirements) - {PROJECT["name"]}:
-            assert all(path.is_relative_to(EXTRAS[extra]) for path in found.pop(name)), name
+            for path in found.pop(name):
+                assert any(map(path.is_relative_to, EXTRAS[extra].split())), (name, path)
     assert found.keys() - UNDECLARED == names(PROJECT["dependencies"]) - NOT_IMPORTED
 
 
