@@ -35,9 +35,12 @@ class Caller:
     """Who a request comes from. The name is safe to log, and is never an API key."""
 
     name: str
+    is_admin: bool = False  # manages the shared voices, and sees everyone's usage
+    max_streams: int | None = None
+    chars_per_minute: int | None = None
 
 
-ANONYMOUS = Caller("anonymous")  # in Python, and on a server without keys
+ANONYMOUS = Caller("anonymous", is_admin=True)  # in Python, and on a server without keys
 
 
 class Options(TypedDict, total=False):

@@ -18,7 +18,9 @@ class Keys:
     """The keys that a server accepts. Each stands for a caller, named by its position."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        self._callers = [(_digest(key), Caller(f"key-{n}")) for n, key in enumerate(keys, 1)]
+        self._callers = [
+            (_digest(key), Caller(f"key-{n}", is_admin=True)) for n, key in enumerate(keys, 1)
+        ]
 
     def caller_of(self, offered: Sequence[str]) -> Caller | None:
         """Returns whose key was offered, or None if the server needs one and none is valid."""
