@@ -1,4 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t voxcpm2-talker .
+# Then: docker run --gpus all -p 127.0.0.1:8000:8000 -v talker:/data voxcpm2-talker
 # With --build-arg EXTRAS=normalize it has the embedded engine, and no vLLM.
 FROM python:3.11-slim-bookworm
 ARG EXTRAS=serve,normalize
@@ -18,6 +19,11 @@ RUN pip install --no-cache-dir ".[${EXTRAS}]" \
 
 # The weights, the compiled kernels and the saved voices all go to the volume.
 ENV HOME=/data NUMBA_CACHE_DIR=/data/numba SPEAKER_SAMPLES_DIR=/data/voices
+# GKE mounts the driver here, and does not tell the linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 PATH=$PATH:/usr/local/nvidia/bin
+# `docker stop` kills after 10 s, and an image cannot ask for more. For a longer drain, run it with
+# --stop-timeout 60 -e VOXCPM2_TALKER_DRAIN_SECONDS=30.
+ENV VOXCPM2_TALKER_DRAIN_SECONDS=4
 USER 1000
 WORKDIR /data
 VOLUME /data

@@ -30,7 +30,7 @@ needs_nginx = pytest.mark.skipif(not NGINX and not os.getenv("CI"), reason="need
 def proxy_for(ports, folder, pem=None):
     """Runs the shipped nginx.conf. Given a file with a key and a certificate, it ends TLS."""
     proxy, config = Server(free_port(), folder / "nginx.log"), SHIPPED.read_text()
-    for usual, port in zip((8000, 8001, 8002), (proxy.port, *ports), strict=True):
+    for usual, port in zip((8080, 8000, 8001), (proxy.port, *ports), strict=True):
         config = config.replace(f":{usual}", f":{port}")
     if pem:
         tls = f"ssl; ssl_certificate {pem}; ssl_certificate_key {pem};"

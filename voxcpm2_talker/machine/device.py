@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 from contextlib import suppress
+from pathlib import Path
 
 import torch
 
@@ -12,6 +13,7 @@ from voxcpm2_talker.machine.cores import usable_cores
 
 logger = logging.getLogger(__name__)
 
+DEVICE_FILES = Path("/dev")
 OMP_PAUSE_SOFT = 1
 CPU_CACHE_BYTES = 512 << 20
 FIXED_WORKSPACE_BYTES = 896 << 20  # for prefills, clips, libraries and the graphs themselves
@@ -26,7 +28,10 @@ SMALL_CARD_BATCH_SIZE = 16
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if not name:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cpu":
+            check_no_gpu_is_missed()
     kind, _, index = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")
@@ -35,6 +40,26 @@ def pick_device(name: str | None = None) -> torch.device:
     if int(index or 0) >= torch.cuda.device_count():
         raise TalkerError(f"device {name!r} is not available on this machine")
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def check_no_gpu_is_missed() -> None:
+    """Raises if the machine has an NVIDIA GPU. Call it before falling back to the CPU.
+
+    A container without the driver's libraries would otherwise serve on the CPU in silence. Hiding
+    the GPUs asks for the CPU, and so does installing a torch without CUDA.
+    """
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "any").strip() in ("", "-1")
+    gpu = min(DEVICE_FILES.glob("nvidia[0-9]*"), default=None)
+    if is_hidden or gpu is None:
+        return
+    if torch.version.cuda is None:
+        logger.warning("%s is a GPU, but this torch has no CUDA, so the CPU is used", gpu)
+        return
+    raise TalkerError(
+        f"{gpu} is a GPU, but torch cannot use it. Check that the driver supports CUDA "
+        f"{torch.version.cuda}, that libcuda.so.1 is on LD_LIBRARY_PATH, and any "
+        'CUDA_VISIBLE_DEVICES. To use the CPU, set CUDA_VISIBLE_DEVICES=""'
+    )
 
 
 def pick_dtype(wanted: torch.dtype, device: torch.device) -> torch.dtype:

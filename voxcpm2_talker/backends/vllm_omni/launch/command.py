@@ -21,6 +21,7 @@ from voxcpm2_talker.backends.vllm_omni.launch.replicas import STAGE_ID, replica_
 from voxcpm2_talker.backends.vllm_omni.names import GATEWAY
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint
+from voxcpm2_talker.machine.device import check_no_gpu_is_missed
 from voxcpm2_talker.model.assembly import empty_model
 from voxcpm2_talker.model.config import read_config
 from voxcpm2_talker.model.lora_files import read_adapters
@@ -61,6 +62,8 @@ def serve(args: Namespace, settings: Settings) -> None:
     if why:
         raise TalkerError(f"{why}: install this package's [serve] extra, or use --engine embedded")
     _check_flags(args)
+    if not torch.cuda.device_count():  # unlike `is_available`, it leaves CUDA uninitialized
+        check_no_gpu_is_missed()
     _set_environment(settings)
     flags = [*args.vllm_flags, *(flag for flag in args.other_flags if flag != "--omni")]
     if args.replicas is not None:
