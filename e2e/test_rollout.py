@@ -62,6 +62,18 @@ def over_a_socket(proxy, text, seed, voice, pause=lambda: None):
     return from_pcm(b"".join(base64.b64decode(event["data"]) for event in events))
 
 
+def over_realtime(proxy):
+    """Returns the types of the events of one response on `/v1/realtime`."""
+    message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Go"}]}
+    response = {"conversation": "none", "input": [message], "audio": {"output": {"voice": "v"}}}
+    with connect(f"ws://127.0.0.1:{proxy.port}/v1/realtime", proxy=None) as socket:
+        socket.send(json.dumps({"type": "response.create", "response": response}))
+        kinds = []
+        while not {"response.done", "error"} & set(kinds):
+            kinds.append(json.loads(socket.recv(120))["type"])
+    return kinds
+
+
 def keep_calling(ask, stop):
     heard = []
     while not stop.wait(1):  # or the calls would leave no core for a server to start on
@@ -83,6 +95,7 @@ def test_no_call_fails_or_loses_a_sample(endless, clip, tmp_path):
 
         servers = [start(port) for port in ports]
         proxy = held.enter_context(proxy_for(ports, tmp_path))
+        assert "response.output_audio.delta" in over_realtime(proxy)
         kinds = (
             lambda: proxy.speak(**request),
             lambda: proxy.stream(**request),
