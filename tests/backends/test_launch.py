@@ -49,6 +49,15 @@ def test_the_orchestrator_waits_for_events_unless_the_operator_objects(launch):
     assert os.environ[name] == "0"
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_quiet"),
+    [([], True), (["--log-level=DEBUG"], False), (["--logging-config.formatter", "json"], False)],
+)
+def test_the_log_is_quiet_unless_a_flag_configures_it(launch, flags, is_quiet):
+    launch(*flags)
+    assert ("VLLM_LOGGING_CONFIG_PATH" in os.environ) == is_quiet
+
+
 def test_a_users_flags_reach_vllm_and_replace_our_defaults(launch):
     start = ["--omni", "--host", "127.0.0.1", "--port", "8000"]
     start += ["--middleware", "voxcpm2_talker.gateway.Gateway", "--disable-uvicorn-access-log"]

@@ -39,6 +39,21 @@ def test_the_process_list_shows_no_key(flags, keys):
         assert json.load(server.stdout) == [server.pid, ["serve", "demo", "--port", "1"], keys]
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--hf-token", "hf_secret", "demo"],
+        ["demo", "--hf_token=hf_secret", "--api-key", "k"],
+        ["demo", "--hf-token", "--api-key", "k", "--hf-token", "hf_secret"],
+    ],
+)
+def test_the_process_list_shows_no_hub_token(words):
+    program = PROGRAM.replace("keys]", "process.environ()['HF_TOKEN']]")
+    command = [sys.executable, "-c", program, "serve", *words, "--port", "1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        assert json.load(server.stdout)[1:] == [["serve", "demo", "--port", "1"], "hf_secret"]
+
+
 def test_vllm_gets_no_key_and_asks_for_none_of_its_own(vllm_omni, monkeypatch, tmp_path):
     seen = []
     monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", lambda: seen.append(load_settings()))

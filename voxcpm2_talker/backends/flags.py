@@ -5,12 +5,13 @@ from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
 from contextlib import suppress
 from typing import Any
 
-# Each flag with its short form, by argparse's `nargs`. Their values stay strings.
+# Each flag with its other spelling, by argparse's `nargs`. Their values stay strings.
 VLLM_FLAGS: dict[int | str, tuple[str, ...]] = {
     0: ("enforce-eager", "allow-credentials", "headless", "enable-lora", "async-scheduling"),
     "+": ("served-model-name", "allowed-media-domains"),
     "?": (
-        *("revision", "dtype", "quantization -q", "kv-cache-dtype", "gpu-memory-utilization"),
+        *("revision", "download-dir", "dtype", "quantization -q", "kv-cache-dtype"),
+        "gpu-memory-utilization --device-memory-utilization",
         *("max-model-len", "max-num-seqs", "max-num-queued-reqs", "max-num-batched-tokens"),
         *("allowed-local-media-path", "allowed-origins", "allowed-methods", "allowed-headers"),
         *("root-path", "uds", "ssl-certfile", "ssl-keyfile", "middleware"),
@@ -36,6 +37,7 @@ def add_vllm_flags(parser: ArgumentParser) -> None:
     parser.set_defaults(vllm_flags=[])
     # Not passed on, since every user can read a command line.
     parser.add_argument("--api-key", "--api_key", nargs="+", metavar="KEY", help=SUPPRESS)
+    parser.add_argument("--hf-token", "--hf_token", nargs="?", const="", help=SUPPRESS)
     for nargs, flags in VLLM_FLAGS.items():
         for name, *short in map(str.split, flags):
             spellings = dict.fromkeys((f"--{name}", f"--{name.replace('-', '_')}", *short))

@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-from voxcpm2_talker.cli.api_keys import hide_api_keys
+from voxcpm2_talker.cli.credentials import hide_credentials
 from voxcpm2_talker.cli.flags import parse_arguments
 from voxcpm2_talker.errors import TalkerError
 
@@ -14,8 +14,8 @@ from voxcpm2_talker.errors import TalkerError
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     args = parse_arguments(argv)
-    if args.command == "serve" and args.api_key:
-        hide_api_keys(argv, args.api_key)
+    if args.command == "serve":
+        hide_credentials(argv, args.api_key or [], args.hf_token)
     atexit.register(gc.freeze)  # or Python's exit spends a second on freeing torch's modules
     try:
         return _run(args)

@@ -15,6 +15,7 @@ from voxcpm2_talker.server.config import ANY, Cors, MediaPolicy, Settings
 
 class EmbeddedFlags(BaseModel):
     revision: str | None = None
+    download_dir: str | None = None
     dtype: Literal["auto", "bfloat16", "float32", "float", "float16", "half"] = "auto"
     quantization: str | None = None
     enforce_eager: bool = False

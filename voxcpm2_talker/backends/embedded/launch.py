@@ -64,7 +64,7 @@ def load_app(model: str, flags: EmbeddedFlags, settings: Settings) -> tuple[Fast
     device = pick_device()
     preset = find_preset(settings.preset)
     quantization = preset.quantization(device.type, flags.quantization)  # before a download
-    folder = find_checkpoint(model, flags.revision)
+    folder = find_checkpoint(model, flags.revision, flags.download_dir)
     voices = Voices(folder, settings.voices)
     max_positions = read_config(folder).max_positions
     if (flags.max_model_len or 0) > max_positions:

@@ -4,6 +4,7 @@ Also every private member of theirs that we touch, which all of these versions h
 """
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from functools import cache
@@ -81,6 +82,11 @@ def newer_refusals(config: Any) -> dict[str, object]:
             hasattr(config, "aux_output_config") and config.aux_output_config.enabled
         ),
     }
+
+
+def sets_logging(flags: list[str]) -> bool:
+    """Returns whether a flag of 0.32 configures the log, which our quiet default would override."""
+    return any(re.match("--(log[-_]level|logging[-_]config)", flag) for flag in flags)
 
 
 def clip_samples(samples: Any) -> Any:

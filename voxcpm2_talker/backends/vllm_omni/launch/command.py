@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from voxcpm2_talker.backends.flags import flag_of
-from voxcpm2_talker.backends.vllm_omni.compat import misfit
+from voxcpm2_talker.backends.vllm_omni.compat import misfit, sets_logging
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import check_deploy_file
 from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
 from voxcpm2_talker.backends.vllm_omni.launch.headless import run_worker
@@ -64,7 +64,7 @@ def serve(args: Namespace, settings: Settings) -> None:
     _check_flags(args)
     if not torch.cuda.device_count():  # unlike `is_available`, it leaves CUDA uninitialized
         check_no_gpu_is_missed()
-    _set_environment(settings)
+    _set_environment(settings, args.other_flags)
     flags = [*args.vllm_flags, *(flag for flag in args.other_flags if flag != "--omni")]
     if args.replicas is not None:
         flags += replica_flags(args)
@@ -72,7 +72,7 @@ def serve(args: Namespace, settings: Settings) -> None:
         check_deploy_file(args.deploy_config)
     # Fetched here, so that a failure is one message and not vLLM's traceback.
     model = args.model or DEFAULT_MODEL
-    folder = find_checkpoint(model, args.revision)
+    folder = find_checkpoint(model, args.revision, args.download_dir)
     settings = _check_files(settings, folder)
     quantization = args.quantization or find_preset(settings.preset).cpu_quantization
     share_the_cpu(args.replicas or 1, folder, is_quantized=bool(quantization))
@@ -121,13 +121,14 @@ def _check_files(settings: Settings, model_folder: Path) -> Settings:
     return settings.model_copy(update={"loras": loras})
 
 
-def _set_environment(settings: Settings) -> None:
+def _set_environment(settings: Settings, flags: list[str]) -> None:
     """Sets our defaults for vLLM's variables, where the operator has set none."""
     if settings.api_keys:
         os.environ.pop("VLLM_API_KEY", None)  # or vLLM would ask for that key too
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    if not os.environ.keys() & {"VLLM_LOGGING_LEVEL", "VLLM_CONFIGURE_LOGGING"}:
+    has_variable = os.environ.keys() & {"VLLM_LOGGING_LEVEL", "VLLM_CONFIGURE_LOGGING"}
+    if not has_variable and not sets_logging(flags):
         os.environ.setdefault("VLLM_LOGGING_CONFIG_PATH", str(QUIET_LOG))
 
 
