@@ -37,7 +37,8 @@ def saved(tmp_path, name, content, encoding="utf-8"):
 def test_an_epub_has_the_chapters_of_its_contents_and_only_its_prose(tmp_path, version):
     book = Book.read(write_epub(tmp_path / "a.EPUB", files_of(PAGES, CONTENTS, version)))
     assert (book.title, book.author, book.cover) == ("The Last Train", "Anonymous", picture())
-    assert any(part.startswith("front.xhtml") for part in book.skipped)
+    front = "front matter" if version == 3 else "copyright page"
+    assert f"{front}: All rights reserved." in book.skipped
     assert rows(book) == [
         ("Night", "I.", 1.2),
         ("Night", "It was late. See the map.", 0.5),

@@ -48,18 +48,36 @@ def test_a_page_number_or_a_notes_mark_is_not_spoken(book_of, mark):
     assert spoken(book_of(f"<p>It was{mark} late.</p>")) == "It was late."
 
 
+LINKS = '<tr><td><a href="#a">I.</a><td>Night<td>3<tr><td><a href="#b">II.</a><td>Day<td>9'
+
+
 @pytest.mark.parametrize(
-    ("part", "reason"),
+    ("part", "skipped"),
     [
-        ('<div class="toc"><h2>Contents</h2><p>1. <a href="#a">Night</a></p></div>', "toc"),
-        ('<section epub:type="titlepage">By Ann</section>', "titlepage"),
-        ('<section class="pg-boilerplate">The licence</section>', "pg-boilerplate"),
+        ('<div class="toc"><p>1. <a href="#a">Night</a></p></div>', "table of contents: 1. Night"),
+        (
+            f"<h2>Contents</h2><table><tr><td>Page{LINKS}</table>",
+            "table of contents: Contents Page I., Night, 3 II., Day, 9",
+        ),
+        ('<section epub:type="titlepage">By Ann</section>', "title page: By Ann"),
+        ('<div class="pg-boilerplate">Terms</div>', "Project Gutenberg licence: Terms"),
+        (
+            "<pre>Terms\n*** START OF THIS PROJECT GUTENBERG EBOOK A ***</pre>",
+            "Project Gutenberg licence: Terms *** START OF THIS PROJECT GUTENBERG EBOOK A ***",
+        ),
+        ('<aside epub:type="footnote"><p>1. See</p><p>it.</p></aside>', "note: 1. See it."),
+        ('<div class="footnote"><a href="#m">[1]</a> See it.</div>', "note: [1] See it."),
+        ('<p style="color: red; DISPLAY : none">Draft</p>', "hidden text: Draft"),
+        ('<span class="lnum">5</span>', "line number: 5"),
+        ('<img src="a.png" alt="A station">', "picture: A station"),
+        ("<!-- Not yet -->", "comment: Not yet"),
+        ("<nav>Home<script>go()</script></nav>", "navigation: Home"),
     ],
 )
-def test_a_part_that_is_no_prose_is_skipped_and_listed(book_of, part, reason):
+def test_a_part_that_is_no_prose_is_skipped_and_listed(book_of, part, skipped):
     book = book_of(f"<body>{part}<p>Go.</p></body>")
     assert spoken(book) == "Go."
-    assert reason in book.skipped[-1]
+    assert book.skipped[-1] == skipped
 
 
 @pytest.mark.parametrize(
@@ -77,3 +95,73 @@ def test_a_part_that_is_no_prose_is_skipped_and_listed(book_of, part, reason):
 )
 def test_text_is_spoken_wherever_it_stands(book_of, page, want):
     assert spoken(book_of(page)) == want
+
+
+@pytest.mark.parametrize(
+    ("page", "want"),
+    [
+        ("<html><head><title>No</head><body><p>One.</p>", "One."),
+        ("<html><head><title>No</head><body><p>One.</p><svg><title>No</title></svg>", "One."),
+        ("<head><style>a {}</head><p>One.</p>", "One."),
+        ("<p>One <title>two.</p><p>Three.</p>", "One two. Three."),
+        ("<p>One <!-- two.</p><p>Three.</p>", "One two. Three."),
+        ("<p>One <textarea>two.</p><p>Three <plaintext>four.</p>", "One two. Three four."),
+        ("<p>If a<b then stop.</p><p>Go.</p>", "If a<b then stop. Go."),
+        ('<p>One <a href="a>two</a>.</p><p><a href="b">Three</a>.</p>', "One two. Three."),
+        ('<p title="a <!-- b">One.</p><!--><p>Two.</p><!-- no -->', "One. Two."),
+        ('<script>write("<script><!--")</script><p>One.</p>', "One."),
+        ('<body style="display: none"><main aria-hidden="true">One.</main>', "One."),
+    ],
+)
+def test_a_mistake_in_the_markup_hides_nothing(book_of, page, want):
+    assert spoken(book_of(page)) == want
+
+
+POWER = "<msup><mn>10</mn><mn>3</mn></msup>"
+FRACTION = "<mfrac><mrow><mi>a</mi><mo>+</mo><mn>1</mn></mrow><mn>2</mn></mfrac>"
+
+
+@pytest.mark.parametrize(
+    ("html", "want"),
+    [
+        ("It holds 10<sup>3</sup> ml.", "It holds 10^3 ml."),
+        ("So 2<sup>n</sup>, 10<sup>-3</sup> and 3 km<sup>2</sup>.", "So 2^n, 10^-3 and 3 km²."),
+        (
+            "In 1850.<sup>3</sup> Then it<sup>4, 5</sup> shut<sup>[a]</sup>.",
+            "In 1850. Then it shut.",
+        ),
+        ("The 1<sup>st</sup>, M<sup>me</sup> and H<sub>2</sub>O.", "The 1st, Mme and H2O."),
+        ("Take 3<sup>1</sup>/<sub>2</sub> of 101<sub>2</sub>.", "Take 3 1/2 of 101 2."),
+        (f"So <math>{POWER}<mo>=</mo>{FRACTION}</math>.", "So 10 ^ 3 = (a + 1) / 2."),
+        ("So <m:math><m:msqrt><m:mn>2</m:mn></m:msqrt></m:math>.", "So √(2)."),
+        ('<ruby>駅<rt>えき</rt></ruby>で<ruby><img alt=""/><rt>しか</rt></ruby>る', "駅でしかる"),
+        ('<div><img alt="T"/></div><div>HE train.</div>', "THE train."),
+        ('<div class="dropcap">I</div><p>WAS late.</p>', "I WAS late."),
+        ("<svg><desc>No</desc><text>The bus</text><text>is late.</text></svg>", "The bus is late."),
+        ('<div role="doc-cover">No<p role="doc-dedication">For Ann.</p>No</div>', "For Ann."),
+        ("<table><tr><td><td>a<td><td> <td>b<td></table>", "a, b."),
+        ('<p class="footnote">One.</p><h2>Contents</h2><p>Two.</p>', "One. Contents. Two."),
+    ],
+)
+def test_what_print_shows_by_position_is_said_in_order(book_of, html, want):
+    assert spoken(book_of(html)) == want
+
+
+def test_a_note_does_not_break_its_sentence(book_of):
+    note = '<aside epub:type="footnote">See it.</aside>'
+    book = book_of(f"<p>It left and</p>{note}<p>went</p>{note}<p>north.</p>{note}<p>Go.</p>")
+    assert [each.text for each in book.preview()] == ["It left and went north.", "Go."]
+
+
+@pytest.mark.parametrize(
+    ("headings", "want"),
+    [
+        (["Chapter XIV", "PART I. Night"], "Chapter fourteen. PART ONE. Night."),
+        (["Kapitel IX", "I", "II. Day"], "Kapitel 9. 1. 2. Day."),
+        (["I", "C", "Part C", "I Am", "X-rays", "Henry V"], "I. C. Part C. I Am. X-rays. Henry V."),
+    ],
+)
+def test_a_headings_roman_numeral_is_said_as_a_number(book_of, headings, want):
+    book = book_of("".join(f"<h2>{each}</h2>" for each in headings))
+    assert spoken(book) == want
+    assert [each.chapter for each in book.preview()] == headings

@@ -17,6 +17,7 @@ from voxcpm2_talker.text.cutting import cut
 from voxcpm2_talker.text.documents.epub import read_epub
 from voxcpm2_talker.text.documents.html import read_html
 from voxcpm2_talker.text.documents.markdown import MarkdownStream, read_markdown
+from voxcpm2_talker.text.documents.plain import plain_document
 
 CHINESE = "我们先去车站然后坐火车去北京"
 
@@ -72,6 +73,9 @@ def cut_at_breaks(text):
         pytest.param(
             read_html, lambda n: '<div class="toc">' * n + "<b>1</b>" * n + "a", 40, id="marks"
         ),
+        pytest.param(read_html, lambda n: "<p>a<title><!--" * n, 100, id="unclosed"),
+        pytest.param(read_html, lambda n: '<p>a</p><p role="doc-footnote">b' * n, 100, id="notes"),
+        pytest.param(plain_document, lambda n: "Chapter I\n_A_.[1]\n" * n, 50, id="plain"),
         pytest.param(cut_at_breaks, lambda n: 'a<break time="1ms"/>' * n, 200, id="breaks"),
         pytest.param(cut, lambda n: CHINESE * n, 150, id="Chinese"),
     ],
@@ -102,8 +106,9 @@ def test_an_epubs_work_is_linear_in_its_chapters(tmp_path):
         (read_html, '<div role="frontmatter">' * 33 + '<p role="preface">Go.', "limit of 32"),
         (read_html, '<span class="pagenum">' * 33 + "Go.", "limit of 32"),
         (read_html, "<p" + ' a=">"' * 10_001 + ">Go.", "10000 attributes"),
+        (read_html, '<a "="' * 100, "quotes are not closed"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_text_past_a_limit_is_refused(function, text, cause):
     with pytest.raises(RequestError, match=cause):

@@ -6,6 +6,7 @@ from tests.server.echo import calling
 from tests.text.test_preparer import read
 from tests.text.test_style import joined, spoken_on_vllm_omnis_socket
 from voxcpm2_talker import Book
+from voxcpm2_talker.text.documents.markdown import MarkdownStream
 
 TAGS = "title script style select textarea iframe noscript template svg nav head rt xmp plaintext"
 OPENINGS = [f"<{name}>" for name in [*TAGS.split(), "noembed", "SCRIPT"]]
@@ -122,7 +123,7 @@ def test_prose_between_two_rules_at_the_top_is_spoken(lines, newline):
 def test_front_matter_is_skipped_and_listed(lines, title, newline):
     text = f"---\n{lines}\n---\nThe end.".replace("\n", newline)
     book = Book(text, markdown=True)
-    assert (book.title, book.skipped) == (title, ("front matter",))
+    assert (book.title, book.skipped) == (title, (f"front matter: {joined([lines])}",))
     assert_spoken(text, "The end.")
 
 
@@ -149,3 +150,51 @@ def test_streamed_to_vllm_omnis_socket(text, granularity):
     config = {"split_granularity": granularity, "extra_params": {"markdown": True}}
     engine = spoken_on_vllm_omnis_socket(text, **config)
     assert joined(engine.texts) == joined([text.replace("---", "")])
+
+
+@pytest.mark.parametrize(
+    ("text", "want", "skipped"),
+    [
+        ("|a|b|\n|-|-|\n|c|d|e|f \\| g|", "a , b. c , d , e , f | g.", []),
+        ("> a|b\n> -|-\n> c||e", "a , b. c , e.", []),
+        ("|a|b|c|\n|-|-|-|\n|d|\n|||e|\n|f||g|", "a , b , c. d. e. f , g.", []),
+        ("Go.[^a] On.\n\n[^a]: Why.", "Go. On.", ["note mark: a", "note: a Why."]),
+        ("Go.[^1] On.", "Go. On.", ["note mark: [^1]"]),
+        ('![A cat](a.png) [Go](b "Now").', "Go.", ["link title: Now", "picture: A cat"]),
+        ('[Go][a].\n\n[a]: b.md "Now"', "Go.", ['link definition: [a]: b.md "Now"']),
+        ("Go <!-- not yet --> on.", "Go on.", ["comment: not yet"]),
+        ("Call `f[i](x)`.", "Call f[i](x).", []),
+        ("<think>\nWhy?\n\n# So\n</think>\n\nGo.", "Go.", ["thinking: Why? # So"]),
+        ("Why?\n</think>\n\nGo.", "Go.", ["thinking: Why?"]),
+        ("One.\n\n<think>Why?</think>Two.", "One. Two.", ["thinking: Why?"]),
+        ("```\n<think>a</think>\n```", "<think>a</think>", []),
+        ("Use <think>a</think> here.", "Use <think>a</think> here.", []),
+    ],
+)
+def test_what_a_file_does_not_speak_is_listed(text, want, skipped):
+    assert spoken_in_file(text) == want
+    assert list(Book(text, markdown=True).skipped) == skipped
+
+
+THINKING = "<think>\nThe user asks. Is it <b>late</b>?\n\n```\nNo.\n</think>\n\nIt is **ten**. Go."
+
+
+def test_thinking_is_not_spoken_wherever_a_passage_ends():
+    assert joined(read(THINKING, markdown=True)) == "It is ten. Go."
+    for end in range(THINKING.index("It is **")):
+        stream = MarkdownStream()
+        assert joined(map(stream.read, [THINKING[:end], THINKING[end:]])) == "It is ten. Go."
+
+
+def test_thinking_is_not_spoken_on_cartesias_socket():
+    with calling(extra_params={"markdown": True}) as call:
+        for character in THINKING:
+            call.write("a", character)
+        call.say("a", "")
+    assert joined(call.segments("a")) == "It is ten. Go."
+
+
+@pytest.mark.parametrize("granularity", ["none", "sentence", "clause"])
+def test_thinking_is_not_spoken_on_vllm_omnis_socket(granularity):
+    config = {"split_granularity": granularity, "extra_params": {"markdown": True}}
+    assert joined(spoken_on_vllm_omnis_socket(THINKING, **config).texts) == "It is ten. Go."

@@ -107,7 +107,9 @@ def test_markdown_in_passages_that_end_after_any_word(seed):
 def test_a_long_markdown_text_is_parsed_in_windows_and_keeps_its_words(monkeypatch, window):
     sizes, parse = [], markdown.read_markdown
     monkeypatch.setattr(markdown, "WINDOW", window)
-    monkeypatch.setattr(markdown, "read_markdown", lambda *a: sizes.append(len(a[0])) or parse(*a))
+    monkeypatch.setattr(
+        markdown, "read_markdown", lambda *a, **k: sizes.append(len(a[0])) or parse(*a, **k)
+    )
     prose = MarkdownStream().read("## Go\n\nOpen **the next door** now.\n\n- One\n- Two.\n\n" * 9)
     assert words_of([prose]) == ["Go", "Open", "the", "next", "door", "now", "One", "Two"] * 9
     assert max(sizes) <= window
@@ -163,6 +165,9 @@ def test_a_bad_lexicon_is_refused(lexicon):
         "# names\nZoë = zo ee\n\nNew York=the city, east\n",
         "Zoë\tzo ee\r\nNew York\tthe city, east\r\n",
         'Zoë,zo ee,\r\n,,\r\n"New York","the city, east",\r\n',
+        'Word,Pronunciation,Note\nZoë,zo ee,a name; rare\nNew York,"the city, east",a = b',
+        "\tZoë\tzo ee\ta name\n\tNew York\tthe city, east",
+        'note,saying,word\n"two\nlines",zo ee,Zoë\n,"the city, east",New York',
         "sep=;\nZoë;zo ee\nNew York;the city, east",
         '{"Zoë": "zo ee", "New York": "the city, east"}',
     ],
@@ -173,7 +178,12 @@ def test_a_lexicon_file_as_people_save_it(tmp_path, content, encoding):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("a = b\nc d", "line 2 is not"), ("a = b\na = c", "a second saying")]
+    ("content", "cause"),
+    [
+        ("a = b\nc d", "line 2 is not"),
+        ("a,,note", "line 1 is not"),
+        ("a = b\na = c", "a second saying"),
+    ],
 )
 def test_a_bad_line_of_a_lexicon_is_named(tmp_path, content, cause):
     (path := tmp_path / "words.txt").write_text(content)

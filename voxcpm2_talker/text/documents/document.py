@@ -11,6 +11,7 @@ from voxcpm2_talker.text.style import split_style
 Kind = Literal["paragraph", "heading", "item", "rule"]  # an item is a list item or a table row
 
 ENDED = regex.compile(r"(?:[\p{Term}\u2026][\p{Pe}\p{Pf}\"']*|>|^)$")
+ALPHANUMERIC = regex.compile(r"[\p{L}\p{N}]")
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 
 
@@ -72,6 +73,12 @@ class Document:
     @property
     def length(self) -> int:
         return sum(len(b.text) for b in self.blocks) if self.typed is None else len(self.typed)
+
+
+def note_skipped(skipped: list[Skipped], reason: str, text: str) -> None:
+    """Adds the text to the list as one line, if it has a letter or a digit."""
+    if ALPHANUMERIC.search(text):
+        skipped.append(Skipped(reason, " ".join(text.split())))
 
 
 def mark_chapters(blocks: list[Block]) -> None:

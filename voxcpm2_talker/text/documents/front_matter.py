@@ -19,6 +19,7 @@ USUAL_KEYS |= {"categories", "keywords", "layout", "slug", "permalink", "draft",
 @dataclass(frozen=True)
 class FrontMatter:
     title: str | None
+    text: str
 
 
 def split_front_matter(source: str) -> tuple[FrontMatter | None, str]:
@@ -32,7 +33,7 @@ def split_front_matter(source: str) -> tuple[FrontMatter | None, str]:
         end = fenced.end("body")
         return None, f"{source[:end]}\n{source[end:]}"
     titles = (value.strip("\"'") for key, value in fields if key.lower() == "title")
-    return FrontMatter(next(titles, None) or None), source[fenced.end() :]
+    return FrontMatter(next(titles, None) or None, fenced["body"]), source[fenced.end() :]
 
 
 def _fields(body: str) -> list[tuple[str, str]] | None:

@@ -1,31 +1,44 @@
 """Reads Markdown as prose: a whole file, or a text that a language model is still writing."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
 import regex
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markdown_it.utils import EnvType
 from mdit_py_plugins.footnote import footnote_plugin
 
 from voxcpm2_talker.inputs.request import check_length
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.decoding import read_text
-from voxcpm2_talker.text.documents.document import Block, Document, Skipped, mark_chapters
+from voxcpm2_talker.text.documents.document import (
+    Block,
+    Document,
+    Skipped,
+    mark_chapters,
+    note_skipped,
+)
 from voxcpm2_talker.text.documents.front_matter import split_front_matter
-from voxcpm2_talker.text.documents.html import read_html
+from voxcpm2_talker.text.documents.headings import spell_numerals
+from voxcpm2_talker.text.documents.html.contents import skip_contents
+from voxcpm2_talker.text.documents.html.parsing import parse
+from voxcpm2_talker.text.documents.html.reader import Page, read_tree
 from voxcpm2_talker.text.documents.markdown_html import html_plugin
 from voxcpm2_talker.text.documents.markdown_limits import limits_plugin
 from voxcpm2_talker.text.documents.markdown_prose import OPERATOR, prose_plugin
+from voxcpm2_talker.text.documents.markdown_thinking import ThinkingFilter, without_thinking
 
 FENCE = regex.compile(r"(?m)^ {0,3}(?:`{3,}+[^`\n]*+$|~{3,}\w*+$)")
-# What is left of a mark whose other half is in another passage, or of a footnote without its note.
+# What is left of a mark whose other half is missing or in another passage.
 STRAY_MARKS = regex.compile(
-    rf"(?=\*)(?:{OPERATOR.pattern})(*SKIP)(*FAIL)|"
-    r"\]\([^()\s]*+(?:\([^()\s]*+\))?+(?: \"[^\"]*+\")?\)|\[\^[^\]\s]{1,30}\]:?|^\[[ xX]\] |`++"
+    rf"(?=\*)(?:{OPERATOR.pattern})(*SKIP)(*FAIL)|^\[[ xX]\] |`++"
     r"|(?<![\w*])(?:\*{1,3}+|_{1,3}+|~~)(?=[^\s*])|(?<=[^\s*])(?:\*{1,3}+|_{1,3}+|~~)(?![\w*])"
 )
+STRAY_NOTE_MARK = regex.compile(r"\[\^[^\]\s]{1,30}\]:?")
+STRAY_TARGET = regex.compile(r"\]\([^()\s]*+(?:\([^()\s]*+\))?+(?: \"[^\"]*+\")?\)")
 LONE_BRACKET = regex.compile(r"!?\[(?![^\[\]]{0,300}\])")
 # What is left of a table that is not whole in one passage.
 CELL_BORDER = regex.compile(r" ?\|(?: ?(?::?-{2,}+:? ?)?\|)*+ ?")
@@ -39,9 +52,22 @@ def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
     parser.use(footnote_plugin, inline=False, move_to_end=False)  # inline would drop a note
     parser.use(html_plugin).use(prose_plugin).use(limits_plugin)
-    for kind in ("footnote_ref", "footnote_reference_open", "footnote_reference_close"):
-        parser.add_render_rule(kind, lambda *_: "")
+    parser.add_render_rule("footnote_ref", _render_note_mark)
+    parser.add_render_rule("footnote_reference_open", _render_note)
+    parser.add_render_rule("footnote_reference_close", _render_note)
     return parser
+
+
+def _render_note_mark(_: object, tokens: Sequence[Token], at: int, *__: object) -> str:
+    return f'<span role="doc-noteref">{html.escape(tokens[at].meta["label"])}</span>'
+
+
+def _render_note(_: object, tokens: Sequence[Token], at: int, __: object, env: EnvType) -> str:
+    if not env["is_whole"]:  # a passage may end inside the note, so all of it is spoken
+        return ""
+    if tokens[at].nesting < 0:
+        return "</aside>"
+    return f'<aside role="doc-footnote">{html.escape(tokens[at].meta["label"])} '
 
 
 def read_markdown_file(path: Path, encoding: str | None) -> Document:
@@ -53,22 +79,32 @@ def markdown_document(source: str) -> Document:
     check_length(len(source))
     document = read_markdown(source)
     mark_chapters(document.blocks)
+    spell_numerals(document.blocks)
     return document
 
 
-def read_markdown(source: str, is_start: bool = True) -> Document:
+def read_markdown(source: str, is_start: bool = True, is_whole: bool = True) -> Page:
     """Returns the source's prose. Front matter is looked for only if `is_start`."""
-    source = source.replace("\r\n", "\n").replace("\r", "\n")
+    skipped: list[Skipped] = []
+    source = without_thinking(source.replace("\r\n", "\n").replace("\r", "\n"), skipped)
     front_matter, source = split_front_matter(source) if is_start else (None, source)
+    if front_matter:
+        note_skipped(skipped, "front matter", front_matter.text)
     # However their quotes are typed, `<break>` and `<voice>` tags must stay as they are.
     protected = tags.DIRECTION.sub(lambda tag: html.escape(tag[0], quote=False), source)
-    document = read_html(_parser().render(protected))
-    for block in document.blocks:
-        block.text = STRAY_MARKS.sub("", block.text)
+    env = {"skipped": skipped, "is_whole": is_whole}
+    page = read_tree(parse(_parser().render(protected, env)))
+    if is_whole:
+        skip_contents(page)
+    page.skipped[:0] = skipped
+    for block in page.blocks:
+        for mark in STRAY_NOTE_MARK.findall(block.text):
+            note_skipped(page.skipped, "note mark", mark)
+        text = block.text if is_whole else STRAY_TARGET.sub("", block.text)
+        block.text = STRAY_MARKS.sub("", STRAY_NOTE_MARK.sub("", text))
     if front_matter:
-        document.title = front_matter.title or document.title
-        document.skipped.insert(0, Skipped("front matter"))
-    return document
+        page.title = front_matter.title or page.title
+    return page
 
 
 class MarkdownStream:
@@ -78,9 +114,11 @@ class MarkdownStream:
         self._held = ""  # an unfinished mark, which the next passage may complete
         self._fence = ""  # the opening line of a code block that is still open
         self._is_start = True
+        self._thinking = ThinkingFilter()
 
     def read(self, passage: str) -> str:
-        return "".join(self._read(window, ends_block) for window, ends_block in _windows(passage))
+        windows = _windows(self._thinking.read(passage))
+        return "".join(self._read(window, ends_block) for window, ends_block in windows)
 
     def _read(self, passage: str, ends_block: bool) -> str:
         source = self._held + passage
@@ -91,7 +129,7 @@ class MarkdownStream:
         if self._held == "]" and tags.CODE.search(source[-40:] + "]"):
             source += "]"
             self._held = ""
-        blocks = read_markdown(self._reopened(source), self._is_start).blocks
+        blocks = read_markdown(self._reopened(source), self._is_start, is_whole=False).blocks
         self._is_start &= not source.strip()
         spoken = [block for block in blocks if block.text]
         if not spoken:

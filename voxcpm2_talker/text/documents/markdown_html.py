@@ -16,7 +16,9 @@ from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 
-from voxcpm2_talker.text.documents.html import CDATA, NO_PROSE
+from voxcpm2_talker.text.documents.html.formulas import MATHML
+from voxcpm2_talker.text.documents.html.parsing import CDATA
+from voxcpm2_talker.text.documents.html.roles import TEXTLESS
 
 ATTRIBUTE = r"""\s++[\w:.@-]++(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s"'<>]++))?+"""
 TAG = rf"<(?P<closes>/)?(?P<name>[A-Za-z][\w-]*+)(?P<attributes>(?:{ATTRIBUTE})*+)\s*+/?>"
@@ -28,9 +30,9 @@ HIDING_ATTRIBUTE = regex.compile(r"(?i)\s(?:hidden\b|(?:role|epub:type)\s*=)")
 ENDS_LINE = regex.compile(r"[ \t]*+(?:[\n<]|\Z)")
 WORD_BOUNDARY = regex.compile(r"[\s\p{Term})]")
 
-KNOWN_TAGS = {*html_tags, "break", "voice", "main"}
+KNOWN_TAGS = {*html_tags, "break", "voice", "main", *MATHML, "mi", "mn", "mo", "mtext"}
 # Left open, each of these takes the text after it for content that is not prose.
-SWALLOWING_TAGS = {*NO_PROSE, "textarea", "head"}
+SWALLOWING_TAGS = {*TEXTLESS, "textarea", "head", "svg", "rt"}
 # Inside a sentence, the other swallowing tags hold words, and are spoken even if they are closed.
 INLINE_SWALLOWING_TAGS = {"script", "style", "svg", "iframe", "rt", "rp"}
 SEPARATING_TAGS = {"br", "hr", "wbr", "li"}  # these often stand between spaces, and never close
@@ -83,19 +85,22 @@ def _in_block(markup: regex.Match[str], is_paired: bool) -> str:
         return html.escape(markup[0])
     if markup["name"] and _swallows(markup) and not is_paired:
         return _as_text(markup)
-    return "" if markup["comment"] else markup[0]
+    return markup[0]
 
 
 def _escape_in_sentence(tokens: list[Token]) -> None:
     found = list(_inline_markup(tokens))
     paired = _paired([markup for _, markup, _ in found])
     spoken = set()  # the closing tags of opening tags that are spoken
+    picture_end = 0  # inside SVG, every tag is markup
     for index, (token, markup, stands_alone) in enumerate(found):
-        if markup["comment"]:
-            token.content = ""
-        elif index in spoken or _is_word(markup, index in paired, stands_alone):
+        if markup["comment"] or index < picture_end:
+            continue
+        if index in spoken or _is_word(markup, index in paired, stands_alone):
             token.content = _as_text(markup)
             spoken.add(paired.get(index))
+        elif _name(markup) == "svg":
+            picture_end = paired.get(index, 0)
 
 
 def _inline_markup(tokens: list[Token]) -> Iterator[tuple[Token, regex.Match[str], bool]]:

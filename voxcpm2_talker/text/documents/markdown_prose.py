@@ -1,13 +1,18 @@
 """A markdown-it plugin that keeps prose which CommonMark would take for markup.
 
 "[Anna]: Hello." is a valid link definition, and the asterisks of "3*4*5" are valid emphasis.
+Words that are markup, such as a link's title, are added to `env["skipped"]`.
 """
 
 import regex
 from markdown_it import MarkdownIt
 from markdown_it.common.utils import normalizeReference
 from markdown_it.rules_block import StateBlock, reference
+from markdown_it.rules_block.table import escapedSplit, getLine, table
+from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline
+
+from voxcpm2_talker.text.documents.document import note_skipped
 
 DEFINITION = regex.compile(r"\[(?P<label>(?:[^\[\]\\]|\\.){1,999}+)\]:\s*+(?P<target>\S++)")
 ADDRESS = regex.compile(
@@ -26,6 +31,9 @@ OPERATOR = regex.compile(
 def prose_plugin(parser: MarkdownIt) -> None:
     parser.block.ruler.at("reference", _link_definition)
     parser.inline.ruler.before("emphasis", "operator", _operator)
+    parser.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
+    parser.options["store_labels"] = True  # tells a link whose definition is already listed
+    parser.core.ruler.push("titles", _note_titles)
 
 
 def _link_definition(state: StateBlock, start: int, end: int, silent: bool) -> bool:
@@ -34,7 +42,41 @@ def _link_definition(state: StateBlock, start: int, end: int, silent: bool) -> b
     if line is None:
         return False
     is_link = ADDRESS.search(line["target"]) or normalizeReference(line["label"]) in _labels(state)
-    return bool(is_link) and reference(state, start, end, silent)
+    if not (is_link and reference(state, start, end, silent)):
+        return False
+    if not silent:
+        lines = state.src[line.start() : state.eMarks[state.line - 1]]
+        note_skipped(state.env["skipped"], "link definition", lines)
+    return True
+
+
+def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Reads a table, and adds the cells beyond the header's width to their row's last cell."""
+    first = len(state.tokens)
+    if not table(state, start, end, silent):
+        return False
+    line = ""
+    cells = []
+    for token in state.tokens[first:]:
+        if token.type == "tr_open" and token.map:
+            line = getLine(state, token.map[0]).strip().removeprefix("|")
+            cells = []
+        elif token.type == "inline":
+            cells.append(token)
+        elif token.type == "tr_close":
+            texts = [cells[-1].content, *escapedSplit(line)[len(cells) :]]
+            cells[-1].content = " , ".join(filter(None, map(str.strip, texts)))
+    return True
+
+
+def _note_titles(state: StateCore) -> None:
+    """Lists the titles of links and pictures, and any words after a code block's language."""
+    for token in state.tokens:
+        if token.type == "fence" and len(token.info.split()) > 1:
+            note_skipped(state.env["skipped"], "code block's label", token.info)
+        for child in token.children or []:
+            if child.attrs.get("title") and not child.meta.get("label"):
+                note_skipped(state.env["skipped"], "link title", str(child.attrs["title"]))
 
 
 def _labels(state: StateBlock) -> set[str]:
