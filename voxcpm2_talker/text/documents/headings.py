@@ -1,4 +1,4 @@
-"""Recognises headings by their words, and writes their Roman numerals as they are said."""
+"""Holds the words that mark headings, and writes their Roman numerals as they are said."""
 
 import regex
 
@@ -13,15 +13,6 @@ ENTRY_CHARACTERS = 150  # the most in one entry of a table of contents
 
 ENGLISH_PART = "chapter|part|book"
 FOREIGN_PART = "kapitel|teil|chapitre|cap[ií]tulo|capitolo|hoofdstuk|глава"
-SPELLED = (
-    "(?:one hundred ?(?:and )?)?(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
-    "|[a-z]+(?:teen|ty)(?:-[a-z]+)?)|one hundred"
-)
-HEADING = regex.compile(
-    rf"(?i)(?:(?:{ENGLISH_PART}|{FOREIGN_PART}) (?:[0-9]+|[ivxlc]+|{SPELLED})|prologue|epilogue)"
-    r"(?:[.:]|(?:[.:]| \p{Pd}) .{1,70})?"
-    r"|第[\d\p{Han}]{1,6}[章回](?:[\s\uff1a:].{1,40})?|序章|楔子|尾[声聲]|プロローグ|エピローグ"
-)
 
 ROMAN = r"(?=[IVXLC])C?(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})"
 NUMBERED = regex.compile(

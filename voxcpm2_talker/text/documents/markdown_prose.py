@@ -11,6 +11,7 @@ from markdown_it.rules_block import StateBlock, reference
 from markdown_it.rules_block.table import escapedSplit, getLine, table
 from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
 
 from voxcpm2_talker.text.documents.document import note_skipped
 
@@ -56,7 +57,7 @@ def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     if not table(state, start, end, silent):
         return False
     line = ""
-    cells = []
+    cells: list[Token] = []
     for token in state.tokens[first:]:
         if token.type == "tr_open" and token.map:
             line = getLine(state, token.map[0]).strip().removeprefix("|")

@@ -4,12 +4,24 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+import regex
+
 from voxcpm2_talker.inputs.request import check_length
 from voxcpm2_talker.text import layout
 from voxcpm2_talker.text.documents.decoding import read_text
 from voxcpm2_talker.text.documents.document import ENDED, Block, Document, mark_chapters
-from voxcpm2_talker.text.documents.headings import HEADING, spell_numerals
+from voxcpm2_talker.text.documents.headings import ENGLISH_PART, FOREIGN_PART, spell_numerals
 from voxcpm2_talker.text.documents.plain_marks import prose_of
+
+SPELLED = (
+    "(?:one hundred ?(?:and )?)?(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+    "|[a-z]+(?:teen|ty)(?:-[a-z]+)?)|one hundred"
+)
+HEADING = regex.compile(
+    rf"(?i)(?:(?:{ENGLISH_PART}|{FOREIGN_PART}) (?:[0-9]+|[ivxlc]+|{SPELLED})|prologue|epilogue)"
+    r"(?:[.:]|(?:[.:]| \p{Pd}) .{1,70})?"
+    r"|第[\d\p{Han}]{1,6}[章回](?:[\s\uff1a:].{1,40})?|序章|楔子|尾[声聲]|プロローグ|エピローグ"
+)
 
 
 def read_plain_file(path: Path, encoding: str | None) -> Document:
