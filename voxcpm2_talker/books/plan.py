@@ -6,7 +6,7 @@ from pathlib import Path
 
 from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.errors import RequestError
-from voxcpm2_talker.inputs.request import Options, Request, has_speech
+from voxcpm2_talker.inputs.request import Options, Request
 from voxcpm2_talker.synthesis.segment import Segment
 from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.document import Block, Document
@@ -108,7 +108,8 @@ def _share_segments(plan: Plan, without_pauses: Plan) -> None:
 
 
 def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses | None) -> Plan:
-    preparer = TextPreparer(request, size, sample=sample_of(request.text))
+    is_prose = document.typed is None
+    preparer = TextPreparer(request, size, sample=sample_of(request.text), is_prose=is_prose)
     planner = _Planner(preparer, Plan(document, request, has_pauses=pauses is not None))
     if pauses is None and document.typed is not None:
         planner.read_whole(document)
@@ -122,7 +123,6 @@ class _Planner:
     def __init__(self, preparer: TextPreparer, plan: Plan) -> None:
         self._preparer = preparer
         self._plan = plan
-        self._voices: list[str] = []  # of the <voice> tags that are open
         self._block: Block | None = None
         self._chapter = plan.document.title
         self._opens_chapter = True
@@ -145,14 +145,12 @@ class _Planner:
         self._pause(pauses.heading if block.kind == "heading" else pauses.paragraph)
 
     def finish(self) -> Plan:
-        if self._voices:
-            raise RequestError(f'<voice name="{self._voices[-1]}"> has no </voice> after it')
         self._preparer.finish()
         if not self._plan.segments:
             raise RequestError("the text has nothing to speak")
         prepared_text = self._preparer.text_maker()
         for segment in self._plan.segments:
-            segment.text = prepared_text(segment.text.written)
+            segment.text = prepared_text(segment.text)
         return self._plan
 
     def _begin_chapter(self, title: str) -> None:
@@ -160,42 +158,20 @@ class _Planner:
         self._opens_chapter = True
 
     def _read(self, text: str) -> None:
-        for passage in self._by_voice(text):
-            for part in self._preparer.read(passage):
-                if isinstance(part, str):
-                    self._add(part)
-                else:
-                    self._add_break(part.seconds)
-
-    def _by_voice(self, text: str) -> Iterator[str]:
-        start = 0
-        for tag in tags.VOICE.finditer(text):
-            yield self._checked(text[start : tag.start()].rstrip(), is_first=not start)
-            if tag["name"]:
-                self._voices.append(tag["name"].strip())
-            elif self._voices:
-                self._voices.pop()
+        for part in self._preparer.read(text):
+            if isinstance(part, Pause):
+                self._add_break(part.seconds)
             else:
-                raise RequestError(
-                    f"</voice> has no <voice name=...> before it: {_near(text, tag.start())}"
-                )
-            start = tag.end()
-        yield self._checked(text[start:], is_first=not start)
+                self._add(part)
 
-    def _checked(self, passage: str, is_first: bool) -> str:
-        if broken := tags.BROKEN_VOICE.search(passage):
-            where = _near(passage, broken.start())
-            raise RequestError(f'a voice is named as in <voice name="alloy">, not {where}')
-        return passage if is_first or not has_speech(passage) else passage.lstrip()
-
-    def _add(self, text: str) -> None:
-        if text.strip() in self._headings:
-            self._begin_chapter(text)
+    def _add(self, text: PreparedText) -> None:
+        if text.written.strip() in self._headings:
+            self._begin_chapter(text.written)
         voice = self._block.voice if self._block else None
         segment = PlannedSegment(
             index=len(self._plan.segments),
-            text=PreparedText(text),
-            voice=self._voices[-1] if self._voices else voice,
+            text=text,
+            voice=text.voice or voice,
             block=self._block,
             chapter=self._chapter,
             opens_chapter=self._opens_chapter,
@@ -215,7 +191,3 @@ class _Planner:
         last = self._plan.segments[-1]
         last.pause = seconds + (last.pause if self._follows_break else 0)
         self._follows_break = True
-
-
-def _near(text: str, at: int) -> str:
-    return repr(text[at : at + 40])

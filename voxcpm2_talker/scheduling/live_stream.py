@@ -30,18 +30,19 @@ class LiveStream:
         self.is_gone = False
         self._active_at = -math.inf
 
-    def ask_for(self, solver: SolverSettings) -> None:
-        self.demand = self.demand._replace(work=SolverWork.of(solver))
+    def ask_for(self, solver: SolverSettings, rate: float = 1) -> None:
+        """Sets what admission reserves. `rate` multiplies the speed, for the fastest segment."""
+        self.demand = Demand(SolverWork.of(solver), PATCH_SECONDS / (self._speed * rate))
 
     def record_sent(self, seconds: float, now: float) -> None:
         """Records that these seconds of the model's audio have been sent to the client."""
         self.playback.add(seconds / self._speed, now)
         self._active_at = now
 
-    def deadline(self, order: int, unsent: float, now: float) -> Deadline:
+    def deadline(self, order: int, unsent: float, now: float, rate: float = 1) -> Deadline:
         """Returns a segment's deadline. `unsent` is the seconds before it that wait to be sent."""
         lead = max(0.0, self.playback.lead(now)) + unsent / self._speed
-        return Deadline(self.name, order, lead, self.demand.patch_seconds)
+        return Deadline(self.name, order, lead, PATCH_SECONDS / (self._speed * rate))
 
     def is_active(self, now: float) -> bool:
         return not self.is_gone and (self.permits > 0 or now < self._active_at + PAUSE_SECONDS)

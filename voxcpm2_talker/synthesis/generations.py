@@ -215,7 +215,9 @@ class Generations:
         if self._live_stream is None:
             return None
         unsent = sum(queue.unsent_before(segment) for queue in self._queues)
-        return self._live_stream.deadline(segment.index, unsent, time.monotonic())
+        return self._live_stream.deadline(
+            segment.index, unsent, time.monotonic(), segment.text.rate
+        )
 
     def _keep_or_release(self, permit: Permit) -> None:
         """Keeps a live stream's last permit between two segments, so that no newcomer takes it."""

@@ -34,6 +34,7 @@ class Postprocessor:
         """Words are timed only with an `aligner`."""
         self.sample_rate = int(request.sample_rate or model_rate)
         self._speed = float(request.speed)
+        self._filter_speed = self._speed  # for which `_filters` were or will be built
         self._model_rate = model_rate
         self._levels = levels
         self._aligner = aligner
@@ -48,11 +49,15 @@ class Postprocessor:
 
     async def warm_up(self) -> None:
         """Builds the next segment's filters, so that its first audio need not wait for that."""
-        if self._filters is None and (self._speed != 1 or self.sample_rate != self._model_rate):
+        is_resampled = self.sample_rate != self._model_rate
+        if self._filters is None and (self._filter_speed != 1 or is_resampled):
             self._filters = await asyncio.to_thread(self._new_filters)
 
     async def process(self, audio: Audio) -> Audio:
         """Returns a chunk of the model's audio as it was asked for, with its times."""
+        if audio.segment and self._speed * audio.segment.text.rate != self._filter_speed:
+            self._filter_speed = self._speed * audio.segment.text.rate
+            self._filters = None
         if audio.segment and self._is_slow(audio):
             return await asyncio.to_thread(self._process, audio)
         return self._process(audio)
@@ -61,7 +66,7 @@ class Postprocessor:
         """Whether the work needs a thread. Resampling a patch is quicker than reaching one."""
         is_long = len(audio.samples) > self._model_rate
         needs_words = audio.ends_segment and self._aligner is not None
-        return self._speed != 1 or bool(self._levels.gains) or is_long or needs_words
+        return self._filter_speed != 1 or bool(self._levels.gains) or is_long or needs_words
 
     def _process(self, audio: Audio) -> Audio:
         start = self._samples_out / self.sample_rate
@@ -89,8 +94,8 @@ class Postprocessor:
 
     def _new_filters(self) -> list[Filter]:
         filters: list[Filter] = []
-        if self._speed != 1:
-            filters.append(Stretcher(self._model_rate, self._speed))
+        if self._filter_speed != 1:
+            filters.append(Stretcher(self._model_rate, self._filter_speed))
         if self.sample_rate != self._model_rate:
             filters.append(Resampler(self._model_rate, self.sample_rate))
         return filters
@@ -104,4 +109,4 @@ class Postprocessor:
         samples = np.concatenate(self._unprocessed)
         self._unprocessed = []
         words = self._aligner(audio.text, samples, self._model_rate)
-        return moved(words, self._segment_start, self._speed)
+        return moved(words, self._segment_start, self._filter_speed)

@@ -107,7 +107,7 @@ class SegmentQueue:
         """Returns the seconds of audio that are made, and sure to be played before this segment."""
         earlier = [each for each in self._started.values() if each.segment.index < segment.index]
         sure = (each for each in earlier if each.is_final or self._is_streaming(each))
-        return sum(len(samples) for each in sure for samples in each.audio) / self._rate
+        return sum(sum(map(len, e.audio)) / e.segment.text.rate for e in sure) / self._rate
 
     def due(self, room: int) -> list[Generation]:
         """Begins up to `room` further segments, and returns their first attempts."""
@@ -240,7 +240,7 @@ class SegmentQueue:
         return segment.voice is None and self._has_no_voice()
 
     def _awaits_voice(self) -> bool:
-        return self._has_no_voice() and not self._anchor.is_settled
+        return not self._anchor.is_settled and any(map(self._is_anchored, self._started))
 
     def _has_no_voice(self) -> bool:
         return self._voices[None].ref_audio is None and self._voices[None].voice is None

@@ -20,6 +20,7 @@ from voxcpm2_talker.synthesis.postprocess import Levels, Postprocessor
 from voxcpm2_talker.synthesis.segment import Segment, SegmentCache
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.source import SharedClip, SpeechSource
+from voxcpm2_talker.synthesis.tagged_voices import TaggedVoices
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Aligner
 from voxcpm2_talker.text.preparer import Dialect, TextPreparer
@@ -59,6 +60,7 @@ class SynthesisSession:
         text: TextBuffer | None = None,
         plan: SegmentPlan | None = None,
         dialect: Dialect = "ours",
+        preparer: TextPreparer | None = None,
         clip: SharedClip | None = None,
         anchor: VoiceAnchor | None = None,
         live_stream: LiveStream | None = None,
@@ -68,6 +70,7 @@ class SynthesisSession:
         """`text` or `plan` replaces the request's text, and `clip` its `ref_audio`.
 
         Sessions that share an `anchor` keep one voice. With an `aligner`, words are timed.
+        With the `preparer` of an earlier session, this one keeps its style and its open tags.
         """
         self.request = request
         self.caller = caller
@@ -75,10 +78,13 @@ class SynthesisSession:
         self.busy_since = time.monotonic()  # when it last got text after having had none
         self.clip_samples = 0  # that each prompt carries, once the session is prepared
         self.segment_count = 0  # of the text that has been cut so far
+        self.idle_since = math.inf  # when it began to wait for text, with all its audio taken
+        self.preparer = preparer or TextPreparer(request, source.segment_size, dialect=dialect)
         self._source = source
         self._pace = pace
         self._anchor = anchor
-        self._preparer = TextPreparer(request, source.segment_size, dialect=dialect)
+        self._tagged_voices = TaggedVoices(source, request)
+        self._max_rate = 0.0  # of the segments so far
         self._postprocessor = Postprocessor(
             request, source.sample_rate, levels or Levels(), aligner
         )
@@ -181,7 +187,7 @@ class SynthesisSession:
                 self._main.is_continued = self.text.has_words_ready
         if self.text.is_spent and not self._is_all_cut:
             self._is_all_cut = True
-            self._main.add(self._preparer.finish())
+            self._main.add(self.preparer.finish())
             self._main.close()
 
     async def prepare(self, has_begun: bool = False) -> None:
@@ -194,7 +200,7 @@ class SynthesisSession:
         await self.cut()
         admission = self._source.admission
         live_stream = self._live_stream if self._pace == "live" else None
-        self._live_stream.ask_for(self._source.solver_of(self.request))
+        self._reserve_for(0)
         permit = await (admission.wait if has_begun else admission.enter)(live_stream)
         try:
             request = self._voices[None] = await self._source.apply_voice(self.request)
@@ -271,7 +277,8 @@ class SynthesisSession:
 
     async def _postprocessed(self, audio: Audio) -> Audio:
         seconds = len(audio.samples) / self._source.sample_rate
-        self._live_stream.record_sent(seconds, time.monotonic())
+        rate = audio.segment.text.rate if audio.segment else 1
+        self._live_stream.record_sent(seconds / rate, time.monotonic())
         return await self._postprocessor.process(audio)
 
     async def _add_sentence(self, sentence: str) -> None:
@@ -286,11 +293,23 @@ class SynthesisSession:
             self._unannounced[queue] = sentence
 
     async def _segments_of(self, passage: str) -> list[Segment | Pause]:
+        prepared = await cut_passage(self.preparer, passage)
+        texts = [part for part in prepared if not isinstance(part, Pause)]
+        self._voices |= await self._tagged_voices.find(text.voice for text in texts if text.voice)
+        self._reserve_for(max((text.rate for text in texts), default=0))
         parts: list[Segment | Pause] = []
-        for part in await cut_passage(self._preparer, passage):
-            parts.append(part if isinstance(part, Pause) else Segment(self.segment_count, part))
-            self.segment_count += not isinstance(part, Pause)
+        for part in prepared:
+            if isinstance(part, Pause):
+                parts.append(part)
+            else:
+                parts.append(Segment(self.segment_count, part, part.voice))
+                self.segment_count += 1
         return parts
+
+    def _reserve_for(self, rate: float) -> None:
+        """Has admission count the stream at the fastest rate that its text has had."""
+        self._max_rate = max(self._max_rate, rate)
+        self._live_stream.ask_for(self._source.solver_of(self.request), self._max_rate or 1)
 
     def _new_queue(self) -> SegmentQueue:
         rate = self._source.sample_rate
@@ -307,6 +326,8 @@ class SynthesisSession:
 
     async def _wait_for_a_change(self) -> None:
         seconds = self.text.due_at(self._buffer_level()) - time.monotonic()
+        self.idle_since = time.monotonic() if self.is_idle else math.inf
         with suppress(TimeoutError):
             async with asyncio.timeout(None if seconds == math.inf else max(0, seconds)):
                 await self._has_changed.wait()
+        self.idle_since = math.inf

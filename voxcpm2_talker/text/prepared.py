@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request, mode_of
+from voxcpm2_talker.text.cartesia import in_the_models_codes
 from voxcpm2_talker.text.language import language_of, with_region, writing_system_of
 from voxcpm2_talker.text.numbers import spell_out
 from voxcpm2_talker.text.style import join_style
@@ -15,13 +16,16 @@ class PreparedText:
     style: str = ""  # of the whole text, with its brackets
     language: str | None = None  # for numbers
     script: str | None = None  # if that language is a guess: it holds for segments in this script
+    voice: str | None = None  # from a <voice> tag
+    rate: float = 1  # from <prosody> tags. It multiplies the request's speed
+    is_cartesia: bool = False  # it may hold Cartesia's phonemes and sounds
 
     def spoken(self, request: Request, is_first: bool = True) -> str:
         """Returns the model's input. With `normalize`, this is too slow for an event loop.
 
         A continuation may read a style aloud, so only its first segment gets the style.
         """
-        text = self.written
+        text = in_the_models_codes(self.written) if self.is_cartesia else self.written
         if isinstance(request.lexicon, Lexicon):  # first, so that it can say how to read a number
             text = request.lexicon.respell(text)
         if request.normalize:

@@ -8,6 +8,7 @@ from typing import Literal
 
 import regex
 
+from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.sentences import LIST_NUMBER, TITLES
 
 Granularity = Literal["none", "sentence", "clause"]
@@ -37,6 +38,8 @@ def _endings(granularity: str) -> regex.Pattern[str]:
 
 
 ENDINGS = {granularity: _endings(granularity) for granularity in LATIN}
+UNCUT = regex.compile("|".join(kind.pattern for kind in tags.UNCUT))
+SENTENCE_TAG = regex.compile(r"(?i)</[ps]\s*>")
 CONTEXT = 100  # characters before a new one that can decide whether it is an ending
 
 
@@ -46,22 +49,32 @@ class Splitter:
     def __init__(self, granularity: Granularity) -> None:
         self._earlier: list[str] = []  # in parts, or each feed would copy all that is held
         self._recent = ""
+        self._masked = ""  # `_recent`, with its markup hidden
+        self._half_tag = ""  # which follows `_recent`
         self._endings = ENDINGS.get(granularity)
 
     def feed(self, text: str) -> list[str]:
-        """Returns the sentences or clauses that this text completes."""
-        searched = len(self._recent.rstrip(TRAILING))
-        text = self._recent + text
+        """Returns the sentences or clauses that this text completes. None ends inside a tag."""
+        if self._endings is None:
+            self._earlier.append(text)
+            return []
+        text = self._half_tag + text
+        whole = tags.whole_length(text)
+        self._half_tag = text[whole:]
+        searched = len(self._masked.rstrip(TRAILING))
+        masked = self._masked + UNCUT.sub(_masked, text[:whole])
+        text = self._recent + text[:whole]
         units = []
         start = 0
-        for ending in self._endings.finditer(text, searched) if self._endings else ():
-            self._recent = text[start : ending.end()]
+        for ending in self._endings.finditer(masked, searched):
+            units.append("".join([*self._earlier, text[start : ending.end()]]).strip())
+            self._earlier = []
             start = ending.end()
-            units += self.flush()
         edge = max(start, len(text) - CONTEXT)
         self._earlier += filter(None, [text[start:edge]])
         self._recent = text[edge:]
-        return units
+        self._masked = masked[edge:]
+        return list(filter(None, units))
 
     def flush(self) -> list[str]:
         rest = self.take_held().strip()
@@ -69,7 +82,14 @@ class Splitter:
 
     def take_held(self) -> str:
         """Removes and returns the text that has no ending yet."""
-        held = "".join([*self._earlier, self._recent])
+        held = "".join([*self._earlier, self._recent, self._half_tag])
         self._earlier = []
-        self._recent = ""
+        self._recent = self._masked = self._half_tag = ""
         return held
+
+
+def _masked(markup: regex.Match[str]) -> str:
+    """Hides markup. A closing tag stays with its sentence, and `</s>` or `</p>` ends one."""
+    if SENTENCE_TAG.fullmatch(markup[0]):
+        return "\u3002".ljust(len(markup[0]), ")")
+    return (")" if markup[0].startswith("</") else "_") * len(markup[0])

@@ -106,7 +106,7 @@ def test_a_client_that_names_none_of_our_voices_gets_the_same_one_on_every_socke
 def test_tags_are_never_read_and_a_style_holds_for_the_turn_but_an_aside_is_spoken():
     with calling() as call:
         call.write("a", '<emotion value="sad" />(calm. low)It is <spell>AB</spell>, sir. ')
-        call.say("a", '<speed ratio="1.2"/>(Gate two.) Go.')
+        call.say("a", '<volume ratio="1.2"/>(Gate two.) Go.')
     assert call.segments("a") == ["(calm. low)It is AB, sir.", "(calm. low)Gate two. Go."]
     assert [word for word, *_ in call.words("a")] == "It is AB, sir. (Gate two.) Go.".split()  # noqa: SIM905
 

@@ -11,7 +11,7 @@ from voxcpm2_talker.inputs.request import is_blank
 from voxcpm2_talker.synthesis.buffering.text_buffer import BufferLevel, TextBuffer
 from voxcpm2_talker.synthesis.events import Flushed
 from voxcpm2_talker.text import tags
-from voxcpm2_talker.text.phrases import TAG, Boundaries, settled_length
+from voxcpm2_talker.text.phrases import Boundaries, settled_length
 
 WINDOW = 1000  # characters that are searched. This runs on the event loop, so it reads no more
 GROWTH = 2  # a passage takes further sentences up to this many times all that came before
@@ -34,6 +34,13 @@ class TextAggregator(TextBuffer):
             self._oldest = min(self._oldest, self._newest)
         if self._delay == 0:
             self._release(self._settled())
+
+    def insert(self, tag: str) -> None:
+        """Adds a tag after the text so far, but before any half tag at its end."""
+        text = "".join(self._open)
+        end = settled_length(text, is_start=False)
+        self._open = [text[:end], tag, text[end:]]
+        self.unspoken += len(tag)
 
     def flush(self) -> None:
         """Ends the passage, but keeps a tag that is only half written for its rest."""
@@ -94,7 +101,8 @@ class TextAggregator(TextBuffer):
         passage = self._passages[0] if self._passages else None
         if not isinstance(passage, str):
             return
-        ends = Boundaries(passage[:WINDOW], self._taken == 0).sentences()
+        searched = tags.whole_length(passage[:WINDOW]) if len(passage) > WINDOW else WINDOW
+        ends = Boundaries(passage[:searched], self._taken == 0).sentences()
         max_length = GROWTH * self._taken
         if not ends or len(passage) <= max_length:
             return
@@ -108,4 +116,4 @@ class TextAggregator(TextBuffer):
 
 def _without_tags(passage: str) -> str:
     """Removes the tags from a passage's first `WINDOW` characters."""
-    return tags.without(TAG, passage[:WINDOW]) + passage[WINDOW:]
+    return tags.without(tags.MARKUP, passage[:WINDOW]) + passage[WINDOW:]

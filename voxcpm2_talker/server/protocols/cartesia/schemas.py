@@ -46,15 +46,25 @@ class TextMessage(BaseModel):
     cancel: bool | None = None
 
 
-class CartesiaRequest(TextMessage):
+class SpeedMessage(BaseModel):
+    """The fields that set the speed, which may change from one message of a turn to the next."""
+
+    speed: Literal["slow", "normal", "fast"] | None = None
+    generation_config: GenerationConfig | None = None
+
+    @property
+    def speed_factor(self) -> float:
+        config = self.generation_config or GenerationConfig()
+        return config.speed or SPEEDS[self.speed or "normal"]
+
+
+class CartesiaRequest(TextMessage, SpeedMessage):
     """A request over HTTP, or a turn's first message."""
 
     output_format: OutputFormat
     voice: Annotated[str | None, BeforeValidator(voice_name)] = None
     model: str | None = Field(None, alias="model_id")
     language: str | None = None
-    speed: Literal["slow", "normal", "fast"] | None = None
-    generation_config: GenerationConfig | None = None
     add_timestamps: bool | None = None
     max_buffer_delay_ms: int | None = Field(None, ge=0, le=60_000)
     # Ours.
@@ -74,7 +84,7 @@ def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechReque
         "input": TEXT_TO_COME,
         "voice": _voice(asked.voice, service),
         "instructions": None if config.emotion == "neutral" else config.emotion,
-        "speed": config.speed or SPEEDS[asked.speed or "normal"],
+        "speed": asked.speed_factor,
         "sample_rate": output.sample_rate,
         "word_timestamps": bool(asked.add_timestamps),
     }

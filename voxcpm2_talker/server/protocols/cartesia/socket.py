@@ -1,10 +1,12 @@
 """`/tts/websocket`: reads each message, and hands it to its turn."""
 
+import asyncio
 import time
 import uuid
 from collections import deque
 from typing import Any
 
+import anyio
 from anyio.abc import TaskGroup
 
 from voxcpm2_talker.errors import RequestError
@@ -14,8 +16,13 @@ from voxcpm2_talker.server.parsing import validated
 from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.http import check_is_raw
-from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, CartesiaRequest, TextMessage
-from voxcpm2_talker.server.protocols.cartesia.turn import Turn
+from voxcpm2_talker.server.protocols.cartesia.schemas import (
+    FIELDS,
+    CartesiaRequest,
+    SpeedMessage,
+    TextMessage,
+)
+from voxcpm2_talker.server.protocols.cartesia.turn import Expired, Turn
 from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
 
 MAX_TURNS = 32
@@ -31,6 +38,8 @@ class CartesiaSocket:
         self._turns: dict[str, Turn] = {}
         # Turns that failed while their text was arriving. The rest of it must not start another.
         self._failed: deque[str] = deque(maxlen=MAX_TURNS)
+        self._expired: dict[str, Expired] = {}  # the latest few
+        self._answering = asyncio.Lock()  # so that no message finds a turn that is expiring
 
     @property
     def is_idle(self) -> bool:
@@ -43,7 +52,8 @@ class CartesiaSocket:
             try:
                 with as_api_errors():
                     fields, length = await self._connection.receive(MAX_MESSAGE)
-                    await self._answer(fields, length)
+                    async with self._answering:
+                        await self._answer(fields, length)
             except ApiError as error:
                 await self._refuse(fields, error)
 
@@ -57,9 +67,10 @@ class CartesiaSocket:
         if name in self._failed:
             self._drop_message(name, text)
         elif text.cancel:
+            self._expired.pop(name, None)
             await self._end(name, "cancelled")
         else:
-            self._add(self._turns.get(name) or await self._open(name, fields), text)
+            self._add(self._turns.get(name) or await self._open(name, fields), text, fields)
 
     def _drop_message(self, name: str, text: TextMessage) -> None:
         """Drops a message for a failed turn.
@@ -73,24 +84,29 @@ class CartesiaSocket:
                     "this context has failed, and the rest of its text is not spoken"
                 )
 
-    def _add(self, turn: Turn, text: TextMessage) -> None:
+    def _add(self, turn: Turn, text: TextMessage, fields: dict[str, Any]) -> None:
         if not turn.is_open and is_blank(text.transcript):
             return
         if not turn.is_open:
             raise RequestError("this context has had its last text; send continue: true with more")
         held = sum(each.session.text.unspoken for each in self._turns.values())
         check_unspoken(held + len(text.transcript or ""))
-        turn.add(text)
+        turn.add(text, fields)
 
     async def _open(self, name: str, fields: dict[str, Any]) -> Turn:
-        asked = validated(CartesiaRequest, fields | {"context_id": name})
+        earlier = self._expired.pop(name, None)
+        if earlier and "output_format" in fields and not _has_same_settings(earlier, fields):
+            earlier = None
+        given = fields | {"context_id": name}
+        asked = earlier.asked if earlier else validated(CartesiaRequest, given)
         check_is_raw(asked)
         await self._make_room()
         unused = (field for field in ignored.among(fields, FIELDS) if fields[field] is not False)
         turn = Turn(self._connection, asked, ignored.few_of(unused))
-        await turn.open()
+        await turn.open(earlier)
         self._turns[name] = turn
         self._group.start_soon(self._speak, name, turn)
+        self._group.start_soon(self._expire, name, turn)
         return turn
 
     async def _make_room(self) -> None:
@@ -113,6 +129,19 @@ class CartesiaSocket:
                     self._failed.append(name)
                 await turn.end(error)
 
+    async def _expire(self, name: str, turn: Turn) -> None:
+        """Ends the turn once it has been quiet for a while, since some clients never close it."""
+        while self._turns.get(name) is turn:
+            with anyio.move_on_after(max(0, turn.seconds_left)):
+                await turn.has_stopped.wait()
+                return
+            async with self._answering:
+                if turn.seconds_left <= 0 and self._forget(name, turn):
+                    self._expired[name] = await turn.expire()
+                    await turn.end(turn.session.finish_reason or "stop")
+                    if len(self._expired) > MAX_TURNS:
+                        del self._expired[next(iter(self._expired))]
+
     def _forget(self, name: str, turn: Turn) -> bool:
         """Removes the turn, and returns True to the one caller that is to send its ending."""
         return self._turns.get(name) is turn and bool(self._turns.pop(name))
@@ -133,3 +162,10 @@ class CartesiaSocket:
             await self._end(name, error)
         else:
             await Events(self._connection.send, name, self._connection.call.id).error(error)
+
+
+def _has_same_settings(earlier: Expired, fields: dict[str, Any]) -> bool:
+    """Whether a message continues an expired turn. With other settings, it only reuses the id."""
+    changing = {*TextMessage.model_fields, *SpeedMessage.model_fields}
+    asked = validated(CartesiaRequest, fields)
+    return asked.model_dump(exclude=changing) == earlier.asked.model_dump(exclude=changing)

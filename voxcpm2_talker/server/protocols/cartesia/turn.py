@@ -2,16 +2,39 @@
 
 import asyncio
 import time
+from typing import Any, NamedTuple
 
 import anyio
+import regex
 
 from voxcpm2_talker.server.errors import ApiError
+from voxcpm2_talker.server.parsing import validated
 from voxcpm2_talker.server.protocols.cartesia.events import Events
-from voxcpm2_talker.server.protocols.cartesia.schemas import CartesiaRequest, TextMessage, as_ours
+from voxcpm2_talker.server.protocols.cartesia.schemas import (
+    CartesiaRequest,
+    SpeedMessage,
+    TextMessage,
+    as_ours,
+)
 from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.synthesis.buffering.aggregator import TextAggregator
+from voxcpm2_talker.text.preparer import TextPreparer
 
 DEFAULT_DELAY_MS = 1000  # Cartesia's is 3000, after which Pipecat has given the turn up
+# From an open turn's last audio or text to its end. Cartesia's is 1, too little for a slow LLM.
+EXPIRY_SECONDS = 5.0
+MID_SENTENCE_FACTOR = 4  # a text that has stopped inside a sentence is likely to go on
+ENDS_SENTENCE = regex.compile(r"(?r)[\p{STerm}\u2026>][\s\p{Pe}\p{Pf}\"']*\Z")
+# Pipecat repeats every setting in each message, and leaves the speed out when it is normal again.
+SETS_SPEED = {"output_format", "generation_config", "speed"}
+
+
+class Expired(NamedTuple):
+    """What is kept of a turn that ended unclosed, so that late text continues it."""
+
+    asked: CartesiaRequest
+    preparer: TextPreparer
+    speed: float
 
 
 class Turn:
@@ -24,27 +47,63 @@ class Turn:
         self._connection = connection
         self._asked = asked
         self._ignored = ignored
+        self._is_mid_sentence = False
+        self._speed = asked.speed_factor  # of the last message
         self._interruption = anyio.CancelScope()
-        self._has_stopped = asyncio.Event()
+        self.has_stopped = asyncio.Event()
 
-    async def open(self) -> None:
+    async def open(self, earlier: Expired | None) -> None:
         service = self._connection.service
         parsed, request = await asyncio.to_thread(as_ours, self._asked, service)
         delay_ms = self._asked.max_buffer_delay_ms
-        text = TextAggregator((DEFAULT_DELAY_MS if delay_ms is None else delay_ms) / 1000)
+        self._text = TextAggregator((DEFAULT_DELAY_MS if delay_ms is None else delay_ms) / 1000)
         self._encoding = parsed.encoding
+        self._speed = earlier.speed if earlier else self._speed
         self.session = service.session(
-            parsed, request, self._connection.call, text=text, dialect="cartesia"
+            parsed,
+            request,
+            self._connection.call,
+            text=self._text,
+            dialect="cartesia",
+            preparer=earlier.preparer if earlier else None,
         )
 
-    def add(self, text: TextMessage) -> None:
+    @property
+    def seconds_left(self) -> float:
+        """The time for which the turn will not expire. It does only once all has been spoken."""
+        session = self.session
+        if not (self.is_open and session.is_idle and session.segment_count):
+            return EXPIRY_SECONDS
+        waited = time.monotonic() - max(session.idle_since, self.written_at)
+        allowed = EXPIRY_SECONDS * (MID_SENTENCE_FACTOR if self._is_mid_sentence else 1)
+        return min(EXPIRY_SECONDS, allowed - waited)
+
+    async def expire(self) -> Expired:
+        """Closes the turn, and waits until `speak` has returned."""
+        self.is_open = False
+        self.session.close()
+        await self.has_stopped.wait()
+        asked = self._asked.model_copy(update={"transcript": None})
+        return Expired(asked, self.session.preparer, self._speed)
+
+    def add(self, text: TextMessage, fields: dict[str, Any]) -> None:
         self.written_at = time.monotonic()
+        if text.transcript and text.transcript.strip():
+            self._is_mid_sentence = not ENDS_SENTENCE.search(text.transcript[-20:])
+            if fields.keys() & SETS_SPEED:
+                self._set_speed(validated(SpeedMessage, fields).speed_factor)
         self.session.push(text.transcript or "")
         if text.flush:
+            self._is_mid_sentence = False
             self.session.flush()
         if not text.goes_on:
             self.is_open = False
             self.session.close()
+
+    def _set_speed(self, speed: float) -> None:
+        if speed != self._speed:
+            self._speed = speed
+            self._text.insert(f'<speed ratio="{speed}"/>')
 
     async def speak(self) -> bool:
         """Sends all but the ending, and returns False if it was stopped. Raises `ApiError`."""
@@ -54,13 +113,13 @@ class Turn:
         finally:
             with anyio.CancelScope(shield=True):
                 await self.session.aclose()
-            self._has_stopped.set()
+            self.has_stopped.set()
         return not self._interruption.cancel_called
 
     async def stop(self) -> None:
         """Interrupts `speak`, and waits until the turn sends no audio and holds no permit."""
         self._interruption.cancel()
-        await self._has_stopped.wait()
+        await self.has_stopped.wait()
 
     async def end(self, outcome: str | ApiError | None) -> None:
         if isinstance(outcome, ApiError):
