@@ -102,7 +102,7 @@ class TextPreparer:
     def _text_of(self, spans: list[Span], index: int) -> tuple[str, bool]:
         """Returns a span's text without the style, and whether it is the first of the text."""
         written = spans[index].text
-        text = written.lstrip() if index else written
+        text = written.lstrip() if index and has_speech(written) else written
         after = "" if index + 1 == len(spans) else spans[index + 1].text[:1]
         is_first = self._opens_markdown or not (self._has_begun or is_blank(text))
         self._opens_markdown = False
