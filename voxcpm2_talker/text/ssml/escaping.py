@@ -33,7 +33,7 @@ class MarkdownGuard:
         self._is_in_speak = False
 
     def protect(self, passage: str) -> str:
-        pieces = []
+        pieces: list[str] = []
         start = 0
         for tag in tags.TAG.finditer(passage):
             pace()

@@ -226,7 +226,7 @@ class SsmlReader:
                 return say_as(part, kind, form, code)
             return html.escape(say_as(decoded(part), kind, form, code), quote=False)
 
-        pieces = []
+        pieces: list[str] = []
         start = 0
         for tag in tags.BREAK.finditer(text):
             pieces += words(text[start : tag.start()]), tag[0]
