@@ -30,8 +30,8 @@ def test_the_engine_speaks_a_tagged_voice_as_it_speaks_the_requests():
     options = {"inference_timesteps": 2, "seed": 1}
     text = '<speak><voice name="low">Gate <sub alias="one">1</sub>.</voice></speak>'
     with Engine("demo", device="cpu", max_batch_size=2, voices={"low": LOW}) as demo:
-        wanted = demo.speak("Gate one.", voice="low", **options).samples
-        assert_same_audio(demo.speak(text, **options).samples, wanted)
+        wanted = demo.speak("Gate one.", voice="low", **options).audio
+        assert_same_audio(demo.speak(text, **options).audio, wanted)
         assert_same_audio(np.concatenate(list(demo.stream(text, **options))), wanted)
         with pytest.raises(RequestError, match="unknown voice 'nobody'"):
             demo.speak('One. <voice name="nobody">Two.</voice>')

@@ -10,7 +10,7 @@ import regex
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request, has_speech, is_blank
-from voxcpm2_talker.text import language, layout, numbers, tags
+from voxcpm2_talker.text import language, layout, tags
 from voxcpm2_talker.text.cartesia import in_the_models_codes
 from voxcpm2_talker.text.cutting import cut
 from voxcpm2_talker.text.pacing import pace
@@ -57,6 +57,7 @@ class TextPreparer:
         self._ssml = SsmlReader(
             request.speed, is_cartesia=dialect == "cartesia", is_prose=is_prose or request.markdown
         )
+        self._asked_language = request.language
         self._named_language = language.named(request.language)
         self._found_language: str | None = None
         self._sample = sample
@@ -134,7 +135,6 @@ class TextPreparer:
     def text_maker(self) -> Callable[[PreparedText], PreparedText]:
         """Returns what gives a segment the style and the language of all that has been read."""
         usual = self._language() if self._normalizes else None
-        numbers.check_installed(usual)
         script = (
             None if self._named_language or not usual else language.writing_system_of(self._sample)
         )
@@ -151,7 +151,8 @@ class TextPreparer:
     def _language_with(self, passage: str) -> str | None:
         """Returns the language of what has been read, and of a passage that still has its tags."""
         words = tags.without(tags.MARKUP, passage[:MAX_SEARCHED])
-        return self._named_language or language.language_of(f"{self._sample} {words}")
+        code = self._named_language or language.language_of(f"{self._sample} {words}")
+        return language.with_region(code, self._asked_language)
 
     def finish(self) -> list[Pause]:
         """Returns any silence that ends the text. Refuses one that had nothing to speak."""

@@ -5,10 +5,6 @@ from voxcpm2_talker.errors import TooLongError
 MAX_CHARACTERS = 20_000  # more than one generation can speak, and seconds of work
 
 
-def check_installed(language: str | None) -> None:
-    """Does nothing, since no language needs an optional package."""
-
-
 def spell_out(text: str, language: str | None) -> str:
     """Returns the text with its numbers in words.
 

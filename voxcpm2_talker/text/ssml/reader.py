@@ -216,8 +216,8 @@ class SsmlReader:
 
     def _interpreted(self, text: str, given: Attributes) -> str:
         """Returns the words for text inside `<say-as>`. Any breaks in it stay."""
-        named = language.named(self._languages[-1]) if self._languages else None
-        code = named or self._guess_language()
+        asked = self._languages[-1] if self._languages else None
+        code = language.with_region(language.named(asked), asked) or self._guess_language()
         kind = given.get("interpret-as", "").lower()
         form = given.get("format", "").lower()
 

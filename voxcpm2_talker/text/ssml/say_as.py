@@ -27,7 +27,7 @@ def say_as(text: str, kind: str, form: str, language: str | None) -> str:
 
 
 def _spelled(word: str, language: str | None) -> str:
-    marks = ENGLISH_MARKS if language in (None, "en") else {}
+    marks = ENGLISH_MARKS if (language or "en").startswith("en") else {}
     pace()
     return " ".join(
         numbers.spell_as(each, "digits", language)
