@@ -32,6 +32,7 @@ def test_the_engine_speaks_a_tagged_voice_as_it_speaks_the_requests():
     with Engine("demo", device="cpu", max_batch_size=2, voices={"low": LOW}) as demo:
         wanted = demo.speak("Gate one.", voice="low", **options).audio
         assert_same_audio(demo.speak(text, **options).audio, wanted)
-        assert_same_audio(np.concatenate(list(demo.stream(text, **options))), wanted)
+        chunks = [chunk.audio for chunk in demo.stream(text, **options)]
+        assert_same_audio(np.concatenate(chunks), wanted)
         with pytest.raises(RequestError, match="unknown voice 'nobody'"):
             demo.speak('One. <voice name="nobody">Two.</voice>')
