@@ -224,3 +224,8 @@ def test_a_column_whose_font_may_be_missing_is_spoken_or_listed(pdf):
     pdf.write(200, "会社へ行く", font="HeiseiKakuGo-W5")
     document = pdf.read()
     assert "会社へ行く" in document.text or "font is missing" in str(document.skipped)
+
+
+def test_a_headings_roman_numeral_is_spelled(pdf):
+    pdf.write(200, "Chapter XIV", *PROSE)
+    assert chapters(pdf.read()) == [("Chapter XIV", "Chapter fourteen")]

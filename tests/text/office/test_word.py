@@ -226,3 +226,8 @@ def test_strict_open_xml_is_read(tmp_path):
         usual, strict = f"{SCHEMAS}/{kind}/2006/", f"http://purl.oclc.org/ooxml/{kind}/"
         files = {name: xml.replace(usual, strict) for name, xml in files.items()}
     assert texts(read_document(write_zip(tmp_path / "a.docx", files), None)) == ["Hello."]
+
+
+def test_a_headings_roman_numeral_is_spelled(word):
+    document = word(paragraph("Chapter XIV", style="Heading1"))
+    assert chapters(document) == [("Chapter XIV", "Chapter fourteen")]

@@ -6,6 +6,7 @@ from itertools import pairwise
 import regex
 
 from voxcpm2_talker.text.documents.document import ENDED, Skipped
+from voxcpm2_talker.text.documents.headings import CONTENTS, CONTENTS_HEADING
 from voxcpm2_talker.text.documents.office.inline import RAISED, UP, plain
 from voxcpm2_talker.text.documents.office.pdf.hyphens import Hyphens
 from voxcpm2_talker.text.documents.office.pdf.lines import Line
@@ -16,10 +17,6 @@ MARK = regex.compile(rf"{UP}?(\d{{1,3}}(?!\d)|[*\u2217†‡§¶]{{1,3}}|(?<={UP
 SIGNED = regex.compile(r"[*\u2217†‡§¶]{1,3} (?![*\d])")
 LEADER = regex.compile(rf"(?:[.·…_] ?){{4}},? ?{NUMERAL}(?:, ?\d{{1,5}}){{0,20}}$")
 PAGE_REFERENCE = regex.compile(rf"[ ,.]{NUMERAL}$")
-CONTENTS = regex.compile(
-    r"(?i)(?:table of )?contents|inhalt(?:sverzeichnis)?|table des matières|sommaire|[ií]ndice"
-    r"|содержание|оглавление|目 ?[录次錄]"
-)
 MIN_ENTRIES = 3
 
 
@@ -40,7 +37,7 @@ def remove_footnotes(
 def remove_contents(lines: list[Line], skipped: list[Skipped]) -> None:
     """Moves the entries of a page of contents, or of an index, to `skipped`."""
     is_entry = [bool(LEADER.search(line.text[-150:])) for line in lines]
-    is_title = [bool(CONTENTS.fullmatch(line.text)) for line in lines]
+    is_title = [bool(CONTENTS_HEADING.fullmatch(line.text)) for line in lines]
     if sum(is_entry) < MIN_ENTRIES and not any(is_title):
         return
     for index, line in enumerate(lines):
@@ -49,7 +46,7 @@ def remove_contents(lines: list[Line], skipped: list[Skipped]) -> None:
         return
     is_removed = [entry or title for entry, title in zip(is_entry, is_title, strict=True)]
     text = " ".join(line.text for line, gone in zip(lines, is_removed, strict=True) if gone)
-    skipped.append(Skipped("table of contents", plain(regex.sub(r"(?:[.·…_] ?){4,}+", " ", text))))
+    skipped.append(Skipped(CONTENTS, plain(regex.sub(r"(?:[.·…_] ?){4,}+", " ", text))))
     lines[:] = [line for line, gone in zip(lines, is_removed, strict=True) if not gone]
 
 

@@ -12,6 +12,7 @@ from pypdfium2 import PdfDocument, PdfiumError, PdfObject, PdfPage, raw
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.request import check_length
 from voxcpm2_talker.text.documents.document import Document, Skipped, mark_chapters
+from voxcpm2_talker.text.documents.headings import spell_numerals
 from voxcpm2_talker.text.documents.office.inline import PRIVATE, plain
 from voxcpm2_talker.text.documents.office.pdf.hyphens import Hyphens
 from voxcpm2_talker.text.documents.office.pdf.lines import Line, read_lines, usual_size
@@ -73,6 +74,7 @@ def read_pdf(path: Path) -> Document:
         raise RequestError(pages.why_no_text())
     if sum(block.chapter is not None for block in document.blocks) < 2:
         mark_chapters(document.blocks)
+    spell_numerals(document.blocks)
     return document
 
 

@@ -8,13 +8,13 @@ from lxml.etree import _Element as Element
 from voxcpm2_talker.inputs.request import check_length
 from voxcpm2_talker.text import layout
 from voxcpm2_talker.text.documents.document import Block, Skipped
+from voxcpm2_talker.text.documents.headings import CONTENTS
 from voxcpm2_talker.text.documents.office.inline import plain, prose, raised
 from voxcpm2_talker.text.documents.office.word.equations import M, linear
 from voxcpm2_talker.text.documents.office.word.numbering import Numbering
 from voxcpm2_talker.text.documents.office.word.package import W, number, value
 from voxcpm2_talker.text.documents.office.word.styles import CONTENTS_NAME, OFF, Styles
 
-CONTENTS = "table of contents"
 DELETED = "deleted text"
 SKIPPED_ELEMENTS = {"del": DELETED, "moveFrom": DELETED, "rt": "ruby reading"}
 SKIPPED_FIELDS = {"TOC": CONTENTS, "TOA": CONTENTS, "INDEX": "index", "NOTEREF": "note mark"}

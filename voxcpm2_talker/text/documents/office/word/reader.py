@@ -5,6 +5,7 @@ from pathlib import Path
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.text.documents.document import Document, Skipped, mark_chapters
+from voxcpm2_talker.text.documents.headings import spell_numerals
 from voxcpm2_talker.text.documents.office.inline import plain
 from voxcpm2_talker.text.documents.office.word.body import BodyReader
 from voxcpm2_talker.text.documents.office.word.numbering import Numbering
@@ -37,6 +38,7 @@ def read_word(path: Path) -> Document:
     mark_chapters(blocks)
     titles = (block.text for block in blocks if block.kind == "heading" and block.level == 0)
     title = _property(package, "title") or next(titles, None)
+    spell_numerals(blocks)
     return Document(blocks, title, _property(package, "creator"), skipped=skipped)
 
 
