@@ -22,6 +22,7 @@ from voxcpm2_talker.cli import main
 
 SPEECH = Speech(audio=speech(48_000, 2), sample_rate=48_000, seed=0, finish_reason="stop")
 QUICK = {"inference_timesteps": 2, "seed": 1}
+CUE = "00:00:01,000 --> 00:00:02,000\nOne."
 OLD = b"an earlier file"
 
 
@@ -106,8 +107,8 @@ def test_a_link_and_a_pipe_stay_what_they_are():
         ["One.", "--voice=mapped", "-o=mapped.wav"],
         ["One.", "--cover=me.wav", "-o=me.wav"],
         ["One.", "--lexicon=words.srt", "--subtitles=words.srt", "-o=a.wav"],
-        ["--file=words.srt", "--subtitles=words.srt", "-o=a.wav"],
-        ["--file=words.srt", "-o=words.m4b"],
+        ["--file=film.srt", "--subtitles=film.srt", "-o=a.wav"],
+        ["--file=film.srt", "-o=film.m4b"],
     ],
 )
 def test_say_refuses_an_output_that_is_an_input(arguments, capsys, monkeypatch):
@@ -117,7 +118,8 @@ def test_say_refuses_an_output_that_is_an_input(arguments, capsys, monkeypatch):
     Path("soft.wav").symlink_to("me.wav")
     Path("hard.wav").hardlink_to("me.wav")
     Path("words.srt").write_text("goat = gate")
-    Path("words.m4b").symlink_to("words.srt")
+    Path("film.srt").write_text(CUE)
+    Path("film.m4b").symlink_to("film.srt")
     monkeypatch.setenv("VOXCPM2_TALKER_VOICES", '{"mapped": "mapped.wav"}')
     assert main(["say", *arguments, "--model=demo", "--device=cpu"]) == 1
     assert "would overwrite the input" in capsys.readouterr().err
@@ -125,7 +127,7 @@ def test_say_refuses_an_output_that_is_an_input(arguments, capsys, monkeypatch):
 
 def test_python_refuses_an_output_that_is_an_input(demo):
     shutil.copy(LOW, "me.wav")
-    Path("book.srt").write_text("One.")
+    Path("book.srt").write_text(CUE)
     mapped = Engine("demo", device="cpu", max_batch_size=1, voices={"me": "me.wav"})
     for write in (
         lambda: demo.speak("One.", ref_audio="me.wav", **QUICK).save("me.wav"),

@@ -8,32 +8,46 @@ from typing import Literal, Self, Unpack
 
 from voxcpm2_talker.api.engine import Engine, internals_of
 from voxcpm2_talker.audio.files import files_among
+from voxcpm2_talker.books.dubbing import pauses_for
+from voxcpm2_talker.books.listing import listed
 from voxcpm2_talker.books.options import RecordOptions
-from voxcpm2_talker.books.plan import make_plan, pauses_of, request_of
-from voxcpm2_talker.books.preview import BookSegment, previewed, segment_size_of
+from voxcpm2_talker.books.plan import make_plan, request_of
+from voxcpm2_talker.books.preview import BookSegment, segment_size_of
 from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.books.recording import Progress, Recording, check_book, record_book
 from voxcpm2_talker.books.remote import RemoteSource
+from voxcpm2_talker.books.selection import Chapters, Selection
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL
 from voxcpm2_talker.inputs.request import Options
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import document_from_text, read_document
+from voxcpm2_talker.text.documents.script import Cast
 
 PathLike = str | os.PathLike[str]
 
 
 class Book:
-    """A text with chapters. Its `title`, `author` and `cover`, a JPEG or PNG, may be changed."""
+    """A text with chapters. Its `title`, `author` and `cover`, a JPEG or PNG, may be changed.
 
-    def __init__(self, text: str, *, markdown: bool = False) -> None:
-        self._hold(document_from_text(text, markdown), None)
+    A `cast` gives a voice to each of the named speakers of a script or a subtitle file.
+    """
+
+    def __init__(self, text: str, *, markdown: bool = False, cast: Cast | None = None) -> None:
+        self._hold(document_from_text(text, markdown, cast), None)
 
     @classmethod
-    def read(cls, path: PathLike, *, encoding: str | None = None, markdown: bool = False) -> Self:
-        """Reads a file as plain text or, by its name's ending, as Markdown, HTML or EPUB."""
+    def read(
+        cls,
+        path: PathLike,
+        *,
+        encoding: str | None = None,
+        markdown: bool = False,
+        cast: Cast | None = None,
+    ) -> Self:
+        """Reads a file in the format that its extension names, or else as plain text."""
         book = cls.__new__(cls)
-        book._hold(read_document(Path(path), encoding, markdown), Path(path).absolute())
+        book._hold(read_document(Path(path), encoding, markdown, cast), Path(path).absolute())
         return book
 
     def _hold(self, document: Document, source: Path | None) -> None:
@@ -49,6 +63,7 @@ class Book:
         model: str | Path = DEFAULT_MODEL,
         output: PathLike | None = None,
         *,
+        chapters: Chapters | None = None,
         paragraph_pause: float | None = None,
         heading_pause: float | None = None,
         **options: Unpack[Options],
@@ -57,8 +72,9 @@ class Book:
         document = self._described()
         path = Path(output) if output else None
         request = request_of(document, options)
-        pauses = pauses_of(document, path, paragraph_pause, heading_pause)
-        return previewed(make_plan(document, request, segment_size_of(model), pauses))
+        pauses = pauses_for(document, path, paragraph_pause, heading_pause)
+        plan = make_plan(document, request, segment_size_of(model), pauses)
+        return listed(Selection.of(plan, chapters))
 
     def record(
         self,
@@ -67,6 +83,7 @@ class Book:
         *,
         api_key: str | None = None,
         parts: PathLike | None = None,
+        chapters: Chapters | None = None,
         redo: Collection[int] = (),
         check: bool | str = False,
         loudness: float | Literal["auto"] | None = "auto",
@@ -75,6 +92,7 @@ class Book:
         chapter_format: str = "mp3",
         subtitles: PathLike | None = None,
         subtitle_words: int | None = None,
+        max_speed: float | None = None,
         progress: Progress = lambda done, total: None,
         **options: Unpack[Options],
     ) -> Recording:
@@ -88,18 +106,21 @@ class Book:
             WHISPER if check is True else check or None,
             local.device if local else None,
             loudness,
-            pauses_of(document, Path(output), paragraph_pause, heading_pause),
+            pauses_for(document, Path(output), paragraph_pause, heading_pause),
             f".{chapter_format}",
             Path(subtitles) if subtitles else None,
             subtitle_words,
             self._source,
             files_among([options.get("ref_audio")]),
+            max_speed,
         )
         request = request_of(document, options)
         source = local.synthesizer if local else RemoteSource(str(engine), api_key)
         plan = make_plan(document, request, source.segment_size, recording.pauses)
-        check_book(plan, recording)
-        return record_book(plan, recording, source, local.aligner if local else estimate, progress)
+        selection = Selection.of(plan, chapters)
+        check_book(selection, recording)
+        aligner = local.aligner if local else estimate
+        return record_book(selection, recording, source, aligner, progress)
 
     def _described(self) -> Document:
         return replace(self._document, title=self.title, author=self.author, cover=self.cover)

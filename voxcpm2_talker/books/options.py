@@ -31,6 +31,7 @@ class RecordOptions:
     subtitle_words: int | None
     source: Path | None  # the book's file
     other_inputs: Sequence[Path]
+    max_speed: float | None  # of a subtitle file's cues
 
     def __post_init__(self) -> None:
         outputs.check_output(self.output)

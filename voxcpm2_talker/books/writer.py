@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from voxcpm2_talker.books.formats import outputs, subtitles
 from voxcpm2_talker.books.options import RecordOptions
-from voxcpm2_talker.books.plan import Plan
+from voxcpm2_talker.books.selection import Selection
 from voxcpm2_talker.synthesis.events import Audio
 
 
 class BookWriter:
-    def __init__(self, plan: Plan, options: RecordOptions, rate: int) -> None:
-        self._plan = plan
+    def __init__(self, selection: Selection, options: RecordOptions, rate: int) -> None:
+        self._selection = selection
+        self._plan = selection.plan
         self._options = options
         self._rate = rate
         self._segments_written = 0
@@ -21,7 +22,8 @@ class BookWriter:
         """Writes every file, and returns the seconds of audio."""
         options = self._options
         seconds = segment_start = 0.0
-        unopened = dict(self._plan.chapters)
+        selected = self._selection.segments
+        unopened = {i: title for i, title in self._plan.chapters.items() if i in selected}
         with (
             subtitles.writing(options.subtitles, options.subtitle_words, self._has_begun) as cues,
             self._output() as output,
@@ -44,7 +46,7 @@ class BookWriter:
 
     def _output(self) -> AbstractContextManager[outputs.Output]:
         path = self._options.output
-        if names := self._options.chapter_files(self._plan.chapters):
+        if names := self._selection.files_among(self._options.chapter_files(self._plan.chapters)):
             path.mkdir(exist_ok=True)
             return outputs.ChapterFiles([path / name for name in names], self._rate)
         titled = replace(self._plan.document, title=self._plan.document.title or path.stem)

@@ -111,6 +111,11 @@ class Manifest:
         self.save()
         return replaced
 
+    def finish_some_chapters(self, entry: Entry) -> None:
+        """Records a run of some chapters, which cannot tell what the others still need."""
+        entry.parts |= self._parts.used()
+        self.save()
+
     def unlisted_parts(self) -> set[str]:
         return self._parts.names().difference(*(entry.parts for entry in self.entries))
 

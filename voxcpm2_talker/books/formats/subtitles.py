@@ -35,7 +35,7 @@ class Cue:
             header = "WEBVTT\n\n" if self.number == 1 else ""
             point = "."
             text = html.escape(text, quote=False)
-        times = f"{_clock(self.start, point)} --> {_clock(self.end, point)}"
+        times = f"{clock(self.start, point)} --> {clock(self.end, point)}"
         return f"{header}{self.number}\n{times}\n{text}\n\n"
 
 
@@ -79,7 +79,7 @@ def spans_of(text: str, words: Sequence[Word], max_words: int) -> Iterator[Span]
         begin = end
 
 
-def _clock(time: float, point: str) -> str:
+def clock(time: float, point: str) -> str:
     seconds, milliseconds = divmod(round(time * 1000), 1000)
     minutes, seconds = divmod(seconds, 60)
     return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}{point}{milliseconds:03}"

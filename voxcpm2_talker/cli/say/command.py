@@ -14,15 +14,19 @@ from tqdm import tqdm
 
 from voxcpm2_talker.api import bridge
 from voxcpm2_talker.api.engine import Engine, aligner_of, internals_of
+from voxcpm2_talker.books.dubbing import is_dubbed, pauses_for
 from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.books.lexicon_file import read_lexicon
+from voxcpm2_talker.books.listing import listed
 from voxcpm2_talker.books.options import RecordOptions
-from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, pauses_of, request_of
-from voxcpm2_talker.books.preview import previewed, segment_size_of
+from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, request_of
+from voxcpm2_talker.books.preview import segment_size_of
 from voxcpm2_talker.books.proof import WHISPER
-from voxcpm2_talker.books.recording import Recording, check_book, record_book
+from voxcpm2_talker.books.recording import check_book, record_book
 from voxcpm2_talker.books.remote import RemoteSource
+from voxcpm2_talker.books.selection import Selection
 from voxcpm2_talker.books.writer import BookWriter
+from voxcpm2_talker.cli.say import notes
 from voxcpm2_talker.cli.say.flags import REQUEST_FLAGS
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_checkpoint
@@ -45,37 +49,41 @@ MACHINE = "preset", "device", "dtype", "quantization"
 def say(args: Namespace) -> int:
     document = _document(args)
     request = request_of(document, _options(args))
-    pauses = pauses_of(document, args.output, args.paragraph_pause, args.heading_pause)
+    pauses = pauses_for(document, args.output, args.paragraph_pause, args.heading_pause)
     if args.dry_run:
         size = segment_size_of(args.model or DEFAULT_MODEL)
-        _print_preview(make_plan(document, request, size, pauses))
+        _print_preview(Selection.of(make_plan(document, request, size, pauses), args.chapters))
         return 0
     options = _record_options(args, pauses)
     folder = None if args.url else _folder(args)
     size = read_segment_size(folder) if folder else segment_size_of(args.model or DEFAULT_MODEL)
     plan = make_plan(document, request, size, pauses)
+    selection = Selection.of(plan, args.chapters)
     if folder and _needs_no_parts(args, plan, options):
-        _say_text(_engine(args, folder, len(plan.segments)), plan, options)
+        _say_text(_engine(args, folder, len(plan.segments)), selection, options)
     else:
-        _say_book(args, folder, plan, options)
+        _say_book(args, folder, selection, options)
     return 0
 
 
-def _print_preview(plan: Plan) -> None:
-    for segment in previewed(plan):
-        print(json.dumps(asdict(segment), ensure_ascii=sys.stdout.encoding.lower() != "utf-8"))
+def _print_preview(selection: Selection) -> None:
+    notes.tell(notes.on_chapters(list(selection.plan.chapters.values())))
+    is_ascii = sys.stdout.encoding.lower() != "utf-8"
+    for segment in listed(selection):
+        print(notes.escaped(json.dumps(asdict(segment), ensure_ascii=is_ascii)))
 
 
-def _say_text(engine: Engine, plan: Plan, options: RecordOptions) -> None:
+def _say_text(engine: Engine, selection: Selection, options: RecordOptions) -> None:
     """Speaks the document as one request into one file, and keeps nothing beside it."""
     synthesizer, aligner, _ = internals_of(engine)
-    session = SynthesisSession(synthesizer, plan.request, "segments", aligner=aligner).close()
+    request = selection.plan.request
+    session = SynthesisSession(synthesizer, request, "segments", aligner=aligner).close()
     bridge.run(session.prepare())
     with (
         _progress_bar(session.segment_count) as bar,
         closing(bridge.audio_of(session, lambda: bar.update(0))) as chunks,
     ):
-        seconds = BookWriter(plan, options, session.sample_rate).write(_counted(chunks, bar))
+        seconds = BookWriter(selection, options, session.sample_rate).write(_counted(chunks, bar))
     print(f"{options.output}: {seconds:.2f} s, seed {session.seed}")
     if session.finish_reason == "length":
         subject = "The speech" if session.segment_count == 1 else "A segment"
@@ -88,17 +96,22 @@ def _counted(chunks: Iterable[Audio], bar: "tqdm[NoReturn]") -> Iterator[Audio]:
         bar.update(chunk.ends_segment)
 
 
-def _say_book(args: Namespace, folder: Path | None, plan: Plan, options: RecordOptions) -> None:
-    check_book(plan, options)
+def _say_book(
+    args: Namespace, folder: Path | None, selection: Selection, options: RecordOptions
+) -> None:
+    check_book(selection, options)
     source: Synthesizer | RemoteSource
     if folder:
-        source, aligner, _ = internals_of(_engine(args, folder, len(plan.segments)))
+        source, aligner, _ = internals_of(_engine(args, folder, len(selection.segments)))
     else:
         source = RemoteSource(args.url, args.api_key or os.environ.get("VLLM_API_KEY"))
         aligner = aligner_of(args.aligner, str(pick_device(args.device if args.aligner else "cpu")))
-    with _progress_bar(len(plan.segments)) as bar:
-        made = record_book(plan, options, source, aligner, lambda done, _: bar.update(done - bar.n))
-    _report(made, args)
+    with _progress_bar(len(selection.segments)) as bar:
+        made = record_book(
+            selection, options, source, aligner, lambda done, _: bar.update(done - bar.n)
+        )
+    print(f"{args.output}: {made.seconds:.2f} s, seed {made.seed}")
+    notes.tell(notes.on_recording(made))
 
 
 def _progress_bar(segments: int) -> "tqdm[NoReturn]":
@@ -107,20 +120,21 @@ def _progress_bar(segments: int) -> "tqdm[NoReturn]":
 
 
 def _document(args: Namespace) -> Document:
+    cast = dict(args.cast)
+    for name, voice in args.cast:
+        if cast[name] != voice:
+            raise TalkerError(f"--cast gives {name!r} two voices")
     if args.file:
-        document = read_document(args.file, args.encoding, args.markdown)
+        document = read_document(args.file, args.encoding, args.markdown, cast)
     else:
-        document = document_from_text(args.text, args.markdown)
+        document = document_from_text(args.text, args.markdown, cast)
     document.title = args.title or document.title
     document.author = args.author or document.author
     try:
         document.cover = args.cover.read_bytes() if args.cover else document.cover
     except OSError as error:
         raise TalkerError(f"--cover: cannot read {args.cover}: {error.strerror}") from error
-    if document.skipped:
-        print(
-            f"Not read: {', '.join(repr(str(each)) for each in document.skipped)}", file=sys.stderr
-        )
+    notes.tell(notes.on_skipped(document.skipped))
     return document
 
 
@@ -160,11 +174,14 @@ def _record_options(args: Namespace, pauses: Pauses | None) -> RecordOptions:
         args.subtitle_words or (sys.maxsize if args.aligner else None),
         args.file,
         [*filter(None, (args.ref_audio, args.lexicon, args.cover)), *mapped_clips],
+        args.max_speed,
     )
 
 
 def _needs_no_parts(args: Namespace, plan: Plan, options: RecordOptions) -> bool:
     """Whether there is nothing worth resuming: the text was typed, is one segment or is capped."""
+    if is_dubbed(plan) or args.chapters or args.max_speed is not None:
+        return False
     is_capped = plan.request.max_new_tokens is not None
     is_small = not args.file or len(plan.segments) == 1 or is_capped
     pauses = args.paragraph_pause or args.heading_pause if is_capped else options.pauses
@@ -186,19 +203,3 @@ def _engine(args: Namespace, folder: Path, segments: int) -> Engine:
     loras = {ADAPTER: args.lora} if args.lora else None
     batch = 1 if segments == 1 else min(2 * segments, MAX_BATCH_SIZE)
     return Engine(folder, max_batch_size=batch, loras=loras, **machine)
-
-
-def _report(made: Recording, args: Namespace) -> None:
-    print(f"{args.output}: {made.seconds:.2f} s, seed {made.seed}")
-    kept = made.segments - len(made.made)
-    notes = [f"{len(made.made)} segments were made, and {kept} were kept in {made.parts}"]
-    if made.cut_short:
-        numbers = ", ".join(map(str, made.cut_short))
-        notes.append(f"A segment ended at its length limit, so it may be cut short: {numbers}")
-    notes += [
-        f"Segment {index} stays bad. It was heard as {heard!r}"
-        for index, heard in made.misheard.items()
-    ]
-    if made.misheard:
-        notes.append(f"To try those again, add --redo {','.join(map(str, made.misheard))}")
-    print(*notes, sep="\n", file=sys.stderr)

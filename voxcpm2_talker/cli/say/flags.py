@@ -36,7 +36,8 @@ REQUEST_FLAGS = {
 def add_say_flags(say: ArgumentParser) -> None:
     source = say.add_mutually_exclusive_group(required=True)
     source.add_argument("text", nargs="?", metavar="TEXT")
-    source.add_argument("--file", type=Path, help="plain text, Markdown, HTML or EPUB")
+    formats = "plain text, Markdown, HTML, EPUB, Word (docx), PDF, or subtitles (srt, vtt, ass)"
+    source.add_argument("--file", type=Path, help=formats)
     outputs = "wav, flac, mp3, ogg, m4b, or a folder for a file a chapter"
     say.add_argument("-o", "--output", type=Path, metavar="OUT", help=outputs)
     say.add_argument("--model", help=MODEL_HELP)
@@ -56,10 +57,12 @@ def add_say_flags(say: ArgumentParser) -> None:
     add("--preset", choices=PRESETS, help=PRESET_HELP)
     add_machine_flags(say)
     _books(say.add_argument_group("books").add_argument)
+    _dubbing(say.add_argument_group("scripts and dubbing").add_argument)
 
 
 def _books(add: Callable[..., object]) -> None:
     add("--dry-run", action="store_true", help="print each segment as JSON, and speak nothing")
+    add("--chapters", metavar="N-N,N", help="only these, such as 2-3,7; --dry-run lists them")
     add("--parts", type=Path, metavar="DIR", help="keeps the segments (default: OUT.parts)")
     add("--redo", type=_indices, default=[], metavar="N,N", help="make these segments again")
     add("--check", action="store_true", help="have Whisper check each segment, and redo bad ones")
@@ -73,6 +76,19 @@ def _books(add: Callable[..., object]) -> None:
     add("--title", type=valid_text, help="of an m4b (default: the document's)")
     add("--author", type=valid_text, help="of an m4b (default: the document's)")
     add("--cover", type=Path, metavar="FILE", help="of an m4b, as JPEG or PNG")
+
+
+def _dubbing(add: Callable[..., object]) -> None:
+    roles = 'the voice for "NAME: line", or for a speaker in subtitles; repeat it for each'
+    add("--cast", type=_role, action="append", default=[], metavar="NAME=VOICE", help=roles)
+    add("--max-speed", type=float, metavar="X", help="for a cue that is too long (default: 1.5)")
+
+
+def _role(text: str) -> tuple[str, str]:
+    name, _, voice = (part.strip() for part in text.rpartition("="))
+    if not name or not voice:
+        raise ArgumentTypeError(f"{text!r} is not a name, then =, then a voice")
+    return name, voice
 
 
 def _indices(text: str) -> list[int]:

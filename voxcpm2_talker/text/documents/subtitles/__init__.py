@@ -1,0 +1,1 @@
+"""Reads SubRip, WebVTT and SubStation files as lines of speech with times."""
