@@ -11,7 +11,7 @@ import soundfile
 from tests.api.test_engine import before_each_step, settle
 from tests.oracle import LOW, assert_same_audio, loop_of
 from voxcpm2_talker import Engine, GenerationError, Request, RequestError
-from voxcpm2_talker.books.formats import outputs
+from voxcpm2_talker.audio import rf64
 from voxcpm2_talker.books.formats.subtitles import Cue
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cli.say import command
@@ -139,7 +139,7 @@ def test_a_failure_keeps_the_old_file_and_what_was_spoken(
 
 
 def test_say_writes_through_a_link_and_a_huge_wav_as_rf64(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "HUGE_TEXT", 20)
+    monkeypatch.setattr(rf64, "MAX_WAV_BYTES", 100)
     (link := tmp_path / "link.wav").symlink_to(tmp_path / "real.wav")
     assert say(link, "--max-new-tokens=1") == 0
     assert link.is_symlink() and soundfile.info(tmp_path / "real.wav").format == "RF64"

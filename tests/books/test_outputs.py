@@ -16,8 +16,8 @@ import soundfile
 from tests.oracle import LOW
 from tests.sounds import speech
 from voxcpm2_talker import Book, Engine, Speech, TalkerError
+from voxcpm2_talker.audio import rf64
 from voxcpm2_talker.audio.limits import OUTPUT_RATES
-from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.cli import main
 
 SPEECH = Speech(audio=speech(48_000, 2), sample_rate=48_000, seed=0, finish_reason="stop")
@@ -153,11 +153,29 @@ def test_a_replaced_part_that_is_the_reference_clip_is_not_deleted(demo):
     assert part.exists()
 
 
-def test_a_text_that_is_huge_only_at_its_speed_is_written_as_rf64(demo, monkeypatch):
-    monkeypatch.setattr(outputs, "HUGE_TEXT", 10)
-    for speed, kind in [(1, "WAV"), (0.25, "RF64")]:
-        Book("One.").record("a.wav", demo, speed=speed, **QUICK)
-        assert soundfile.info("a.wav").format == kind
+@pytest.mark.parametrize(("output", "file"), [("a.wav", "a.wav"), ("a", "a/01.wav")])
+def test_a_wav_becomes_rf64_only_past_its_limit(demo, monkeypatch, output, file):
+    def record():
+        Book("One.").record(output, demo, chapter_format="wav", **QUICK)
+        return soundfile.info(file).format, soundfile.read(file, dtype="int16")[0].tobytes()
+
+    _, samples = record()
+    size = Path(file).stat().st_size
+    monkeypatch.setattr(rf64, "BLOCK_BYTES", 1000)
+    for limit, kind in [(size, "WAV"), (size - 1, "RF64")]:
+        monkeypatch.setattr(rf64, "MAX_WAV_BYTES", limit)
+        assert record() == (kind, samples)
+    with av.open(file) as wide:
+        assert b"".join(frame.to_ndarray().tobytes() for frame in wide.decode(audio=0)) == samples
+
+
+def test_a_wav_of_almost_four_gibibytes_stays_plain():
+    SPEECH.save("a.wav")
+    with Path("a.wav").open("r+b") as file:
+        file.truncate(2**32 - 2)  # as a hole, which takes no room
+        rf64.widen_if_too_large(file)
+    assert soundfile.info("a.wav").format == "WAV"
+    Path("a.wav").unlink()
 
 
 @pytest.mark.parametrize("name", ["a.m4b", "a.mp3", "a.ogg", "a.flac"])

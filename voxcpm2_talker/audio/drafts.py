@@ -27,7 +27,7 @@ def draft_of(
 
     draft = _folder_of_drafts(path) / f"{_stem_of_drafts(path)}{secrets.token_hex(3)}{path.suffix}"
     try:
-        with draft.open("xb") as file:
+        with draft.open("x+b") as file:
             _copy_permissions(path, file)
             yield file
             file.flush()

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from voxcpm2_talker.audio.clips import Clip, Samples
 from voxcpm2_talker.audio.drafts import draft_of
+from voxcpm2_talker.audio.rf64 import widen_if_too_large
 from voxcpm2_talker.errors import TalkerError
 
 FORMATS = (".wav", ".flac", ".mp3", ".ogg")
-MAX_WAV_SAMPLES = 2**31 - 1024
 
 
 def check_destination(path: Path, endings: tuple[str, ...] = FORMATS) -> None:
@@ -44,20 +45,17 @@ def files_among(clips: Iterable[Clip | None]) -> tuple[Path, ...]:
 
 def write_audio(path: Path, samples: Samples, rate: int) -> None:
     check_destination(path)
-    is_huge = len(samples) > MAX_WAV_SAMPLES
-    with draft_of(path) as file, audio_writer(file.fileno(), path.suffix, rate, is_huge) as write:
+    with draft_of(path) as file, audio_writer(file, path.suffix, rate) as write:
         write(samples)
 
 
 @contextmanager
-def audio_writer(
-    descriptor: int, ending: str, rate: int, is_huge: bool
-) -> Iterator[Callable[[Samples], None]]:
-    """Yields a function that encodes samples. A wav that `is_huge` is written as 64-bit RF64."""
+def audio_writer(draft: BinaryIO, ending: str, rate: int) -> Iterator[Callable[[Samples], None]]:
+    """Yields a function that encodes samples. A wav that ends up over 4 GiB becomes RF64."""
     import soundfile
 
-    kind = "rf64" if is_huge and ending.lower() == ".wav" else ending[1:]
-    with soundfile.SoundFile(descriptor, "w", rate, 1, format=kind, closefd=False) as file:
+    descriptor = draft.fileno()
+    with soundfile.SoundFile(descriptor, "w", rate, 1, format=ending[1:], closefd=False) as file:
 
         def write(samples: Samples) -> None:
             # libsndfile's Vorbis encoder puts each write on the stack.
@@ -66,6 +64,8 @@ def audio_writer(
 
         yield write
     _check_room(descriptor)
+    if ending.lower() == ".wav":
+        widen_if_too_large(draft)
 
 
 def _check_room(descriptor: int) -> None:

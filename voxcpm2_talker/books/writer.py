@@ -50,4 +50,4 @@ class BookWriter:
             path.mkdir(exist_ok=True)
             return outputs.ChapterFiles([path / name for name in names], self._rate)
         titled = replace(self._plan.document, title=self._plan.document.title or path.stem)
-        return outputs.one_file(path, self._rate, titled, self._plan.request.speed, self._has_begun)
+        return outputs.one_file(path, self._rate, titled, self._has_begun)

@@ -14,7 +14,6 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.text.documents.document import Document
 
 M4B = ".m4b"
-HUGE_TEXT = 100_000  # characters at speed 1, which in Chinese take half of a wav's 12 hours
 NOT_IN_A_NAME = regex.compile(r"[^\w\p{M}',()-]+")
 MAX_NAME_BYTES = 120
 
@@ -43,7 +42,7 @@ def check_output(path: Path) -> None:
 
 @contextmanager
 def one_file(
-    path: Path, rate: int, document: Document, speed: float, is_worth_keeping: Callable[[], bool]
+    path: Path, rate: int, document: Document, is_worth_keeping: Callable[[], bool]
 ) -> Iterator[Output]:
     """Yields the output for one file, which replaces `path` when the block succeeds."""
     is_m4b = path.suffix.lower() == M4B
@@ -54,8 +53,7 @@ def one_file(
             with closing(M4bWriter(file, rate, document)) as writer:
                 yield writer
         else:
-            is_huge = document.length / speed > HUGE_TEXT
-            with audio_writer(file.fileno(), path.suffix, rate, is_huge) as write:
+            with audio_writer(file, path.suffix, rate) as write:
                 yield _Unmarked(write)
 
 
@@ -91,9 +89,7 @@ class ChapterFiles(ExitStack):
         self.close()
         path = next(self._paths)
         file = self.enter_context(draft_of(path))
-        self._write = self.enter_context(
-            audio_writer(file.fileno(), path.suffix, self._rate, False)
-        )
+        self._write = self.enter_context(audio_writer(file, path.suffix, self._rate))
 
     def write(self, samples: Samples) -> None:
         self._write(samples)
