@@ -168,9 +168,14 @@ def test_a_tag_at_the_edge_of_the_aggregators_window_stays_whole():
     assert [word for word, *_ in words_of(parts)][194:197] == ["word", "One", "Two"]
 
 
+def test_ssml_in_a_block_of_code_is_not_read_aloud():
+    assert read("```xml\n<speak>One<break/>two</speak>\n```", markdown=True) == ["One", 0.5, "two"]
+
+
+@pytest.mark.parametrize("markdown", [False, True])
 @pytest.mark.parametrize("options", [{}, {"paragraph_pause": 0.5}])
-def test_a_books_preview_has_its_voices(options):
-    found = list(Book(DOCUMENT).preview(voice="alloy", **options))
+def test_a_books_preview_has_its_voices(options, markdown):
+    found = list(Book(DOCUMENT, markdown=markdown).preview(voice="alloy", **options))
     assert [each.spoken for each in found] == [
         p if isinstance(p, str) else p[0] for p in PARTS if p != 0.5
     ]

@@ -30,6 +30,7 @@ from voxcpm2_talker.text.documents.markdown_html import html_plugin
 from voxcpm2_talker.text.documents.markdown_limits import limits_plugin
 from voxcpm2_talker.text.documents.markdown_prose import OPERATOR, prose_plugin
 from voxcpm2_talker.text.documents.markdown_thinking import ThinkingFilter, without_thinking
+from voxcpm2_talker.text.ssml.escaping import MarkdownGuard, with_tags_escaped, with_tags_hidden
 
 FENCE = regex.compile(r"(?m)^ {0,3}(?:`{3,}+[^`\n]*+$|~{3,}\w*+$)")
 # What is left of a mark whose other half is missing or in another passage.
@@ -90,10 +91,9 @@ def read_markdown(source: str, is_start: bool = True, is_whole: bool = True) -> 
     front_matter, source = split_front_matter(source) if is_start else (None, source)
     if front_matter:
         note_skipped(skipped, "front matter", front_matter.text)
-    # However their quotes are typed, `<break>` and `<voice>` tags must stay as they are.
-    protected = tags.DIRECTION.sub(lambda tag: html.escape(tag[0], quote=False), source)
+    protected = with_tags_hidden(MarkdownGuard().protect(source))
     env = {"skipped": skipped, "is_whole": is_whole}
-    page = read_tree(parse(_parser().render(protected, env)))
+    page = read_tree(parse(with_tags_escaped(_parser().render(protected, env))))
     if is_whole:
         skip_contents(page)
     page.skipped[:0] = skipped

@@ -8,6 +8,7 @@ from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.pacing import pace
 
 INDENT = regex.compile(r"(?<=\n)[ \t]+")
+HIDDEN = {"<": "\U000f003c", ">": "\U000f003e"}  # private characters
 
 
 def decoded(text: str) -> str:
@@ -19,6 +20,17 @@ def literal(text: str) -> str:
     """Returns an input that is spoken as this text, even if the text holds what looks like tags."""
     has_tags = tags.MARKUP.search(text) or tags.BROKEN_VOICE.search(text)
     return f"<speak>{html.escape(text, quote=False)}</speak>" if has_tags else text
+
+
+def with_tags_hidden(markdown: str) -> str:
+    """Hides the brackets of each `tags.DIRECTION`. An entity would be spoken in a block of code."""
+    table = str.maketrans(HIDDEN)
+    return tags.DIRECTION.sub(lambda tag: tag[0].translate(table), markdown)
+
+
+def with_tags_escaped(page: str) -> str:
+    """Turns the hidden tags into text, in the HTML that the Markdown gave."""
+    return page.replace(HIDDEN["<"], "&lt;").replace(HIDDEN[">"], "&gt;")
 
 
 class MarkdownGuard:
