@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from voxcpm2_talker import Engine
-from voxcpm2_talker.api import engine
+from voxcpm2_talker.api import base
 from voxcpm2_talker.backends.vllm_omni import plugin
 from voxcpm2_talker.backends.vllm_omni.config.deploy_file import PACKAGED
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
@@ -29,12 +29,12 @@ MIB = {8: 7_800, 16: 15_360, 24: 23_028, 40: 40_960, 80: 81_559}  # what cards o
 )
 def test_an_engine(monkeypatch, endless, card, taken_mib, given, want):
     model = load_checkpoint(endless, torch.device("cpu"), None)  # its own, as starting changes it
-    sizes, start, total = [], engine.start_talker, MIB[card] << 20
+    sizes, start, total = [], base.start_talker, MIB[card] << 20
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (total - (taken_mib << 20), total))
-    monkeypatch.setattr(engine, "pick_device", lambda name: torch.device("cuda", 0))
-    monkeypatch.setattr(engine, "load_checkpoint", lambda *args, **options: model)
+    monkeypatch.setattr(base, "pick_device", lambda name: torch.device("cuda", 0))
+    monkeypatch.setattr(base, "load_checkpoint", lambda *args, **options: model)
     monkeypatch.setattr(
-        engine, "start_talker", lambda m, rows, **_: sizes.append(rows) or start(m, 1)
+        base, "start_talker", lambda m, rows, **_: sizes.append(rows) or start(m, 1)
     )
     Engine("demo", max_batch_size=given)
     assert sizes == [want]
