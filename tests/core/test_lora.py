@@ -144,8 +144,8 @@ def test_a_row_without_an_adapter_gets_the_very_same_samples(tiny, load, prompt,
 def test_an_adapter_that_overflows_ends_only_its_own_requests(load, model, prompt):
     spoilt = load()
     number = spoilt.adapters.number_of("all")
-    for stack in spoilt.adapters.stacks.values():
-        stack.down[spoilt.adapters._owners[stack.layout] == number] = math.inf
+    for factors in spoilt.adapters.factors_of(number):
+        factors.down.fill_(math.inf)
     prompts = {str(name): prompt(name, ref_audio=LOW) for name in NAMES}
     jobs = Host.eager(spoilt).add(**prompts).run().jobs
     assert "non-finite" in jobs.pop("all").end.error

@@ -13,6 +13,7 @@ from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER, load_checkpoint
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
+from voxcpm2_talker.model.lora_slots import add_adapter_slots
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -121,3 +122,19 @@ def test_an_adapter_that_overflows_ends_only_its_own_request(talker, prompt):
     assert "non-finite" in after.pop("small").end.error
     for name, job in after.items():
         assert torch.equal(job.chunks[0], before[name].chunks[0])
+
+
+def test_a_slot_is_filled_again_while_the_graphs_replay(folders, on_cpu, prompt):
+    model = load_checkpoint(DEMO_FOLDER, torch.device("cuda", 0), torch.float32)
+    add_adapter_slots(model, 1, max(RANKS.values()), for_graphs=True)
+    talker = Talker(model, SHAPE, 2)
+    talker.start()
+    host = Host(talker)
+    for name, folder in folders.items():
+        host.add(**{f"beside {name}": prompt(None, patches=6)})
+        while not talker.adapter_loader.load(0, name, folder):
+            host.step()
+        host.add(**{name: prompt(name)}).run()
+    for job in host.jobs.values():
+        assert_same_audio(job.audio, on_cpu(job.prompt))
+    assert talker.runner.eager_steps == 0

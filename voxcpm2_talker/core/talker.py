@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from voxcpm2_talker.core import batch
+from voxcpm2_talker.core.adapter_loader import AdapterLoader
 from voxcpm2_talker.core.batch import Spans
 from voxcpm2_talker.core.clip_encoder import ClipEncoder
 from voxcpm2_talker.core.ledger import Ledger
@@ -58,6 +59,7 @@ class Talker:
         self.prefiller = PrefillRunner(model, self.cache)
         self.kernels: Verdicts = {}
         self.clip_encoder = ClipEncoder(model, shape, self.decoders)
+        self.adapter_loader = AdapterLoader(model, self.registry)
         self.stats = Stats(max_rows)
         self.max_rows = max_rows
         self.costs = UNMEASURED

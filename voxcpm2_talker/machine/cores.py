@@ -1,8 +1,10 @@
 """How many threads to compute on, and how they wait. It must be importable before torch."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 # About a millisecond. That outlasts the gaps between a step's kernels, as it must on a virtual
@@ -20,6 +22,18 @@ def spin_briefly() -> None:
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", SPINS)
+
+
+def use_one_core() -> None:
+    """Keeps the calling thread's torch operators on one core, and leaves the others to the steps.
+
+    `torch.set_num_threads` would also set the count for every thread that starts later.
+    """
+    import torch
+
+    torch.get_num_threads()  # torch applies its own count at a thread's first call
+    with suppress(AttributeError, OSError, TypeError):  # this torch has no OpenMP
+        ctypes.CDLL(None).omp_set_num_threads(1)
 
 
 def usable_cores() -> int:

@@ -142,17 +142,37 @@ class FlowMatching(nn.Module):
             self.register_buffer(name, table.contiguous(), persistent=False)
 
     def embed_times(self, adapters: Adapters) -> None:
-        """Precomputes the embedding of every grid row's time. Call it after loading the weights."""
-        dit = self.estimator
-        device = self.times.device
-        numbers = adapters.changing(dit.time_mlp, dit.delta_time_mlp)
-        choices = [PLAIN, *(adapters.choose(torch.tensor([n], device=device)) for n in numbers)]
-        self.time_embeddings = torch.cat(
-            [dit.time_embeddings(self.times, self.sizes, lora) for lora in choices]
-        )
-        if numbers:
-            tables = [numbers.index(n) + 1 if n in numbers else 0 for n in range(len(adapters) + 1)]
-            self.first_embedding = torch.tensor(tables, device=device) * len(self.times)
+        """Precomputes the embedding of every grid row's time. Call it after loading the weights.
+
+        Each adapter slot gets room for a table, which on a CPU takes no memory until it is used.
+        """
+        rows = len(self.times)
+        numbers = range(1, len(adapters) + 1)
+        with_tables = [n for n in numbers if n in adapters.slots or self._is_changed(adapters, n)]
+        self._offsets = {number: index * rows for index, number in enumerate(with_tables, 1)}
+        width = self.time_embeddings.shape[1]
+        self.time_embeddings = self.time_embeddings.new_empty((len(with_tables) + 1) * rows, width)
+        self._embed_at(0, PLAIN)
+        if with_tables:
+            self.first_embedding = self.times.new_zeros(len(adapters) + 1, dtype=torch.int64)
+        for number in with_tables:
+            self.embed_times_of(adapters, number)
+
+    def embed_times_of(self, adapters: Adapters, number: int) -> None:
+        """Computes one adapter's table in place, or points it at the model's own."""
+        assert self.first_embedding is not None
+        offset = self._offsets[number] if self._is_changed(adapters, number) else 0
+        if offset:
+            numbers = torch.tensor([number], device=self.times.device)
+            self._embed_at(offset, adapters.choose(numbers))
+        self.first_embedding[number] = offset
+
+    def _is_changed(self, adapters: Adapters, number: int) -> bool:
+        return adapters.changes(number, self.estimator.time_mlp, self.estimator.delta_time_mlp)
+
+    def _embed_at(self, offset: int, lora: LoraBatch) -> None:
+        table = self.estimator.time_embeddings(self.times, self.sizes, lora)
+        self.time_embeddings.narrow(0, offset, len(table)).copy_(table)
 
     def _time_embedding(self, grid_row: Tensor, lora: LoraBatch) -> Tensor:
         if self.first_embedding is not None and lora.numbers is not None:

@@ -58,15 +58,17 @@ def read_adapters(folders: Mapping[str, Path], model: nn.Module) -> dict[str, Ad
                 "'_', '.' and '-', and begin with neither of the last two"
             )
         try:
-            adapters[name] = _read_adapter(Path(folder).expanduser(), model)
+            adapters[name] = read_adapter(Path(folder).expanduser(), model)
         except (CheckpointError, OSError) as error:
             raise CheckpointError(f"LoRA adapter {name!r}: {error}") from error
     return adapters
 
 
-def _read_adapter(folder: Path, model: nn.Module) -> Adapter:
-    weights = _find_weights(folder)
+def read_adapter(folder: Path, model: nn.Module, max_rank: float = math.inf) -> Adapter:
+    weights = find_weights(folder)
     settings = _read_settings(folder / CONFIG)
+    if settings["r"] > max_rank:
+        raise CheckpointError(f"its rank is {settings['r']}, and --max-lora-rank is {max_rank}")
     targets = targets_of(model, settings)
     if not targets:
         raise CheckpointError(f"{folder / CONFIG} enables no layer that this model has")
@@ -85,7 +87,7 @@ def _read_adapter(folder: Path, model: nn.Module) -> Adapter:
     ]
 
 
-def _find_weights(folder: Path) -> Path:
+def find_weights(folder: Path) -> Path:
     if not folder.is_dir():
         raise CheckpointError(f"{folder} is not a folder. Give the one that holds {CONFIG}")
     weights = next((folder / name for name in WEIGHTS if (folder / name).is_file()), None)
@@ -132,10 +134,10 @@ def _check_setting(key: str, value: Any) -> None:
 
 
 def targets_of(model: nn.Module, settings: dict[str, Any]) -> dict[str, Target]:
-    return {path: to for path, to in _projections(model).items() if _is_target(path, settings)}
+    return {path: to for path, to in projections_of(model).items() if _is_target(path, settings)}
 
 
-def _projections(model: nn.Module) -> dict[str, Target]:
+def projections_of(model: nn.Module) -> dict[str, Target]:
     """Returns the model's projections by their names in the checkpoint."""
     found = {}
     for path, module in model.named_modules():

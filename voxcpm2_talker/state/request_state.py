@@ -35,9 +35,9 @@ class RequestState:
         self.finish_reason: FinishReason | None = None
         self.paused: PausedSolve | None = None
         self.clips = clips  # those not yet encoded to their end, in order
-        self._lora = lora
+        self.lora = lora  # its adapter's number in the model
         self._solver = prompt.solver_settings()
-        self._voice = (clips[0].name, lora) if shared else None
+        self._voice = (clips[0].name, prompt.lora) if shared else None
 
         to_come = prompt.max_patches
         self._token_ids: list[int] = prompt.token_ids.tolist() + [0] * to_come
@@ -73,7 +73,7 @@ class RequestState:
         if self.finish_reason:
             return None
         return Inputs(
-            self.req_id, positions.start, *self._held(positions.start, positions.stop), self._lora
+            self.req_id, positions.start, *self._held(positions.start, positions.stop), self.lora
         )
 
     def _held(self, start: int, stop: int) -> tuple[list[int], list[bool], Floats]:
@@ -89,7 +89,7 @@ class RequestState:
             self.req_id,
             self.length - 1,
             *self._held(self.length - 1, self.length),
-            self._lora,
+            self.lora,
             self.noise.ready[0],
             self._solver,
             self.identity,

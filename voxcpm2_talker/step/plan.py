@@ -26,7 +26,9 @@ class Prompt:
     cfg_value: float
     inference_timesteps: int
     max_patches: int
-    lora: str = ""  # an adapter's name, or empty: vllm-omni's messages would drop a None
+    # An adapter's name, or empty: vllm-omni's messages would drop a None. One name never stands
+    # for two sets of weights, since that of an adapter which may be replaced holds their hash.
+    lora: str = ""
     # Each clip's `fingerprint`, if it is known: many prompts can share a clip.
     reference_hash: str = ""
     continuation_hash: str = ""
