@@ -25,7 +25,10 @@ def tight(tiny, tmp_path_factory):
     command += ["--max-num-batched-tokens", 16, "--max-num-seqs", 8, "--max-num-queued-reqs", 24]
     command += ["--allowed-local-media-path", LOW.parent, "--allowed-media-domains", "127.0.0.1"]
     command += ["--allowed-origins", json.dumps([PAGE]), "--allowed-hosts", "tts.example"]
+    (folder / "loras").mkdir()
+    command += ["--lora-dir", folder / "loras", "--max-loras", 2]
     env = {"PYTHONPATH": str(Path(__file__).parents[2]), "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "1"}
     with started([*command, "--api-key", KEY], folder, **env) as server:
         server.http.headers["Authorization"] = f"Bearer {KEY}"
+        server.lora_dir = folder / "loras"
         yield server

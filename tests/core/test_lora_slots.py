@@ -20,7 +20,7 @@ from voxcpm2_talker.inputs.checkpoint import load_checkpoint
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.cores import use_one_core
-from voxcpm2_talker.model.lora_slots import add_adapter_slots
+from voxcpm2_talker.model.lora_slots import add_adapter_slots, largest_adapter
 
 NAMES = "lm", "all", "some", "proj"
 PATCHES = 4
@@ -54,7 +54,9 @@ def prompt(tiny):
 def talker_with(tiny, folders):
     def build(slots, graphs=False):
         model = load_checkpoint(tiny, torch.device("cpu"), None, loras={"proj": folders["proj"]})
-        add_adapter_slots(model, slots, 16, for_graphs=graphs)
+        add_adapter_slots(model, slots, 16)
+        if graphs:  # as on a GPU
+            model.adapters.fix_storage(largest_adapter(model, 16))
         talker = Talker(model, replace(SHAPE, max_length=128), 3)
         if graphs:
             talker.capture(Recorder())

@@ -126,7 +126,7 @@ def test_an_adapter_that_overflows_ends_only_its_own_request(talker, prompt):
 
 def test_a_slot_is_filled_again_while_the_graphs_replay(folders, on_cpu, prompt):
     model = load_checkpoint(DEMO_FOLDER, torch.device("cuda", 0), torch.float32)
-    add_adapter_slots(model, 1, max(RANKS.values()), for_graphs=True)
+    add_adapter_slots(model, 1, max(RANKS.values()))
     talker = Talker(model, SHAPE, 2)
     talker.start()
     host = Host(talker)

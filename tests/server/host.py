@@ -78,15 +78,17 @@ class CuedClient:
         return True
 
 
-def synthesizer_on(client, limit=None, capacity=None, rows=32):
-    settings = load_settings()
+def synthesizer_on(client, limit=None, capacity=None, rows=32, **settings):
+    settings = load_settings(**settings)
     prompts = copy.copy(PROMPTS)
     prompts.preset = find_preset(settings.preset)
     admission = served_admission(settings, limit, lambda: capacity)
-    return served_synthesizer(client, prompts, Voices(DEMO_FOLDER), MODEL, rows, admission)
+    return served_synthesizer(
+        client, prompts, Voices(DEMO_FOLDER), MODEL, rows, admission, settings
+    )
 
 
 def app_on(client=None, limit=None, capacity=None, **settings):
-    synthesizer = synthesizer_on(client or CuedClient(), limit, capacity)
+    synthesizer = synthesizer_on(client or CuedClient(), limit, capacity, **settings)
     service = Service(synthesizer, load_settings(model_names=["demo"], **settings))
     return make_app(service, Bag(fault=None))

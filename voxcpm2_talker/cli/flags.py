@@ -86,6 +86,10 @@ def _serve(serve: ArgumentParser) -> None:
     )
     repeated = partial(serve.add_argument, type=named_path, action="append", default=[])
     repeated("--lora", metavar="NAME=DIR", help="an adapter that requests may choose; repeatable")
+    add = serve.add_argument
+    add("--lora-dir", type=Path, metavar="DIR", help="each subfolder is an adapter, and may change")
+    add("--max-loras", type=count, metavar="N", help="of those in memory at once (default: 4)")
+    add("--max-lora-rank", type=count, metavar="R", help="of those adapters (default: 64)")
     repeated("--voice", metavar="NAME=CLIP", help="give a voice's name this clip; repeatable")
     serve.add_argument(
         "--wyoming-port", type=_port, metavar="PORT", help="also serve Home Assistant's protocol"

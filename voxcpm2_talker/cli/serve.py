@@ -15,6 +15,7 @@ def serve(args: Namespace) -> int:
     gc_freeze.collect_rarely()
     try:
         _check_wyoming(args, settings)
+        _check_lora_dir(args, settings)
         _launch(args, settings)
     finally:
         gc_freeze.collect_as_usual()
@@ -25,6 +26,9 @@ def settings_of(args: Namespace) -> Settings:
     return load_settings(
         **{name: getattr(args, name) for name in EXPECTED},
         loras=_by_name("--lora", args.lora),
+        lora_dir=args.lora_dir,
+        max_loras=args.max_loras,
+        max_lora_rank=args.max_lora_rank,
         voices=_by_name("--voice", args.voice),
         api_keys=args.api_key,
         host=args.host,
@@ -47,6 +51,16 @@ def _check_wyoming(args: Namespace, settings: Settings) -> None:
     from voxcpm2_talker.server.protocols.wyoming.listener import check_can_listen
 
     asyncio.run(check_can_listen(settings.for_server()))
+
+
+def _check_lora_dir(args: Namespace, settings: Settings) -> None:
+    if settings.lora_dir is None:
+        if args.max_loras or args.max_lora_rank:
+            raise TalkerError("--max-loras and --max-lora-rank need --lora-dir")
+    elif not settings.lora_dir.is_dir():
+        raise TalkerError(f"--lora-dir: {settings.lora_dir} is not a folder")
+    elif args.omni_master_address:
+        raise TalkerError("--lora-dir works on one host; give a head and its workers --lora")
 
 
 def _launch(args: Namespace, settings: Settings) -> None:

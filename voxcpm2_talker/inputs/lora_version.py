@@ -1,20 +1,20 @@
 """One version of an adapter that may be replaced while requests use it."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 
-@dataclass(frozen=True)
-class LoraVersion:
-    """A private copy of an adapter's files, which lasts as long as anything refers to this.
+class LoraVersion(str):
+    """An adapter's name with the hash of its files, such as `anna@3f9d...`.
 
-    A request holds it in place of the adapter's name, so all its segments get the same weights.
+    A request has it in place of the bare name, so that all its segments get the same weights.
+    `folder` is a private copy of those files, which lasts as long as this object.
     """
 
-    name: str
-    content_hash: str
     folder: Path
 
-    def __str__(self) -> str:
-        """Returns the name by which prompts and the engine know it."""
-        return f"{self.name}@{self.content_hash}"
+    @classmethod
+    def of(cls, name: str, content_hash: str, folder: Path) -> Self:
+        version = cls(f"{name}@{content_hash}")
+        version.folder = folder
+        return version

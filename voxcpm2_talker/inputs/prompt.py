@@ -4,7 +4,7 @@
 """
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.inputs.lora_version import LoraVersion
 from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank, mode_of
 from voxcpm2_talker.inputs.tokenizer import AUDIO_START, REFERENCE_END, REFERENCE_START, Tokenizer
@@ -23,6 +24,7 @@ from voxcpm2_talker.step.plan import Prompt, patches_in
 PATCH = -1  # marks a clip's patch while the ids are laid out
 # Far above any real text's ratio, so that a huge text is refused without being tokenised.
 MAX_CHARACTERS_PER_POSITION = 32
+MAX_NAMES_IN_ERROR = 40
 
 
 def max_characters(max_length: int) -> int:
@@ -39,7 +41,7 @@ class PromptBuilder:
         self.folder = folder
         self.config = read_config(folder)
         self.max_length = max_length
-        self._loras = sorted(loras)
+        self.loras = sorted(loras)
         self.tokenizer = Tokenizer(folder)
 
     def build(self, request: Request, clip: PromptClip | None = None) -> Prompt:
@@ -81,9 +83,8 @@ class PromptBuilder:
         )
 
     def check_lora(self, name: str | None) -> None:
-        if name is not None and name not in self._loras:
-            loaded = f"choose from {', '.join(self._loras)}" if self._loras else "none is loaded"
-            raise RequestError(f"unknown lora {name!r:.80}: {loaded}")
+        if name is not None and name not in self.loras and not isinstance(name, LoraVersion):
+            raise unknown_lora(name, self.loras)
 
     def check_lengths(self, *texts: str | None) -> None:
         limit = max_characters(self.max_length)
@@ -116,6 +117,12 @@ class PromptBuilder:
         return TooLongError(
             f"the input is too long for the context of {self.max_length} positions: {detail}"
         )
+
+
+def unknown_lora(name: str, known: Sequence[str]) -> RequestError:
+    more = ", ..." if len(known) > MAX_NAMES_IN_ERROR else ""
+    choice = f"choose from {', '.join(known[:MAX_NAMES_IN_ERROR])}{more}"
+    return RequestError(f"unknown lora {name!r:.80}: {choice if known else 'none is loaded'}")
 
 
 def with_instructions(request: Request) -> str:

@@ -8,15 +8,15 @@ from voxcpm2_talker.model.lora_files import DEFAULTS, projections_of, targets_of
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 
 
-def add_adapter_slots(model: VoxCPM2, count: int, max_rank: int, for_graphs: bool) -> None:
-    """Adds empty slots. Call it before the KV cache is sized, which they take memory from."""
+def add_adapter_slots(model: VoxCPM2, count: int, max_rank: int) -> None:
+    """Adds empty slots. Call it before the KV cache is sized, since a GPU's take memory at once."""
     model.adapters.add_slots(count)
-    if for_graphs:
-        model.adapters.fix_storage(_largest_adapter(model, max_rank))
+    if model.device.type == "cuda":
+        model.adapters.fix_storage(largest_adapter(model, max_rank))
     model.feat_decoder.embed_times(model.adapters)
 
 
-def _largest_adapter(model: nn.Module, rank: int) -> Adapter:
+def largest_adapter(model: nn.Module, rank: int) -> Adapter:
     """Returns an adapter of this rank on every layer that one may change.
 
     Its factors are small and random, so that a check of the graphs sees whether they are applied.

@@ -70,6 +70,9 @@ class Settings(BaseSettings):
 
     preset: PresetName = "exact"
     loras: dict[str, AbsolutePath] = Field(default_factory=dict)
+    lora_dir: AbsolutePath | None = None
+    max_loras: PositiveInt = 4  # of those in `lora_dir`
+    max_lora_rank: PositiveInt = 64
     voices: dict[str, AbsolutePath] = Field(default_factory=dict)
     drain_seconds: Seconds = 30
     hang_seconds: Seconds = 90

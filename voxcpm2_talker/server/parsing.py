@@ -72,6 +72,16 @@ def parse(body: SpeechBody, model_rate: int) -> ParsedSpeechRequest:
     return ParsedSpeechRequest(body, encoding, _delivery(body))
 
 
+def with_lora(body: SpeechBody, lora: str | None) -> SpeechBody:
+    """Returns the body with the adapter that its `model` has named, if any."""
+    if lora is None:
+        return body
+    extra = body.extra_params or {}
+    if extra.get("lora") not in (None, lora):
+        raise RequestError(f"model names the adapter {lora!r}, and lora names another")
+    return body.model_copy(update={"extra_params": extra | {"lora": lora}})
+
+
 def is_openai(model: str | None) -> bool:
     return bool(OPENAI_MODEL.fullmatch(model or ""))
 

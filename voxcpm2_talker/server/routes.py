@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
-from voxcpm2_talker.server.parsing import is_openai, load_json, parse, read_body
+from voxcpm2_talker.server.parsing import is_openai, load_json, parse, read_body, with_lora
 from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.cartesia import account
 from voxcpm2_talker.server.protocols.cartesia.http import reply_with_bytes, reply_with_events
@@ -186,8 +186,8 @@ async def _reply_to_speech(
     expected_fingerprint: str | None, service: Service, fields: Any, call: Call, send: Send
 ) -> None:
     body = read_body(fields)
-    service.check_model(None if is_openai(body.model) else body.model)
-    parsed = parse(body, service.synthesizer.sample_rate)
+    lora = service.check_model(None if is_openai(body.model) else body.model)
+    parsed = parse(with_lora(body, lora), service.synthesizer.sample_rate)
     if expected_fingerprint is None:
         session = await service.open(parsed, call)
     else:

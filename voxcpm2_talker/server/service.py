@@ -67,9 +67,19 @@ class Service:
             while self.drain.calls:
                 await anyio.sleep(POLL_SECONDS)
 
-    def check_model(self, name: str | None) -> None:
-        if name and name not in self.settings.model_names:
+    def check_model(self, name: str | None) -> str | None:
+        """Refuses an unknown `model`. Returns it if it is an adapter's name."""
+        if not name or name in self.settings.model_names:
+            return None
+        if name not in self.synthesizer.loras:
             raise ApiError(404, f"The model `{name:.200}` does not exist.", param="model")
+        return name
+
+    async def adapter_cards(self, base: dict[str, Any]) -> list[dict[str, Any]]:
+        """Returns the adapters' entries in `/v1/models`, which as in vLLM name their `parent`."""
+        names = await asyncio.to_thread(self.synthesizer.loras.names)
+        own = [name for name in names if name not in self.settings.model_names]
+        return [base | {"id": name, "parent": base["id"]} for name in own]
 
     def clip_at(self, url: str | None) -> SharedClip | None:
         if url is None:

@@ -13,6 +13,9 @@ from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.synthesis.client import EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint
+from voxcpm2_talker.synthesis.loras.catalogue import LoraDir
+from voxcpm2_talker.synthesis.loras.folder import LoraFolder
+from voxcpm2_talker.synthesis.loras.slots import LoraSlots
 from voxcpm2_talker.synthesis.segment_queue import AHEAD
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices
@@ -27,12 +30,19 @@ def served_synthesizer(
     model: ModelFingerprint,
     batch_slots: int,
     admission: Admission,
+    settings: Settings,
 ) -> Synthesizer:
     """Returns a server's synthesizer. One text takes at most a quarter of the `batch_slots`."""
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, batch_slots // 4))
-    return Synthesizer(client, prompts, voices, model, ahead=ahead, admission=admission)
+    lora_dir = settings.lora_dir and LoraDir(
+        LoraFolder(settings.lora_dir, prompts.config, settings.max_lora_rank),
+        LoraSlots(client, settings.max_loras),
+    )
+    return Synthesizer(
+        client, prompts, voices, model, ahead=ahead, admission=admission, lora_dir=lora_dir
+    )
 
 
 def served_admission(

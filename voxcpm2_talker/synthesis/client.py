@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from voxcpm2_talker.audio.clips import Samples
@@ -25,6 +26,12 @@ class EngineClient(Protocol):
 
         `request_id` is for the log, and need not be unique. With no `deadline` it takes the time
         that live streams leave.
+        """
+
+    async def load_adapter(self, slot: int, name: str, folder: Path) -> bool:
+        """Calls `AdapterLoader.load` on every replica, and returns whether all have finished.
+
+        Raises `GenerationError` if the load has failed.
         """
 
     async def is_healthy(self) -> bool:

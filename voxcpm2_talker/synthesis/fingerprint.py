@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from voxcpm2_talker.inputs.lora_version import LoraVersion
 from voxcpm2_talker.model import lora_files
 from voxcpm2_talker.model.weights import weight_files
 
@@ -46,6 +47,8 @@ class ModelFingerprint:
 
     async def with_adapter(self, lora: str | None) -> str:
         """Returns the hash of the checkpoint, the precision and this adapter."""
+        if isinstance(lora, LoraVersion):
+            return digest(await self.with_adapter(None), str(lora))
         files = self._checkpoint + (self._adapters[lora] if lora else [])
         precision = self.dtype, self.quantization
         return await asyncio.get_running_loop().run_in_executor(
@@ -56,7 +59,7 @@ class ModelFingerprint:
 class _LoadedFile:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
-        self._version = _version(path.stat())
+        self._version = file_version(path.stat())
 
     @cached_property
     def content_hash(self) -> str:
@@ -66,7 +69,7 @@ class _LoadedFile:
         """
         with suppress(FileNotFoundError), self._path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()
-            if _version(os.fstat(file.fileno())) == self._version:
+            if file_version(os.fstat(file.fileno())) == self._version:
                 return content
         return self._version
 
@@ -75,5 +78,6 @@ def _loaded(*paths: Path) -> list[_LoadedFile]:
     return [_LoadedFile(path) for path in paths if path.is_file()]
 
 
-def _version(status: os.stat_result) -> str:
+def file_version(status: os.stat_result) -> str:
+    """Returns a text that changes whenever the file is written or replaced."""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

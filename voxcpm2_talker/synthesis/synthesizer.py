@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
+from contextlib import aclosing
+from dataclasses import astuple, replace
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from voxcpm2_talker.solver import SolverSettings
 from voxcpm2_talker.step.plan import Prompt
 from voxcpm2_talker.synthesis.client import Chunk, EngineClient
 from voxcpm2_talker.synthesis.fingerprint import ModelFingerprint, digest
+from voxcpm2_talker.synthesis.loras.catalogue import LoraDir, Loras
 from voxcpm2_talker.synthesis.source import BuiltPrompt
 from voxcpm2_talker.text.segment_size import read_segment_size
 from voxcpm2_talker.voices import Voices
@@ -41,10 +43,12 @@ class Synthesizer:
         *,
         ahead: int,
         admission: Admission | None = None,
+        lora_dir: LoraDir | None = None,
     ) -> None:
         self.client = client
         self.prompts = prompts
         self.voices = voices
+        self.loras = Loras(prompts.loras, lora_dir)
         self.ahead = ahead
         self.sample_rate = prompts.config.vae.out_sample_rate
         self.patch_samples = (
@@ -64,8 +68,13 @@ class Synthesizer:
         return await self.decoding(lambda: PromptClip.read(clip, self.prompts.config))
 
     async def apply_voice(self, request: Request) -> Request:
-        """Returns the request with a clip in place of its voice, which may first be designed."""
-        return await self.voices.apply(request, self._speak_design)
+        """Returns the request with a clip in place of its voice, which may first be designed.
+
+        Its adapter is fixed at the version that it has now.
+        """
+        request = await self.voices.apply(request, self._speak_design)
+        lora = await self.loras.find(request.lora)
+        return request if lora is request.lora else replace(request, lora=lora)
 
     async def find_voice(self, request: Request) -> Voice:
         """Returns the voice that `apply_voice` would give the request."""
@@ -77,8 +86,7 @@ class Synthesizer:
         A book's part names hold it, whether this process or a server speaks. Whatever the engine
         or the server adds to a request, such as a default, belongs here.
         """
-        lora = voice.lora_for(lora)
-        self.prompts.check_lora(lora)
+        lora = await self.loras.find(voice.lora_for(lora))
         clip = NO_CLIP if voice.clip is None else await self.read_clip(voice.clip)
         sound = await self.decoding(lambda: (clip.reference_hash, clip.continuation_hash))
         model = await self.model.with_adapter(lora), astuple(self.prompts.preset.solver)
@@ -93,10 +101,14 @@ class Synthesizer:
         tokens = sum(len(self.prompts.tokenizer.encode(t)) for t in texts if not is_blank(t))
         return BuiltPrompt(prompt, tokens, prompt.reference.numel() + prompt.continuation.numel())
 
-    def generate(
+    async def generate(
         self, prompt: Prompt, request_id: str, deadline: Deadline | None
     ) -> AsyncGenerator[Chunk, None]:
-        return self.client.generate(prompt, request_id, deadline)
+        async with self.loras.holding(prompt.lora):
+            plain = replace(prompt, lora=str(prompt.lora))  # vllm-omni's messages take no subclass
+            async with aclosing(self.client.generate(plain, request_id, deadline)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
     async def is_healthy(self) -> bool:
         return await self.client.is_healthy()

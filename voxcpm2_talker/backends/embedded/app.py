@@ -59,7 +59,7 @@ def _status_routes(service: Service, loop: Loop) -> APIRouter:
         card = {"object": "model", "created": started, "owned_by": "voxcpm2-talker"}
         card |= {"root": str(prompts.folder), "max_model_len": prompts.max_length}
         cards = [{"id": name} | card for name in service.settings.model_names]
-        return {"object": "list", "data": cards}
+        return {"object": "list", "data": cards + await service.adapter_cards(cards[0])}
 
     return router
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from pathlib import Path
 
 from voxcpm2_talker.backends.embedded.loop import Loop, RequestHandle
 from voxcpm2_talker.errors import GenerationError
@@ -46,6 +47,12 @@ class EmbeddedClient:
         arrivals, self._arrivals = self._arrivals, []
         if arrivals:
             self.loop.submit(arrivals)
+
+    async def load_adapter(self, slot: int, name: str, folder: Path) -> bool:
+        try:
+            return await asyncio.wrap_future(self.loop.load_adapter(slot, name, folder))
+        except Exception as error:  # such as running out of memory
+            raise GenerationError(f"LoRA adapter {name} could not be loaded: {error}") from error
 
     async def is_healthy(self) -> bool:
         return self.loop.fault is None

@@ -22,6 +22,7 @@ from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.machine import gc_freeze
 from voxcpm2_talker.machine.device import pick_batch_size, pick_device
 from voxcpm2_talker.model.config import DTYPES, read_config
+from voxcpm2_talker.model.lora_slots import add_adapter_slots
 from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.greeting import greeting
@@ -72,6 +73,8 @@ def load_app(model: str, flags: EmbeddedFlags, settings: Settings) -> tuple[Fast
     batch_slots = flags.max_num_seqs or pick_batch_size(device, MIN_BATCH_SIZE)
     dtype = DTYPES.get(DTYPE_NAMES.get(flags.dtype, flags.dtype))
     network = load_checkpoint(folder, device, dtype, quantization, loras=settings.loras)
+    if settings.lora_dir:
+        add_adapter_slots(network, settings.max_loras, settings.max_lora_rank)
     talker = start_talker(
         network,
         batch_slots,
@@ -89,6 +92,7 @@ def load_app(model: str, flags: EmbeddedFlags, settings: Settings) -> tuple[Fast
         ModelFingerprint(folder, network.config.dtype, quantization, settings.loras),
         batch_slots,
         served_admission(settings, flags.max_num_queued_reqs, lambda: loop.capacity),
+        settings,
     )
     return make_app(Service(synthesizer, settings), loop, flags.root_path), loop
 

@@ -3,9 +3,10 @@
 import itertools
 import logging
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from queue import SimpleQueue
 
 from voxcpm2_talker.backends.embedded.scheduler import Scheduler
@@ -68,6 +69,12 @@ class Loop:
             yield result
         finally:
             handle.abandoned = True
+
+    def load_adapter(self, slot: int, name: str, folder: Path) -> Future[bool]:
+        """Calls `AdapterLoader.load` between two steps."""
+        if self.fault:
+            raise RuntimeError(self.fault)
+        return self._thread.submit(self.talker.adapter_loader.load, slot, name, folder)
 
     def stop(self, why: str) -> None:
         """Fails every request after the step that is running, and every later request too."""

@@ -5,6 +5,7 @@ import hashlib
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,16 +32,15 @@ class LoraFolder:
         self._copies = weakref.WeakValueDictionary()
         self._thread = ThreadPoolExecutor(1, "voxcpm2-adapter-files", initializer=use_one_core)
 
-    def names(self) -> list[str]:
-        """Returns the subfolders that can name an adapter. Blocks on the disk."""
-        return sorted(path.name for path in self._path.glob("*") if self.has(path.name))
+    def __iter__(self) -> Iterator[str]:
+        return (path.name for path in self._path.glob("*") if path.name in self)
 
-    def has(self, name: str) -> bool:
+    def __contains__(self, name: str) -> bool:
         """Returns whether a subfolder has this name, which is never read as a path."""
         return bool(lora_files.NAME.fullmatch(name)) and (self._path / name).is_dir()
 
     async def current(self, name: str) -> LoraVersion:
-        """Returns the present version of an adapter that it `has`, or raises `RequestError`."""
+        """Returns the present version of one of its adapters, or raises `RequestError`."""
         try:
             stamps = await asyncio.to_thread(self._stamps, name)
             return self._copies.get(stamps) or await asyncio.wrap_future(
@@ -73,7 +73,7 @@ class LoraFolder:
                 lora_files.read_adapter(folder, self._model, self._max_rank)
             except CheckpointError as error:
                 raise CheckpointError(str(error).replace(str(folder), name)) from error
-            version = self._copies[stamps] = LoraVersion(name, digest(hashes), folder)
+            version = self._copies[stamps] = LoraVersion.of(name, digest(hashes), folder)
             weakref.finalize(version, stack.pop_all().close)
         return version
 

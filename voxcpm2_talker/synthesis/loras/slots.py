@@ -49,7 +49,7 @@ class LoraSlots:
 
     def _use_slot_of(self, version: LoraVersion) -> Slot | None:
         for slot in self._slots:
-            if str(slot.version) == str(version) and not slot.is_draining:
+            if slot.version == version and not slot.is_draining:
                 slot.users += 1
                 return slot
         return None
@@ -78,7 +78,8 @@ class LoraSlots:
 
     async def _load(self, slot: Slot, version: LoraVersion) -> None:
         try:
-            while not await self._client.load_adapter(slot.index, str(version), version.folder):
+            name = str(version)  # a plain string, for the engine's messages
+            while not await self._client.load_adapter(slot.index, name, version.folder):
                 await asyncio.sleep(POLL_SECONDS)
             logger.info("loaded LoRA adapter %s", version)
         except Exception:

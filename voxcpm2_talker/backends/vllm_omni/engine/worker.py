@@ -1,6 +1,7 @@
 """The vLLM worker: it loads the model, sizes the KV cache, and hands each step to the talker."""
 
 import time
+from pathlib import Path
 
 import torch
 from vllm.v1.core.sched.output import SchedulerOutput
@@ -19,6 +20,7 @@ from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
 from voxcpm2_talker.machine.device import cache_budget, pick_device
 from voxcpm2_talker.machine.heartbeat import Heartbeat
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
+from voxcpm2_talker.model.lora_slots import add_adapter_slots
 from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.server.config import load_settings
@@ -49,6 +51,8 @@ class TalkerWorker(WorkerBase):
         quantization = self._preset.quantization(self.device.type, self.model_config.quantization)
         loras = self._loras = settings.loras
         self.model = load_checkpoint(folder, self.device, dtype, quantization, loras=loras)
+        if settings.lora_dir:
+            add_adapter_slots(self.model, settings.max_loras, settings.max_lora_rank)
         self._offline = OfflinePrompts(folder, self.model_config.max_model_len, loras, self._preset)
 
     def get_kv_cache_spec(self) -> dict[str, KVCacheSpec]:
@@ -104,6 +108,10 @@ class TalkerWorker(WorkerBase):
         if not len(self.talker.registry) or time.monotonic() > self._next_report:
             self._publish()
         return output
+
+    def load_adapter(self, slot: int, name: str, folder: str) -> bool:
+        """Serves the frontend's RPC, which vLLM runs between two steps."""
+        return self.talker.adapter_loader.load(slot, name, Path(folder))
 
     def shutdown(self) -> None:
         if self._report_file:

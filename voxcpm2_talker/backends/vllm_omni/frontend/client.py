@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,14 @@ class OmniClient:
             output_modalities=["audio"],
         )
         return outputs
+
+    async def load_adapter(self, slot: int, name: str, folder: Path) -> bool:
+        replicas = await self._engine.collective_rpc("load_adapter", args=(slot, name, str(folder)))
+        # Each answers with a list of its one worker's result, or with a description of an error.
+        errors = [answer.get("error") for answer in replicas if isinstance(answer, dict)]
+        if errors:
+            raise GenerationError(f"LoRA adapter {name} could not be loaded: {errors[0]}")
+        return all(is_loaded for (is_loaded,) in replicas)
 
     async def is_healthy(self) -> bool:
         try:

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import vllm
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 from vllm import envs
 
 from voxcpm2_talker.backends.vllm_omni.config.model_view import behind_view
@@ -42,6 +44,7 @@ def synthesizer_of(engine: Any) -> Synthesizer:
         ModelFingerprint(folder, config.dtype, quantization, settings.loras),
         scheduling.max_num_seqs,
         served_admission(settings, scheduling.max_num_queued_reqs, replicas.capacity),
+        settings,
     )
 
 
@@ -64,6 +67,13 @@ def service_of(state: Any) -> Service:
     """Returns the service for the `state` of vllm-omni's app."""
     engine = state.engine_client
     return Service(synthesizer_of(engine), settings_of(state.args, engine))
+
+
+async def list_models(request: Request) -> JSONResponse:
+    """Answers `/v1/models` with vLLM's own list, and then our adapters."""
+    listing = (await request.app.state.openai_serving_models.show_available_models()).model_dump()
+    listing["data"] += await request.state.service.adapter_cards(listing["data"][0])
+    return JSONResponse(listing)
 
 
 def settings_of(args: Any, engine: Any) -> Settings:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from voxcpm2_talker.inputs.request import MAX_SPEED, MIN_SPEED, TEXT_TO_COME, Request
-from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
+from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body, with_lora
 from voxcpm2_talker.server.schemas import voice_name
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
@@ -77,7 +77,7 @@ FIELDS = frozenset(field.alias or name for name, field in CartesiaRequest.model_
 
 def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechRequest, Request]:
     """Builds the request, without its text. Blocks on the voice store, so call it on a thread."""
-    service.check_model(None if CARTESIA_MODEL.fullmatch(asked.model or "") else asked.model)
+    lora = service.check_model(None if CARTESIA_MODEL.fullmatch(asked.model or "") else asked.model)
     config = asked.generation_config or GenerationConfig()
     output = asked.output_format
     body = asked.model_dump(include={"language", "seed", "extra_params"}) | {
@@ -88,7 +88,7 @@ def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechReque
         "sample_rate": output.sample_rate,
         "word_timestamps": bool(asked.add_timestamps),
     }
-    parsed = parse(read_body(body), service.synthesizer.sample_rate)
+    parsed = parse(with_lora(read_body(body), lora), service.synthesizer.sample_rate)
     samples = FORMATS[output.encoding]
     encoding = replace(
         parsed.encoding,

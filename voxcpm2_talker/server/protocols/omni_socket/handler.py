@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from voxcpm2_talker.errors import GenerationError, RequestError
 from voxcpm2_talker.inputs.request import TEXT_TO_COME
 from voxcpm2_talker.server.errors import ApiError, invalid
-from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body
+from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body, with_lora
 from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
 from voxcpm2_talker.server.protocols.omni_socket.utterance import (
@@ -127,8 +127,8 @@ class SpeechSocket:
         service = self._connection.service
         try:
             config = SessionConfig.model_validate(event)
-            service.check_model(config.model)
-            parsed = _as_speech_request(config, service.synthesizer.sample_rate)
+            lora = service.check_model(config.model)
+            parsed = _as_speech_request(config, lora, service.synthesizer.sample_rate)
             self._setup = ParsedConfig(
                 config,
                 parsed,
@@ -164,11 +164,13 @@ class SpeechSocket:
                 await self._has_changed.wait()
 
 
-def _as_speech_request(config: SessionConfig, model_rate: int) -> ParsedSpeechRequest:
+def _as_speech_request(
+    config: SessionConfig, lora: str | None, model_rate: int
+) -> ParsedSpeechRequest:
     given = config.extra_params or {}
     extra = {key: given[key] for key in EXTRA_PARAMS if key in given}
     fields = {"input": TEXT_TO_COME, "stream": config.stream_audio, "extra_params": extra}
-    return parse(read_body(dict(config) | fields), model_rate)
+    return parse(with_lora(read_body(dict(config) | fields), lora), model_rate)
 
 
 def _unused(config: dict[str, Any]) -> list[str]:

@@ -16,7 +16,7 @@ from starlette.types import Send
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
-from voxcpm2_talker.server.parsing import is_openai, parse, read_body
+from voxcpm2_talker.server.parsing import is_openai, parse, read_body, with_lora
 from voxcpm2_talker.server.protocols import ignored, timestamps, usage
 from voxcpm2_talker.server.protocols.encoding import encode
 from voxcpm2_talker.server.protocols.replies import blocks_of, compact, send_body, send_start
@@ -49,7 +49,8 @@ async def reply_to_batch(service: Service, body: Any, call: Call, send: Send) ->
         read_body(_merged(shared, fields) | {"model": body.get("model")}, ("items", index))
         for index, fields in enumerate(own)
     ]
-    service.check_model(None if is_openai(bodies[0].model) else bodies[0].model)
+    lora = service.check_model(None if is_openai(bodies[0].model) else bodies[0].model)
+    bodies = [with_lora(each, lora) for each in bodies]
     with ExitStack() as files:
         items = [Item(b, files.enter_context(service.spool.file(len(bodies)))) for b in bodies]
         batch = Batch(service, call)

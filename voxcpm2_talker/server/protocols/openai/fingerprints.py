@@ -1,7 +1,7 @@
 """Tells a client what decides the server's audio, so that it never joins speech of two kinds."""
 
 import asyncio
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from voxcpm2_talker.inputs.request import TEXT_TO_COME, Request
 from voxcpm2_talker.server.calls import Call
@@ -27,11 +27,12 @@ async def open_if_unchanged(
 ) -> SynthesisSession:
     """Opens a session, or raises a 412 if the fingerprint is not the `expected` one.
 
-    The session gets the very clip that was checked, so an upload in between cannot slip through.
+    The session gets the very clip and adapter that were checked, so no replacement slips through.
     """
     request = await asyncio.to_thread(parsed.request)
     voice = await service.synthesizer.find_voice(request)
-    if await service.synthesizer.fingerprint(voice, request.lora) != expected:
+    lora = await service.synthesizer.loras.find(voice.lora_for(request.lora))
+    if await service.synthesizer.fingerprint(voice, lora) != expected:
         raise ApiError(412, f"the voice or the model no longer matches {HEADER}")
-    request = await asyncio.to_thread(voice.apply_to, request)
+    request = await asyncio.to_thread(lambda: voice.apply_to(replace(request, lora=lora)))
     return service.session(parsed, request, call, clip=service.clip_at(parsed.clip_url)).close()

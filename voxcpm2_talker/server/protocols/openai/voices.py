@@ -57,7 +57,7 @@ def _number(header: dict[str, str], name: str) -> int | None:
 async def upload(service: Service, request: Request) -> dict[str, Any]:
     async with request.form() as form:
         samples, header = await service.synthesizer.decoding(partial(read_upload, form))
-    await asyncio.to_thread(service.synthesizer.prompts.check_lora, header.get("lora"))
+    await service.synthesizer.loras.find(header.get("lora"))
     if await asyncio.to_thread(service.synthesizer.voices.is_reserved, key_of(header["name"])):
         raise RequestError(f"the name {header['name']!r} is reserved; choose another")
     try:

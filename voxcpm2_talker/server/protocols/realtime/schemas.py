@@ -14,6 +14,7 @@ from voxcpm2_talker.server.parsing import (
     is_openai,
     parse,
     read_body,
+    with_lora,
 )
 from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.schemas import INT64, voice_name
@@ -188,7 +189,9 @@ def text_of(messages: list[Message]) -> str:
     return "\n\n".join(part.text for message in messages for part in message.content)
 
 
-def as_ours(asked: ResponseRequest, settings: SpeechSettings) -> ParsedSpeechRequest:
+def as_ours(
+    asked: ResponseRequest, settings: SpeechSettings, lora: str | None
+) -> ParsedSpeechRequest:
     """Returns our form of a response's request, without its text."""
     limit = settings.max_output_tokens
     body = asked.model_dump(include={"language", "seed", "extra_params"}) | {
@@ -200,4 +203,4 @@ def as_ours(asked: ResponseRequest, settings: SpeechSettings) -> ParsedSpeechReq
         "response_format": FORMATS[settings.format.type],
         "stream_format": "audio",
     }
-    return parse(read_body(body, ("response",)), settings.format.sample_rate)
+    return parse(with_lora(read_body(body, ("response",)), lora), settings.format.sample_rate)

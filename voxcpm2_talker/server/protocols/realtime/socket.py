@@ -95,8 +95,8 @@ class RealtimeSocket:
         cause = {"event_id": given[:512] if isinstance(given, str) else None}
         await send_event(self._connection, "error", error=describe_error(error) | cause)
 
-    def _check_model(self, name: str | None) -> None:
-        self._service.check_model(None if schemas.is_openais(name or "") else name)
+    def _check_model(self, name: str | None) -> str | None:
+        return self._service.check_model(None if schemas.is_openais(name or "") else name)
 
     async def _update(self, changes: schemas.SessionChanges) -> None:
         self._check_model(changes.model)
@@ -135,7 +135,7 @@ class RealtimeSocket:
         if is_blank(text):
             raise RequestError(f"the response has no text to speak; {schemas.ONLY_SPEECH}")
         settings = self._settings.changed(asked)
-        parsed = schemas.as_ours(asked, settings)
+        parsed = schemas.as_ours(asked, settings, self._check_model(self._model))
         request = await asyncio.to_thread(parsed.request)
         if asked.input is None:
             length += self._message_characters
