@@ -13,6 +13,7 @@ from voxcpm2_talker.synthesis.buffering.text_buffer import BufferLevel
 from voxcpm2_talker.text.preparer import TextPreparer
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 from voxcpm2_talker.text.ssml.escaping import literal
+from voxcpm2_talker.text.ssml.flat import flattened
 from voxcpm2_talker.text.tags import Pause
 
 DOCUMENT = """<?xml version="1.0" encoding="UTF-8"?>
@@ -125,6 +126,13 @@ def test_rates_nest(value, rate):
 def test_what_cannot_be_honoured_is_refused(text, cause):
     with pytest.raises(RequestError, match=cause):
         read(text, speed=2)
+
+
+def test_one_generation_gets_only_the_words():
+    assert flattened("<speak><s>A &amp; b.</s><s>One<break/>two</s></speak>") == "A & b. One two"
+    assert flattened(" a<b ") == " a<b "
+    with pytest.raises(RequestError, match="need `voxcpm2-talker serve`"):
+        flattened('<voice name="a">One.</voice>')
 
 
 def words_of(parts):

@@ -30,8 +30,8 @@ from voxcpm2_talker.server.parsing import clip_url_of, request_of
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.schemas import SERVER_PARAMS, check_supported
 from voxcpm2_talker.text import language
+from voxcpm2_talker.text.ssml.flat import flattened
 from voxcpm2_talker.text.style import join_style, split_style
-from voxcpm2_talker.text.tags import BREAK, without
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.permissions import restrict_to_owner
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE
@@ -94,8 +94,8 @@ class TalkerAdapter(base.ARTTSAdapter):
         url = clip_url_of(body)
         synthesizer.prompts.check_lengths(body.input, body.ref_text, body.instructions)
         # One generation cannot hold a pause, and must not read its tag aloud.
-        style, text = split_style(body.input, allow_space=True)
-        body = body.model_copy(update={"input": join_style(style, without(BREAK, text))})
+        style, text = split_style(await asyncio.to_thread(flattened, body.input), allow_space=True)
+        body = body.model_copy(update={"input": join_style(style, text)})
         request = await synthesizer.apply_voice(request_of(body))
         source = request.ref_audio if url is None else await self._clips.fetch(url)
         clip = None if source is None else await synthesizer.read_clip(source)
