@@ -78,6 +78,11 @@ def test_a_streamed_text_is_spoken_as_it_arrives_and_only_once(client):
     assert said(client.say("Next.")) == ["Next."]
 
 
+def test_ssml_is_not_read_aloud(client):
+    client.send(Synthesize('<speak>One.<break time="1s"/>Two.</speak>', text_format="ssml"))
+    assert said(client.read_until("audio-stop", "error")) == ["One.", "Two."]
+
+
 def test_a_stream_without_text_ends(client):
     client.send(SynthesizeStart(), Synthesize(""), SynthesizeStop())
     events = client.read_until("synthesize-stopped")

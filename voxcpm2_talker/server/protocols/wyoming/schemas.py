@@ -29,7 +29,7 @@ class VoiceChoice(BaseModel):
 
 class StartData(BaseModel):
     voice: VoiceChoice | None = None
-    text_format: Literal["text"] | None = None
+    text_format: Literal["text", "ssml"] | None = None  # tags are read in either
 
 
 class ChunkData(BaseModel):
