@@ -17,7 +17,7 @@ from voxcpm2_talker.core.advice import warn_if_slow
 from voxcpm2_talker.core.report import report_of
 from voxcpm2_talker.core.talker import Talker
 from voxcpm2_talker.inputs.checkpoint import find_checkpoint, load_checkpoint
-from voxcpm2_talker.machine.device import cache_budget, pick_device
+from voxcpm2_talker.machine.device import cache_budget, check_no_gpu_is_missed, pick_device
 from voxcpm2_talker.machine.heartbeat import Heartbeat
 from voxcpm2_talker.model.kv_cache import CacheShape, bytes_per_position, cache_layers
 from voxcpm2_talker.model.lora_slots import add_adapter_slots
@@ -37,6 +37,8 @@ class TalkerWorker(WorkerBase):
         check_settings(self.vllm_config)
         log_unused_settings(self.vllm_config)
         kind = self.device_config.device_type
+        if kind == "cpu":
+            check_no_gpu_is_missed()
         self.device = pick_device(f"cuda:{self.local_rank}" if kind == "cuda" else kind)
         self._heartbeat = Heartbeat(self.device.type)
         if self.device.type == "cuda":
