@@ -1,5 +1,7 @@
 """Makes room in a model for LoRA adapters that are loaded while it serves."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -26,7 +28,7 @@ def largest_adapter(model: nn.Module, rank: int) -> Adapter:
     random = torch.Generator().manual_seed(0)
 
     def normal(rows: int, columns: int) -> Tensor:
-        return torch.randn(rows, columns, generator=random) * 0.4 / columns**0.5
+        return torch.randn(rows, columns, generator=random) * 0.4 / math.sqrt(columns)
 
     return [
         Factors(

@@ -36,10 +36,10 @@ def served_synthesizer(
     for name in voices.configured.keys() & voices.saved().keys():
         logger.warning("The uploaded voice %r hides the one configured under that name", name)
     ahead = max(1, min(AHEAD, batch_slots // 4))
-    lora_dir = settings.lora_dir and LoraDir(
-        LoraFolder(settings.lora_dir, prompts.config, settings.max_lora_rank),
-        LoraSlots(client, settings.max_loras),
-    )
+    lora_dir = None
+    if settings.lora_dir:
+        folder = LoraFolder(settings.lora_dir, prompts.config, settings.max_lora_rank)
+        lora_dir = LoraDir(folder, LoraSlots(client, settings.max_loras))
     return Synthesizer(
         client, prompts, voices, model, ahead=ahead, admission=admission, lora_dir=lora_dir
     )

@@ -34,6 +34,7 @@ class Prompt:
     continuation_hash: str = ""
     solver: SolverName = DEFAULT_SOLVER.solver
     cfg_interval: int = DEFAULT_SOLVER.cfg_interval
+    caller: str = ""  # the name under which it shares the engine, which changes no audio
 
     def __len__(self) -> int:
         return len(self.token_ids)

@@ -43,9 +43,9 @@ class LoraFolder:
         """Returns the present version of one of its adapters, or raises `RequestError`."""
         try:
             stamps = await asyncio.to_thread(self._stamps, name)
-            return self._copies.get(stamps) or await asyncio.wrap_future(
-                self._thread.submit(self._copy, name, stamps)
-            )
+            if known := self._copies.get(stamps):
+                return known
+            return await asyncio.wrap_future(self._thread.submit(self._copy, name, stamps))
         except (CheckpointError, OSError) as error:
             why = error.strerror if isinstance(error, OSError) else str(error)
             cause = str(why).replace(str(self._path / name), name)  # callers see no server's path
