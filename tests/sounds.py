@@ -15,6 +15,10 @@ def speech(rate, seconds=None):
     return samples if seconds is None else np.resize(samples, round(seconds * rate))
 
 
+def hiss(rate, seconds, level=0.03):
+    return np.random.default_rng(0).normal(0, level, round(seconds * rate)).astype(np.float32)
+
+
 def written(samples, rate, format="WAV", subtype=None):
     file = io.BytesIO()
     soundfile.write(file, samples, rate, subtype, format=format)

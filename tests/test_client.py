@@ -1,6 +1,7 @@
 """The client against mock servers on loopback that are busy, restart, redirect or stall."""
 
 import asyncio
+import io
 import json
 import socket
 import threading
@@ -17,6 +18,7 @@ from voxcpm2_talker.client import (
     BusyError,
     Client,
     Fingerprint,
+    FormFile,
     SpeechResponse,
     UnreachableError,
     Voices,
@@ -123,7 +125,8 @@ def test_a_refusal_that_comes_before_the_upload_has_ended_is_reported():
             self.send_error(413)
 
     with serving(Handler) as url, pytest.raises(RequestError, match="answered 413"):
-        Client(url).add_voice({"name": "a"}, bytes(30 << 20), "a.wav", "audio/wav")
+        recording = FormFile(io.BytesIO(bytes(30 << 20)), "a.wav", "audio/wav", 30 << 20)
+        Client(url).add_voice({"name": "a"}, recording)
 
 
 def test_the_json_routes(server):

@@ -23,7 +23,8 @@ EXTRAS = {
 }
 # torch pins its own Triton. The authors' package is measured only where it happens to be.
 UNDECLARED = {"triton", "voxcpm"}
-NOT_IMPORTED = {"python-multipart"}  # Starlette needs it for uploads
+# Starlette needs the first for uploads. Of the second we read only the model's file.
+NOT_IMPORTED = {"python-multipart", "silero-vad"}
 
 
 def imported_modules(path):

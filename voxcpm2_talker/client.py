@@ -12,13 +12,14 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from urllib.parse import SplitResult, quote, unquote, urlencode, urlsplit
 
 from voxcpm2_talker.errors import GenerationError, RequestError, TalkerError
@@ -36,6 +37,7 @@ READ_TIMEOUT = 1800  # a long prompt on a slow machine gives no audio for minute
 RETRY_SECONDS = 1  # the shortest wait before a request is sent again
 RESTART_STATUSES = 502, 503, 504
 MAX_ERROR_BYTES = 1 << 16
+BLOCK_BYTES = 1 << 18
 
 
 class StatusError(TalkerError):
@@ -74,6 +76,14 @@ class BadAnswerError(TalkerError):
 class Voices:
     names: list[str]  # of every voice, the built-in ones included
     uploaded: list[dict[str, Any]]  # what the server lists of each saved voice
+
+
+@dataclass(frozen=True)
+class FormFile:
+    file: BinaryIO
+    name: str
+    media_type: str
+    size: int
 
 
 @dataclass(frozen=True)
@@ -123,20 +133,15 @@ class Client:
             uploaded = [{**voice, "name": voice["name"]} for voice in answer["uploaded_voices"]]
             return Voices(list(answer["voices"]), uploaded)
 
-    def add_voice(self, fields: Mapping[str, str], clip: bytes, filename: str, mime: str) -> None:
-        """Uploads `clip` with the form's `fields`, such as `name` and `consent`."""
-        parts = {f'name="{name}"': text.encode(errors="replace") for name, text in fields.items()}
-        parts[f'name="audio_sample"; filename="{quote(filename)}"\r\nContent-Type: {mime}'] = clip
+    def add_voice(self, fields: Mapping[str, str], recording: FormFile | None) -> dict[str, Any]:
+        """Uploads a recording with the form's `fields`, such as `name`, and returns the reply."""
         boundary = uuid.uuid4().hex
-        form = b"".join(
-            f"--{boundary}\r\nContent-Disposition: form-data; {head}\r\n\r\n".encode()
-            + data
-            + b"\r\n"
-            for head, data in parts.items()
-        )
+        size, form = _multipart(boundary, fields, recording)
         headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"}
-        with self.open("POST", VOICES, form + f"--{boundary}--\r\n".encode(), headers) as response:
-            response.read()
+        with self.open("POST", VOICES, form, headers | {"Content-Length": str(size)}) as response:
+            body = response.read()
+        with self._parsed(VOICES, body) as answer:
+            return {**answer, "voice": {**answer["voice"]}}
 
     def remove_voice(self, name: str) -> None:
         with self.open("DELETE", _voice_route(name)) as response:
@@ -183,7 +188,7 @@ class Client:
         self,
         method: str,
         route: str,
-        data: bytes | None = None,
+        data: bytes | Iterable[bytes] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Iterator[HTTPResponse]:
         """Sends a request and yields the unread answer if its status is 200.
@@ -274,10 +279,12 @@ class Client:
         except (OSError, HTTPException) as error:
             raise UnreachableError(f"cannot reach {self.url}: {str(error)!r:.300}") from error
 
+    def _json(self, route: str) -> AbstractContextManager[Any]:
+        return self._parsed(route, self.get(route))
+
     @contextmanager
-    def _json(self, route: str) -> Iterator[Any]:
+    def _parsed(self, route: str, body: bytes) -> Iterator[Any]:
         """Yields a route's JSON, and blames the server if the caller cannot take it apart."""
-        body = self.get(route)
         try:
             yield json.loads(body)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -331,6 +338,24 @@ def _authorization(url: SplitResult, api_key: str | None) -> dict[str, str]:
         login = unquote(f"{url.username}:{url.password or ''}")
         return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
     return {}
+
+
+def _multipart(
+    boundary: str, fields: Mapping[str, str], recording: FormFile | None
+) -> tuple[int, Iterable[bytes]]:
+    """Returns a form's size and its bytes. The recording is read as it is sent."""
+    opening = f"--{boundary}\r\nContent-Disposition: form-data; name="
+    head = "".join(f'{opening}"{name}"\r\n\r\n{text}\r\n' for name, text in fields.items())
+    tail = f"--{boundary}--\r\n"
+    blocks: Iterable[bytes] = ()
+    if recording:
+        head += f'{opening}"audio_sample"; filename="{quote(recording.name)}"\r\n'
+        head += f"Content-Type: {recording.media_type}\r\n\r\n"
+        tail = f"\r\n{tail}"
+        blocks = iter(partial(recording.file.read, BLOCK_BYTES), b"")
+    first, last = (text.encode(errors="replace") for text in (head, tail))
+    size = len(first) + (recording.size if recording else 0) + len(last)
+    return size, chain([first], blocks, [last])
 
 
 def _voice_route(name: str) -> str:

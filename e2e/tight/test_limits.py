@@ -17,7 +17,7 @@ ENDINGS = [({"text": "Hi", "seed": 0, "max_new_tokens": 2}, "length"), (LONG, "s
 
 
 @pytest.mark.parametrize(
-    ("path", "limit"), [(ROUTE, 128), ("/v1/audio/voices", 16), ("/tokenize", 1)]
+    ("path", "limit"), [(ROUTE, 128), ("/v1/audio/voices", 512), ("/tokenize", 1)]
 )
 def test_a_body_that_is_declared_too_large_is_refused_unread(tight, path, limit):
     with socket.create_connection(("127.0.0.1", tight.port), timeout=60) as connection:

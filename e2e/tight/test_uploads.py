@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.oracle import LOW, assert_same_audio
-from tests.sounds import browser_webm, nan_wav, phone_m4a, recorded, written
+from tests.sounds import browser_webm, nan_wav, phone_m4a, recorded, speech, written
 
 HI = {"text": "Hi", "seed": 0, "max_new_tokens": 3}
 
@@ -30,8 +30,8 @@ def test_a_clip_in_any_form_and_of_any_declared_type(tight, solo, make, kind):
     [
         (b"not audio", {}, "audio_sample cannot be decoded"),
         (nan_wav(), {}, "NaN"),
-        (written(np.zeros(4000), 8000), {}, "1 to 30 seconds"),
-        (written(np.zeros(600 * 8000), 8000, "FLAC"), {}, "limit of 60 seconds"),
+        (written(speech(8000, 0.9), 8000), {}, "at least 1 second"),
+        (written(np.zeros(70 * 8000), 8000, "FLAC"), {}, "no speech"),
         (LOW.read_bytes(), {"consent": "y" * 300}, "231 characters"),
         (LOW.read_bytes(), {"consent": "y\nERROR forged"}, "control characters"),
     ],

@@ -95,7 +95,7 @@ def test_its_flags_take_effect(http, clip):
 
 
 def test_a_body_past_the_limit_and_an_unknown_route_get_errors_of_the_usual_shape(http):
-    large = http.post("/v1/audio/voices", files={"audio_sample": bytes(17 << 20)})
+    large = http.post("/v1/audio/voices", data={"name": "a" * (2 << 20)})
     assert [r.json()["error"]["code"] for r in (large, http.get("/v1/nothing"))] == [413, 404]
 
 

@@ -1,5 +1,6 @@
 """`voxcpm2-talker voices` on a folder and on a server, and OpenAI's SDK."""
 
+import re
 import shutil
 import socket
 import threading
@@ -14,6 +15,7 @@ import uvicorn
 from tests.oracle import LOW
 from tests.server.echo import until
 from tests.server.host import app_on
+from tests.sounds import phone_m4a, speech, written
 from voxcpm2_talker.cli import main
 
 KEY = "a-key"
@@ -65,12 +67,37 @@ def test_each_fault_is_named(run, tmp_path):
         "Voice 'nobody'": ["export", "nobody", "-o", tmp_path / "out.wav"],
         "reserved": ["add", "Default", LOW, "--consent=y"],
         "no slash": ["add", "../x", LOW, "--consent=y"],
+        "give a RECORDING": ["add", "a", "--consent=y"],
+        "visible character": ["add", "\u200b\u2060", LOW, "--consent=y"],
         "No such file": ["add", "a", tmp_path / "missing.wav", "--consent=y"],
-        "audio_sample": ["add", "a", __file__, "--consent=y"],
+        "cannot be decoded": ["add", "a", __file__, "--consent=y"],
     }
     for cause, arguments in faults.items():
         assert cause in run(*arguments, status=1)
     assert run("list") == "" and not (tmp_path / "out.wav").exists()
+
+
+def test_a_long_recording_is_cut_and_its_transcript_is_left_out_with_a_remark(run, tmp_path):
+    (recording := tmp_path / "talk.m4a").write_bytes(phone_m4a(seconds=40))
+    recording.with_suffix(".txt").write_text("All that was said.")
+    said = run("add", "a", "--consent=y", recording)
+    assert "without a transcript" in said and "would not match" in said
+    assert re.search(r"chose 0:\d\d\.\d to 0:\d\d\.\d of 0:40.0, set the level", said)
+    assert run("list") == "a\t\n"
+
+
+def test_the_model_decides_how_much_of_a_clip_is_kept(url, tmp_path, capsys):
+    (clip := tmp_path / "clip.wav").write_bytes(written(speech(16_000, 25), 16_000))
+    for flags, is_cut in (([], False), (["--model=demo"], True), ([f"--url={url}"], True)):
+        assert main(["voices", "add", "a", str(clip), "--consent=y", "--api-key", KEY, *flags]) == 0
+        assert ("chose" in capsys.readouterr().out) == is_cut
+
+
+def test_a_voice_that_is_only_an_adapter_is_listed_and_has_nothing_to_export(run, tmp_path):
+    run("add", "a", "--lora=mine", "--consent=y")
+    assert run("list") == "a\t\tlora=mine\n"
+    assert "no clip to export" in run("export", "a", "-o", tmp_path / "out.wav", status=1)
+    assert not (tmp_path / "out.wav").exists()
 
 
 def test_a_transcript_forges_no_line(run):

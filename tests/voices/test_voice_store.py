@@ -130,6 +130,7 @@ def test_our_answers_are_those_of_vllm_omnis_routes(store):
         return saved, listed, deleted
 
     saved, listed, (deleted, missing) = answers(Host())
+    assert saved.pop("recording") and saved.pop("remarks") == []
     for ours in (saved, deleted):
         for openais in ("id", "object", "type", "name", "created_at", "deleted"):
             ours.pop(openais, None)

@@ -1,7 +1,7 @@
 """Decodes a clip with FFmpeg. The content decides its format, never its name or its MIME type."""
 
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from fractions import Fraction
 from itertools import chain
 from typing import Any, BinaryIO
@@ -24,16 +24,24 @@ FFMPEG_OPTIONS = {
 # What does not decode in these is no audio: the tags and covers between joined mp3 files, or the
 # part of a sample at which a wav was cut.
 WITH_STRAY_BYTES = ("mp3", "wav")
+WITH_EXACT_LENGTH = ("mov", "flac")  # of other formats, FFmpeg may estimate it
+BLOCK_SAMPLES = 1 << 17
 
 
 def decode(file: BinaryIO) -> tuple[Samples, int]:
     """Returns a seekable file's mono samples, and their rate."""
+    with decoding_errors():
+        rate = _rate_of(file)
+        return downmix(lambda: read_blocks(file), rate), rate
+
+
+@contextmanager
+def decoding_errors() -> Iterator[None]:
+    """Turns the errors of `read_header` and `read_blocks` into a `RequestError`."""
     import av
 
     try:
-        with closing(_frames(file)) as frames:
-            rate: int = _first(frames).sample_rate
-        return downmix(lambda: _blocks(file), rate), rate
+        yield
     except RequestError:
         raise
     except (av.FFmpegError, ValueError, OSError) as error:
@@ -41,6 +49,36 @@ def decode(file: BinaryIO) -> tuple[Samples, int]:
         raise RequestError(
             f"ref_audio cannot be decoded as wav, flac, mp3, ogg, m4a or webm: {cause}"
         ) from error
+
+
+def read_header(file: BinaryIO) -> tuple[int, float]:
+    """Returns a file's sample rate, and its length in seconds, or 0 if it does not state one."""
+    rate = _rate_of(file)
+    with _open(file) as container:
+        track = container.streams.audio[0]
+        is_stated = container.format.name.startswith(WITH_EXACT_LENGTH) and track.duration
+        return rate, float(track.duration * track.time_base) if is_stated else 0
+
+
+def read_blocks(file: BinaryIO) -> Generator[Block, None, None]:
+    """Yields a file's samples in blocks that are large enough for numpy to be efficient."""
+    parts: list[Block] = []
+    size = 0
+    with closing(_blocks(file)) as blocks:
+        for part in blocks:
+            parts.append(part)
+            size += part.size
+            if size >= BLOCK_SAMPLES:
+                yield np.concatenate(parts)
+                parts.clear()
+                size = 0
+    if parts:
+        yield np.concatenate(parts)
+
+
+def _rate_of(file: BinaryIO) -> int:
+    with closing(_frames(file)) as frames:
+        return int(_first(frames).sample_rate)
 
 
 def _blocks(file: BinaryIO) -> Generator[Block, None, None]:
@@ -74,14 +112,20 @@ def _float_converter(first: Any) -> Any:
     return graph
 
 
-def _frames(file: BinaryIO) -> Generator[Any, None, None]:
+def _open(file: BinaryIO) -> Any:
     import av
 
     # Before version 19, a tag that is not UTF-8 would be an error.
     is_strict = int(av.__version__.partition(".")[0]) < 19
     lenient: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
     file.seek(0)
-    with av.open(file, "r", options=FFMPEG_OPTIONS, **lenient) as container:
+    return av.open(file, "r", options=FFMPEG_OPTIONS, **lenient)
+
+
+def _frames(file: BinaryIO) -> Generator[Any, None, None]:
+    import av
+
+    with _open(file) as container:
         if not container.streams.audio:
             raise RequestError("ref_audio has no audio track")
         for packet in container.demux(audio=0):

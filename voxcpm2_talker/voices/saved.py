@@ -5,7 +5,9 @@ import os
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from voxcpm2_talker.errors import RequestError
@@ -38,17 +40,21 @@ class SavedVoice:
         return Voice(clip, header.get("ref_text"), lora=header.get("lora"))
 
     def as_wav(self) -> bytes:
-        """Returns the clip as a wav file, in float32 so that nothing is lost."""
-        import soundfile
-
         voice = self.read()
         if not isinstance(voice.clip, tuple):
             raise RequestError(
                 f"voice {self.key!r} has no clip to export; it is only the adapter {voice.lora!r}"
             )
-        file = io.BytesIO()
-        soundfile.write(file, *voice.clip, format="wav", subtype="FLOAT")
-        return file.getvalue()
+        return wav_of(*voice.clip)
+
+
+def wav_of(samples: NDArray[Any], rate: int) -> bytes:
+    """Returns a wav file, in float32 so that nothing is lost."""
+    import soundfile
+
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format="wav", subtype="FLOAT")
+    return file.getvalue()
 
 
 def store_folder() -> Path:

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from voxcpm2_talker.cli.arguments import valid_text
 
+DENOISE_HELP = "remove steady noise, such as hiss or a fan"
+WHISPER_HELP = "a hub id or a folder (default: $VOXCPM2_TALKER_WHISPER, or openai/whisper-base)"
+
 
 def add_voices_flags(voices: ArgumentParser) -> None:
     where = ArgumentParser(add_help=False)
@@ -15,13 +18,35 @@ def add_voices_flags(voices: ArgumentParser) -> None:
     where.add_argument("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
     actions = voices.add_subparsers(dest="action", required=True)
     action = partial(actions.add_parser, parents=[where], allow_abbrev=False)
-    action("list", help="print each name and its transcript")
-    add = action("add", help="save a clip under a name")
+    action("list", help="print each name, its transcript and its adapter")
+    add = action("add", help="save the best part of a recording under a name")
     export = action("export", help="write a voice's clip, and its transcript beside it")
     for named in (add, action("remove", help="delete a voice"), export):
         named.add_argument("name", type=valid_text, metavar="NAME")
-    add.add_argument("clip", type=Path, metavar="CLIP")
-    text = partial(add.add_argument, type=valid_text, metavar="TEXT")
-    text("--consent", required=True, help="your record of the speaker's consent")
-    text("--ref-text", help="what the clip says (default: a .txt file beside it)")
+    _add(add)
     export.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a wav")
+    _dataset(action("dataset", parents=[], help="cut and transcribe recordings for fine-tuning"))
+
+
+def _add(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    recording = add("recording", type=Path, metavar="RECORDING", help="optional with --lora")
+    recording.required = False  # with nargs="?", argparse would not find it behind a flag
+    text = partial(add, type=valid_text, metavar="TEXT")
+    text("--consent", required=True, help="your record of the speaker's consent")
+    text("--ref-text", help="what the recording says (default: a .txt file beside it)")
+    add("--lora", type=valid_text, metavar="NAME", help="the server's adapter for this voice")
+    add("--denoise", action="store_true", help=DENOISE_HELP)
+    add("--transcribe", action="store_true", help="have Whisper write the clip's transcript")
+    add("--whisper", metavar="MODEL", help=f"for --transcribe: {WHISPER_HELP}")
+    add("--model", help="cut the clip to what this checkpoint can use, such as demo")
+
+
+def _dataset(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recordings", type=Path, nargs="+", metavar="RECORDING", help="each up to an hour")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="gets train.jsonl")
+    add("--denoise", action="store_true", help=DENOISE_HELP)
+    add("--whisper", metavar="MODEL", help=WHISPER_HELP)
+    add("--language", metavar="CODE", help="such as en or zh (default: detected in each clip)")
+    add("--device", help="for Whisper (default: cuda if there is one)")

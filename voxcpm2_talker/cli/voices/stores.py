@@ -1,43 +1,55 @@
 """A folder and a server behind one interface. Both check an upload by the server's rules."""
 
 import mimetypes
+import os
 from pathlib import Path
-from typing import Protocol
+from typing import Any, BinaryIO, Protocol
 
 from starlette.datastructures import FormData, Headers, UploadFile
 
-from voxcpm2_talker.client import Client
-from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.server.protocols.openai.uploads import read_upload
+from voxcpm2_talker.client import Client, FormFile
+from voxcpm2_talker.errors import RequestError, TalkerError
+from voxcpm2_talker.server.middleware.bodies import UPLOAD
+from voxcpm2_talker.server.preparation.job import prepare
+from voxcpm2_talker.server.protocols.openai.uploads import read_upload, report_of
 from voxcpm2_talker.voices.store import VoiceStore
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 
 class Store(Protocol):
-    def transcripts(self) -> dict[str, str]:
-        """Returns each voice's transcript, by its name as it was typed."""
+    def voices(self) -> list[dict[str, Any]]:
+        """Returns each voice's `name` as it was typed, and any `ref_text` and `lora`."""
 
-    def add(self, fields: dict[str, str], clip: Path) -> None: ...
+    def add(self, fields: dict[str, str], recording: FormFile | None) -> dict[str, Any]:
+        """Saves a voice, and returns an upload's reply: `voice`, `recording` and `remarks`."""
+
     def remove(self, name: str) -> None: ...
     def wav(self, name: str) -> bytes: ...
 
 
 class FolderStore:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clip_seconds: int, whisper: str) -> None:
         self._store = VoiceStore(folder)
+        self._clip_seconds = clip_seconds
+        self._whisper = whisper
 
-    def transcripts(self) -> dict[str, str]:
-        saved = self._store.voices().items()
-        return {v.header.get("name", key): v.header.get("ref_text", "") for key, v in saved}
+    def voices(self) -> list[dict[str, Any]]:
+        return [{"name": key} | voice.header for key, voice in self._store.voices().items()]
 
-    def add(self, fields: dict[str, str], clip: Path) -> None:
-        with clip.open("rb") as file:
-            kind = Headers({"content-type": _type_of(clip)})
-            upload = UploadFile(file, filename=_name_of(clip), headers=kind)
-            samples, header = read_upload(FormData([*fields.items(), ("audio_sample", upload)]))
-        if key_of(header["name"]) == DEFAULT_VOICE:
-            raise TalkerError(f"the name {header['name']!r} is reserved; choose another")
-        self._store.save(samples, header)
+    def add(self, fields: dict[str, str], recording: FormFile | None) -> dict[str, Any]:
+        files = [("audio_sample", _as_upload(recording))] if recording else []
+        upload = read_upload(FormData([*fields.items(), *files]))
+        if key_of(upload.header["name"]) == DEFAULT_VOICE:
+            raise TalkerError(f"the name {upload.header['name']!r} is reserved; choose another")
+        clip = None
+        if recording:
+            try:
+                clip = prepare(recording.file, upload.job(self._clip_seconds, self._whisper))
+            except RequestError as error:
+                raise RequestError(str(error).replace("ref_audio", recording.name, 1)) from error
+        header = upload.header_for(clip)
+        self._store.save(clip.samples if clip else None, header)
+        return {"voice": header} | report_of(clip)
 
     def remove(self, name: str) -> None:
         if not self._store.delete(name):
@@ -57,12 +69,16 @@ class ServerStore:
     def __init__(self, url: str, api_key: str | None) -> None:
         self._client = Client(url, api_key)
 
-    def transcripts(self) -> dict[str, str]:
-        saved = self._client.voices().uploaded
-        return {voice["name"]: voice.get("ref_text", "") for voice in saved}
+    def voices(self) -> list[dict[str, Any]]:
+        return self._client.voices().uploaded
 
-    def add(self, fields: dict[str, str], clip: Path) -> None:
-        self._client.add_voice(fields, clip.read_bytes(), _name_of(clip), _type_of(clip))
+    def add(self, fields: dict[str, str], recording: FormFile | None) -> dict[str, Any]:
+        if recording and recording.size > UPLOAD.mebibytes << 20:
+            raise TalkerError(
+                f"{recording.name} is over an upload's limit of {UPLOAD.mebibytes} MiB; "
+                "convert it to flac or m4a"
+            )
+        return self._client.add_voice(fields, recording)
 
     def remove(self, name: str) -> None:
         self._client.remove_voice(name)
@@ -71,10 +87,15 @@ class ServerStore:
         return self._client.voice_audio(name)
 
 
-def _name_of(clip: Path) -> str:
-    """Returns the file's name, with any bytes that are not UTF-8 replaced."""
-    return clip.name.encode(errors="replace").decode()
+def form_file(path: Path, file: BinaryIO) -> FormFile:
+    """Describes an open recording. Any bytes of its name that are not UTF-8 are replaced."""
+    if not file.seekable():
+        raise TalkerError(f"{path} is a pipe, and a recording is read twice; save it as a file")
+    name = path.name.encode(errors="replace").decode()
+    media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
+    return FormFile(file, name, media_type, os.fstat(file.fileno()).st_size)
 
 
-def _type_of(clip: Path) -> str:
-    return mimetypes.guess_type(clip)[0] or "application/octet-stream"
+def _as_upload(recording: FormFile) -> UploadFile:
+    headers = Headers({"content-type": recording.media_type})
+    return UploadFile(recording.file, size=recording.size, filename=recording.name, headers=headers)

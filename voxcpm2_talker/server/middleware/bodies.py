@@ -20,13 +20,16 @@ class Limit:
 
 
 SPEECH = Limit(128)  # a minute of 32-bit stereo at 192 kHz, in base64
-UPLOAD = Limit(16, is_json=False)
+UPLOAD = Limit(512, is_json=False)  # an hour of 16-bit mono at 48 kHz, or of any lossy format
 OTHER = Limit(1)
 
 
 def limited(scope: Scope, receive: Receive, limit: Limit) -> Receive:
     """Returns a `receive` that raises a 413 as soon as the body is past the limit."""
-    declared = int(Headers(scope=scope).get("content-length", 0))
+    headers = Headers(scope=scope)
+    if limit == UPLOAD and not headers.get("content-type", "").lower().startswith("multipart/"):
+        limit = OTHER  # only a multipart form is written to the disk as it arrives
+    declared = int(headers.get("content-length", 0))
     size = values = 0
 
     async def receive_within_limit() -> Message:

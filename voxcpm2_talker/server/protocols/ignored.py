@@ -41,6 +41,12 @@ def naming(names: Iterable[str], send: Send) -> Send:
     return send_with_names if value else send
 
 
+def headers(names: Iterable[str]) -> dict[str, str]:
+    """Returns the headers with these names, for a response that is made in one piece."""
+    value = _header(few_of(names))
+    return {HEADER: value, "Access-Control-Expose-Headers": HEADER} if value else {}
+
+
 def _header(names: list[str]) -> str:
     quoted = [quote(name, safe="", errors="replace") for name in names]
     fitting = sum(end <= MAX_HEADER_BYTES for end in accumulate(len(name) + 2 for name in quoted))

@@ -1,8 +1,9 @@
 """Lists, saves, exports and deletes voices. Answers have vllm-omni's fields, and OpenAI's."""
 
 import asyncio
+import base64
+import json
 import logging
-from functools import partial
 from typing import Any
 
 from starlette.requests import Request
@@ -10,13 +11,27 @@ from starlette.responses import Response
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.errors import ApiError
-from voxcpm2_talker.server.protocols.openai.uploads import OPTIONAL, read_upload
+from voxcpm2_talker.server.preparation.job import Prepared
+from voxcpm2_talker.server.preparation.pool import upload_slot
+from voxcpm2_talker.server.protocols import ignored
+from voxcpm2_talker.server.protocols.openai.recordings import prepare_upload
+from voxcpm2_talker.server.protocols.openai.uploads import (
+    FIELDS,
+    OPTIONAL,
+    Upload,
+    read_upload,
+    report_of,
+)
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.voices import Voices
+from voxcpm2_talker.voices.saved import wav_of
 from voxcpm2_talker.voices.voice import key_of
 
 logger = logging.getLogger(__name__)
 
+# Of a form. Each field, and the start of each file, may take a mebibyte of memory.
+MAX_FILES = 4
+MAX_FIELDS = 40
 TEXTS = ("consent", "mime_type")
 NUMBERS = ("created_at", "file_size")
 
@@ -54,14 +69,37 @@ def _number(header: dict[str, str], name: str) -> int | None:
     return int(header[name]) if header.get(name, "").isdecimal() else None
 
 
-async def upload(service: Service, request: Request) -> dict[str, Any]:
-    async with request.form() as form:
-        samples, header = await service.synthesizer.decoding(partial(read_upload, form))
-    await service.synthesizer.loras.find(header.get("lora"))
-    if await asyncio.to_thread(service.synthesizer.voices.is_reserved, key_of(header["name"])):
+async def upload(service: Service, request: Request) -> Response:
+    with upload_slot():
+        async with request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS) as form:
+            upload = read_upload(form)
+            await service.synthesizer.loras.find(upload.header.get("lora"))
+            await asyncio.to_thread(_check_name, service, upload.header)
+            clip = await prepare_upload(service.synthesizer, upload, request.receive)
+            unknown = ignored.among(dict(form), FIELDS)
+        if clip and upload.is_preview:
+            answer = await asyncio.to_thread(_preview, clip)
+        else:
+            answer = await _save(service, upload, clip)
+    headers = ignored.headers(unknown)
+    return Response(json.dumps(answer | report_of(clip)), 200, headers, "application/json")
+
+
+def _check_name(service: Service, header: dict[str, str]) -> None:
+    if "name" in header and service.synthesizer.voices.is_reserved(key_of(header["name"])):
         raise RequestError(f"the name {header['name']!r} is reserved; choose another")
+
+
+def _preview(clip: Prepared) -> dict[str, Any]:
+    """Returns the clip and its transcript as the fields of a speech request."""
+    wav = base64.b64encode(wav_of(clip.samples, clip.rate)).decode()
+    return {"ref_audio": f"data:audio/wav;base64,{wav}", "ref_text": clip.transcript or None}
+
+
+async def _save(service: Service, upload: Upload, clip: Prepared | None) -> dict[str, Any]:
+    header = upload.header_for(clip)
     try:
-        await asyncio.to_thread(service.store.save, samples, header)
+        await asyncio.to_thread(service.store.save, clip.samples if clip else None, header)
     except OSError as error:
         raise ApiError(500, f"Failed to save the voice: {error.strerror}") from error
     logger.info("saved voice %r", header["name"])
