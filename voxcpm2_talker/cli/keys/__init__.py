@@ -1,0 +1,1 @@
+"""`voxcpm2-talker keys`: manages the key file of `serve --keys`."""
