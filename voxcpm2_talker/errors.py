@@ -38,3 +38,19 @@ class OverloadedError(QueueFullError):
     """A server on which one more stream would make the others stutter."""
 
     limited = "live streams (--max-live-streams)"
+
+
+class CallerLimitError(TalkerError):
+    """A caller that is at a limit of its own. Over HTTP it is a 429, with this `Retry-After`."""
+
+    def __init__(self, message: str, retry_after: int = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class StreamLimitError(CallerLimitError):
+    """A caller that has as many streams as its `--max-streams`."""
+
+
+class CharacterLimitError(CallerLimitError):
+    """A caller whose `--chars-per-minute` has no room for a text yet."""

@@ -38,6 +38,10 @@ def _run(args: argparse.Namespace) -> int:
         from voxcpm2_talker.cli.doctor.command import doctor
 
         return doctor(args)
+    if args.command == "keys":
+        from voxcpm2_talker.cli.keys.command import keys
+
+        return keys(args)
     if args.command == "say":
         from voxcpm2_talker.cli.say.command import say
 

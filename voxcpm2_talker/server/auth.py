@@ -1,38 +1,12 @@
-"""Finds a request's API key, wherever its client puts it, and the caller that it stands for."""
+"""Finds a request's API key, wherever its client puts it."""
 
-import hashlib
-import secrets
-from collections.abc import Sequence
 from urllib.parse import parse_qsl, urlencode
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from voxcpm2_talker.inputs.request import ANONYMOUS, Caller
-
 IN_THE_QUERY = ("api_key", "access_token")  # a browser can give a WebSocket no header
 IN_A_SUBPROTOCOL = "openai-insecure-api-key."  # how OpenAI's clients then send it
-
-
-class Keys:
-    """The keys that a server accepts. Each stands for a caller, named by its position."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        self._callers = [
-            (_digest(key), Caller(f"key-{n}", is_admin=True)) for n, key in enumerate(keys, 1)
-        ]
-
-    def caller_of(self, offered: Sequence[str]) -> Caller | None:
-        """Returns whose key was offered, or None if the server needs one and none is valid."""
-        if not self._callers:
-            return ANONYMOUS
-        matches = [
-            caller
-            for digest in map(_digest, offered)
-            for known, caller in self._callers
-            if secrets.compare_digest(digest, known)
-        ]
-        return matches[0] if matches else None
 
 
 def take_keys(scope: Scope, is_cartesia: bool) -> list[str]:
@@ -55,8 +29,3 @@ def _add_bearer_from_subprotocol(scope: Scope) -> None:
             bearer = f"Bearer {name.removeprefix(IN_A_SUBPROTOCOL)}".encode(errors="replace")
             scope["headers"] = [*scope["headers"], (b"authorization", bearer)]
             return
-
-
-def _digest(key: str) -> bytes:
-    """Hashes a key to a fixed length, so that a comparison tells nothing of the key's length."""
-    return hashlib.sha256(key.encode()).digest()

@@ -13,10 +13,13 @@ from starlette.responses import Response
 from starlette.websockets import WebSocketDisconnect
 
 from voxcpm2_talker.errors import (
+    CallerLimitError,
+    CharacterLimitError,
     GenerationError,
     OverloadedError,
     QueueFullError,
     RequestError,
+    StreamLimitError,
     TooLongError,
 )
 from voxcpm2_talker.server.metrics import REFUSALS
@@ -28,6 +31,8 @@ FAULTS_IN_A_MESSAGE = 10
 CAUSES: dict[type, str] = {
     QueueFullError: "queue_full",
     OverloadedError: "too_many_streams",
+    StreamLimitError: "caller_streams",
+    CharacterLimitError: "caller_characters",
     TooLongError: "text_too_long",
 }
 
@@ -35,15 +40,18 @@ CAUSES: dict[type, str] = {
 class ApiError(Exception):
     """An error with its HTTP status, for any protocol to send."""
 
-    def __init__(self, status: int, message: str, param: str | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, param: str | None = None, retry_after: int = 1
+    ) -> None:
         super().__init__(message)
         kind = TYPES.get(status) or HTTPStatus(status).phrase
         self.status = status
+        self.retry_after = retry_after
         self.fields = {"message": message, "type": kind, "param": param, "code": status}
 
     def response(self) -> Response:
         body = json.dumps({"error": self.fields}, separators=(",", ":"))
-        headers = {"Retry-After": "1"} if self.status in (429, 503) else None
+        headers = {"Retry-After": str(self.retry_after)} if self.status in (429, 503) else None
         return Response(body, self.status, headers, "application/json")
 
 
@@ -56,6 +64,9 @@ def as_api_errors() -> Iterator[None]:
         raise
     except HTTPException as error:
         raise ApiError(error.status_code, error.detail) from error
+    except CallerLimitError as error:
+        count_refusal(error)
+        raise ApiError(429, str(error), retry_after=error.retry_after) from error
     except (RequestError, QueueFullError) as error:
         count_refusal(error)
         raise ApiError(429 if isinstance(error, QueueFullError) else 400, str(error)) from error

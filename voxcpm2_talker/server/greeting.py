@@ -11,7 +11,8 @@ def greeting(model: str, args: Namespace, settings: Settings) -> str:
     host = WILDCARDS.get(settings.host, settings.host)
     host = f"[{host}]" if ":" in host else host
     url = f"{'https' if args.ssl_certfile else 'http'}://{host}:{args.port}"
-    key = " -H 'Authorization: Bearer YOUR_KEY'" if settings.for_server().api_keys else ""
+    has_keys = settings.key_file or settings.for_server().api_keys
+    key = " -H 'Authorization: Bearer YOUR_KEY'" if has_keys else ""
     body = json.dumps({"input": "Hello, the next train leaves platform four at ten fifteen."})
     port = settings.wyoming_port
     wyoming = f"Wyoming, for Home Assistant, is on port {port}.\n\n" if port else ""

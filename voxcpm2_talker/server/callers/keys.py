@@ -34,6 +34,7 @@ class Keys:
     def __init__(self, settings: Settings) -> None:
         self.are_required = bool(settings.api_keys or settings.key_file)
         self._api_keys = settings.api_keys
+        self._hashes: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
         self._data: bytes | None = None  # of the file, when it was last read
         self._fault: str | None = None
         self._callers = self._with_api_keys([])  # replaced whole, so that readers need no lock
@@ -42,14 +43,14 @@ class Keys:
             arguments = weakref.ref(self), settings.key_file
             threading.Thread(None, _follow, "voxcpm2-keys", arguments, daemon=True).start()
 
-    def find(self, offered: Sequence[str]) -> tuple[Caller | None, str | None]:
-        """Returns the first valid key's caller and hash. Without a caller, access is denied."""
-        if not self.are_required:
-            return ANONYMOUS, None
+    def authenticate(self, call: Call, offered: Sequence[str]) -> bool:
+        """Gives a call the caller of its first valid key. Returns whether it may go on."""
         for key_hash in map(key_file.hash_of, offered):
             if caller := self._callers.by_hash.get(key_hash):
-                return caller, key_hash
-        return None, None
+                call.caller = caller
+                self._hashes[call] = key_hash
+                return True
+        return not self.are_required
 
     def named(self, name: str | None) -> Caller | None:
         return self._callers.by_name.get(name or "") if self.are_required else ANONYMOUS
@@ -59,8 +60,8 @@ class Keys:
 
         A call that came with no key, as Wyoming's do, lasts as long as its caller's name.
         """
-        by_hash = self._callers.by_hash
-        caller = by_hash.get(call.key_hash) if call.key_hash else self.named(call.caller.name)
+        key_hash = self._hashes.get(call)
+        caller = self._callers.by_hash.get(key_hash) if key_hash else self.named(call.caller.name)
         if caller is None or caller.name != call.caller.name:
             return ApiError(401, "this call's API key has been removed")
         call.caller = caller

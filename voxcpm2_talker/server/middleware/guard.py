@@ -7,8 +7,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from voxcpm2_talker.inputs.request import ANONYMOUS
-from voxcpm2_talker.server.auth import Keys, take_keys
+from voxcpm2_talker.server.auth import take_keys
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.middleware import bodies
 from voxcpm2_talker.server.middleware.access import refusal_reason
@@ -23,6 +22,9 @@ logger = logging.getLogger(__name__)
 # These routes only report. vLLM itself asks for the key under /v1 and little else.
 KEYLESS = {"/health", "/ping", "/ready", "/metrics", "/version", "/load"}
 KEYLESS |= {"/docs", "/redoc", "/openapi.json"}
+METRICS = "/metrics"
+# What the routes begin with that any key opens. All others, unknown ones too, are an operator's.
+FOR_EVERY_CALLER = "/v1/audio/", "/v1/models", "/v1/usage", "/tokenize", "/detokenize", *CARTESIA
 BODY_LIMITS = dict.fromkeys((SPEECH, BATCH, BYTES, SSE), bodies.SPEECH) | {VOICES: bodies.UPLOAD}
 # Open WebUI wants `voices` as objects where vllm-omni's clients want strings, and nothing in its
 # request tells it from them. So it has a base URL of its own, which differs from /v1 in that alone.
@@ -35,22 +37,22 @@ class GuardMiddleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
-        self._keys = Keys(service.settings.api_keys)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
             return
         is_cartesia = _below_root(scope).startswith(CARTESIA)
-        caller = self._keys.caller_of(take_keys(scope, is_cartesia))
+        offered = take_keys(scope, is_cartesia)
         scope, path = _without_prefix(scope)
         scope["state"]["service"] = self._service
         if scope["type"] == "http":
             receive = bodies.limited(scope, receive, BODY_LIMITS.get(path, bodies.OTHER))
         is_routine = path in KEYLESS or path in PAGE_PATHS
         send = timestamps.omitted_if_too_large(send)  # here, where a reply has all its headers
-        with logged(scope, send, caller or ANONYMOUS, is_routine) as send:
-            app = self._app_for(path, scope, has_key=caller is not None)
+        with logged(scope, send, is_routine) as send:
+            has_key = self._service.keys.authenticate(scope["state"]["call"], offered)
+            app = self._app_for(path, scope, has_key)
             is_call = app is self._app and path not in KEYLESS
             await (self._serve_call if is_call else app)(scope, receive, send)
 
@@ -73,9 +75,18 @@ class GuardMiddleware:
             return self._app if path in SOCKETS and has_key else WebSocketClose()
         if path in PAGE_PATHS and method in ("GET", "HEAD"):
             return self._with_cors(page)  # it holds no data, and a browser sends no key for it
-        if path.rstrip("/") in KEYLESS or method == "OPTIONS" or has_key:
+        if self._needs_no_key(path, method):
             return self._app
-        return self._with_cors(JSONResponse({"error": "Unauthorized"}, 401))
+        if not has_key:
+            return self._with_cors(JSONResponse({"error": "Unauthorized"}, 401))
+        if path.startswith(FOR_EVERY_CALLER) or scope["state"]["call"].caller.is_admin:
+            return self._app
+        return self._with_cors(ApiError(403, "this route needs an administrator's key").response())
+
+    def _needs_no_key(self, path: str, method: str | None) -> bool:
+        if self._service.settings.key_file and path.startswith(METRICS):  # they name the callers
+            return False
+        return path.rstrip("/") in KEYLESS or method == "OPTIONS"
 
     def _with_cors(self, app: ASGIApp) -> ASGIApp:
         return CORSMiddleware(app, **vars(self._service.settings.cors))

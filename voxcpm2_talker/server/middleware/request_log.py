@@ -10,7 +10,6 @@ from urllib.parse import quote
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Scope, Send
 
-from voxcpm2_talker.inputs.request import Caller
 from voxcpm2_talker.server.calls import Call
 
 logger = logging.getLogger(__name__)
@@ -20,13 +19,13 @@ MAX_LOGGED_CHARACTERS = 200
 
 
 @contextmanager
-def logged(scope: Scope, send: Send, caller: Caller, is_routine: bool) -> Iterator[Send]:
+def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
     """Puts a `Call` in the scope, and yields a `send` that adds its id to the response.
 
     A routine request, such as a health check, is logged only at the level DEBUG.
     """
     given = Headers(scope=scope).get(HEADER) or uuid.uuid4().hex
-    call = scope["state"]["call"] = Call(_plain(given), caller)
+    call = scope["state"]["call"] = Call(_plain(given))
     began = time.monotonic()
     status = "unanswered"
     is_whole = True

@@ -8,6 +8,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.request import MAX_TEXT_CHARACTERS
+from voxcpm2_talker.server.callers import keys
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.metrics import REFUSALS
@@ -17,7 +18,9 @@ from voxcpm2_talker.server.service import Conversation, Service
 MAX_SOCKETS = 1024
 MAX_UNSPOKEN = MAX_TEXT_CHARACTERS  # of one socket
 MAX_TEXT_MESSAGE = 128 << 10
+POLICY_VIOLATION = 1008
 SERVICE_RESTART = 1012
+ENDING_SECONDS = 2  # that a socket whose key is gone has to send its turns' errors
 
 
 class Connection:
@@ -42,6 +45,7 @@ class Connection:
             await self._socket.accept(subprotocol if is_offered else None)
             async with anyio.create_task_group() as group:
                 group.start_soon(self._close_for_drain, conversation)
+                group.start_soon(self._close_without_key, conversation)
                 await conversation.converse(group)
         except* WebSocketDisconnect:
             pass
@@ -54,6 +58,18 @@ class Connection:
         while not (drain.closes_idle_sockets and self._is_receiving and conversation.is_idle):
             await anyio.sleep(0.05 if drain.cause else 1)
         await self.close(SERVICE_RESTART)
+        raise WebSocketDisconnect
+
+    async def _close_without_key(self, conversation: Conversation) -> None:
+        """Ends the socket's turns with an error once its key is removed, and then closes it."""
+        while not (error := self.service.keys.recheck(self.call)):
+            await anyio.sleep(keys.POLL_SECONDS)
+        self.service.end_call(self.call, error)
+        with anyio.move_on_after(ENDING_SECONDS):
+            while not conversation.is_idle:
+                await anyio.sleep(0.05)
+            await anyio.sleep(0.05)  # a turn may be over before its ending is sent
+        await self.close(POLICY_VIOLATION, str(error))
         raise WebSocketDisconnect
 
     async def receive(self, limit: int) -> tuple[dict[str, Any], int]:
@@ -85,9 +101,9 @@ class Connection:
         except RuntimeError as error:  # how both Starlette and uvicorn say that it has closed
             raise WebSocketDisconnect from error
 
-    async def close(self, code: int = 1000) -> None:
+    async def close(self, code: int = 1000, reason: str | None = None) -> None:
         try:
-            await self._socket.close(code)
+            await self._socket.close(code, reason)
         except RuntimeError as error:
             raise WebSocketDisconnect from error
 

@@ -64,6 +64,8 @@ def serve(args: Namespace, settings: Settings) -> None:
     _check_flags(args)
     if not torch.cuda.device_count():  # unlike `is_available`, it leaves CUDA uninitialized
         check_no_gpu_is_missed()
+    if settings.key_file:  # the gateway then checks VLLM_API_KEY, since vLLM would take no other
+        settings = settings.for_server()
     _set_environment(settings, args.other_flags)
     flags = [*args.vllm_flags, *(flag for flag in args.other_flags if flag != "--omni")]
     if args.replicas is not None:
@@ -123,7 +125,7 @@ def _check_files(settings: Settings, model_folder: Path) -> Settings:
 
 def _set_environment(settings: Settings, flags: list[str]) -> None:
     """Sets our defaults for vLLM's variables, where the operator has set none."""
-    if settings.api_keys:
+    if settings.api_keys or settings.key_file:
         os.environ.pop("VLLM_API_KEY", None)  # or vLLM would ask for that key too
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
@@ -142,7 +144,7 @@ def _our_arguments(args: Namespace, settings: Settings, model: str, folder: Path
     if read_config(folder).dtype == torch.float32 and not args.dtype:
         arguments += ["--dtype", "float32"]
     # The gateway checks the keys of our command line, which outrank those of a config file.
-    if args.config and settings.api_keys:
+    if args.config and (settings.api_keys or settings.key_file):
         arguments += ["--api-key", ""]
     # Without a stage, vllm-omni would ignore the address, and listen for no worker.
     if args.omni_master_address and args.stage_id is None:

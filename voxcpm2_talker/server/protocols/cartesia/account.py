@@ -53,7 +53,7 @@ async def get_voice(service: Service, name: str) -> dict[str, Any]:
 
 async def access_token(service: Service) -> dict[str, str]:
     """Returns a token where any would do. A server with keys accepts nothing but those."""
-    if service.settings.api_keys:
+    if service.keys.are_required:
         raise ApiError(
             403,
             "this server issues no access tokens; "

@@ -51,7 +51,8 @@ async def reply_to_batch(service: Service, body: Any, call: Call, send: Send) ->
     ]
     lora = service.check_model(None if is_openai(bodies[0].model) else bodies[0].model)
     bodies = [with_lora(each, lora) for each in bodies]
-    with ExitStack() as files:
+    service.limits.check_batch(call.caller, [len(each.input) for each in bodies])
+    with service.limits.stream(call), ExitStack() as files:
         items = [Item(b, files.enter_context(service.spool.file(len(bodies)))) for b in bodies]
         batch = Batch(service, call)
         async with anyio.create_task_group() as group:

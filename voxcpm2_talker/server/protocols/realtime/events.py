@@ -8,7 +8,12 @@ from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.synthesis.generations import Usage
 
-CODES = {400: "invalid_value", 404: "model_not_found", 429: "rate_limit_exceeded"}
+CODES = {
+    400: "invalid_value",
+    401: "invalid_api_key",
+    404: "model_not_found",
+    429: "rate_limit_exceeded",
+}
 # A response's `status` and its reason, by how its speech ended.
 STATUSES = {
     "stop": ("completed", None),

@@ -9,7 +9,12 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request, is_blank
 from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import validated
-from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
+from voxcpm2_talker.server.protocols.connection import (
+    MAX_TEXT_MESSAGE,
+    POLICY_VIOLATION,
+    Connection,
+    check_unspoken,
+)
 from voxcpm2_talker.server.protocols.realtime import schemas
 from voxcpm2_talker.server.protocols.realtime.events import (
     ProtocolError,
@@ -26,7 +31,6 @@ from voxcpm2_talker.voices.voice import key_of
 SUBPROTOCOL = "realtime"  # which a browser offers beside its key, and must get back
 MAX_RESPONSES = 1024
 MAX_MESSAGE = 4 << 20  # a longer one is not parsed, so its error cannot name its event
-POLICY_VIOLATION = 1008
 
 
 class RealtimeSocket:

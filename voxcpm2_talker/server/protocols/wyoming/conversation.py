@@ -52,6 +52,9 @@ class WyomingConversation:
         group.cancel_scope.cancel()
 
     def _should_close(self) -> bool:
+        if not self.last_error and (error := self._service.keys.recheck(self._stream.call)):
+            self.last_error = error
+            self._service.end_call(self._stream.call, error)
         quiet_seconds = time.monotonic() - self._stream.active_at
         if quiet_seconds > self._idle_seconds:
             why = f"no event was sent or read for {self._idle_seconds} s"

@@ -10,8 +10,8 @@ import anyio
 from starlette.requests import ClientDisconnect
 
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.inputs.request import ANONYMOUS, Caller
-from voxcpm2_talker.server.auth import Keys
+from voxcpm2_talker.inputs.request import Caller
+from voxcpm2_talker.server.callers.keys import Keys
 from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.errors import ApiError
@@ -29,7 +29,7 @@ Accept = Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]
 class WyomingListener:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._caller = caller_of(service.settings)
+        self._caller = caller_of(service.settings, service.keys)
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> asyncio.Server:
@@ -47,7 +47,7 @@ class WyomingListener:
         address = (writer.get_extra_info("peername") or ["unknown"])[0]
         began = time.monotonic()
         try:
-            refusal = self._refusal()
+            refusal = self._service.keys.recheck(call) or self._refusal()
             await stream.close(refusal or await self._converse(stream))
         finally:
             writer.transport.abort()
@@ -78,25 +78,22 @@ class WyomingListener:
         return conversation.last_error
 
 
-def caller_of(settings: Settings) -> Caller:
+def caller_of(settings: Settings, keys: Keys) -> Caller:
     """Returns the caller that Wyoming's clients count as, since the protocol has no keys."""
-    if not settings.api_keys:
-        return ANONYMOUS
-    keys = Keys(settings.api_keys)
-    for key in settings.api_keys:
-        caller = keys.caller_of([key])
-        if caller and caller.name == settings.wyoming_caller:
-            return caller
+    if caller := keys.named(settings.wyoming_caller):
+        return caller
+    choices = [f"NAME, a caller of {settings.key_file}"] if settings.key_file else []
+    if count := len(settings.api_keys):
+        choices.append("key-1" + f" to key-{count}" * (count > 1) + ", a key by its position")
     raise TalkerError(
         "Wyoming has no API keys, so anyone who reaches --wyoming-port can use this server. To "
-        "allow that, name the key that they count as by its position: --wyoming-caller key-1"
-        + (f" to key-{len(settings.api_keys)}" if len(settings.api_keys) > 1 else "")
+        f"allow that, say who they count as: --wyoming-caller {', or '.join(choices)}"
     )
 
 
 async def check_can_listen(settings: Settings) -> None:
     """Raises the `TalkerError` that starting a listener would, so that no model loads in vain."""
-    caller_of(settings)
+    caller_of(settings, Keys(settings))
     server = await _listen(settings, lambda _, writer: writer.close())
     server.close()
 
