@@ -14,6 +14,7 @@ from voxcpm2_talker.cli.arguments import (
     count,
     named_path,
 )
+from voxcpm2_talker.cli.keys.flags import add_keys_flags
 from voxcpm2_talker.cli.say.flags import add_say_flags
 from voxcpm2_talker.cli.voices.flags import add_voices_flags
 from voxcpm2_talker.presets import PRESETS
@@ -52,6 +53,7 @@ def make_parser() -> ArgumentParser:
     _serve(add("serve", help="run the HTTP server"))
     add_say_flags(add("say", help="speak a text into a file"))
     add_voices_flags(add("voices", help="manage saved voices, or make a training set"))
+    add_keys_flags(add("keys", help="manage the callers of a server, and their API keys"))
     _bench(add("bench", help="measure speed, in this process or against servers"))
     _doctor(add("doctor", help="check this machine and these weights"))
     return parser
@@ -69,6 +71,7 @@ def _serve(serve: ArgumentParser) -> None:
         help="names that a request's Host header may have, such as a proxy's "
         "(default: localhost on loopback, otherwise any)",
     )
+    serve.add_argument("--keys", type=Path, metavar="FILE", help="callers, as `keys add` writes it")
     serve.add_argument(
         "--engine",
         choices=["vllm-omni", "embedded"],
@@ -96,8 +99,8 @@ def _serve(serve: ArgumentParser) -> None:
     )
     serve.add_argument(
         "--wyoming-caller",
-        metavar="key-N",
-        help="the API key, by its position, that Wyoming's clients count as; they send none",
+        metavar="NAME",
+        help="who Wyoming's clients count as: a caller of --keys, or key-N for the Nth --api-key",
     )
     serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
     add_vllm_flags(serve)

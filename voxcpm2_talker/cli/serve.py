@@ -7,6 +7,7 @@ from pathlib import Path
 
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine import gc_freeze
+from voxcpm2_talker.server.callers import key_file
 from voxcpm2_talker.server.config import EXPECTED, Settings, load_settings
 
 
@@ -14,6 +15,7 @@ def serve(args: Namespace) -> int:
     settings = settings_of(args)
     gc_freeze.collect_rarely()
     try:
+        _check_keys(args, settings)
         _check_wyoming(args, settings)
         _check_lora_dir(args, settings)
         _launch(args, settings)
@@ -31,10 +33,19 @@ def settings_of(args: Namespace) -> Settings:
         max_lora_rank=args.max_lora_rank,
         voices=_by_name("--voice", args.voice),
         api_keys=args.api_key,
+        key_file=args.keys,
         host=args.host,
         wyoming_port=args.wyoming_port,
         wyoming_caller=args.wyoming_caller,
     )
+
+
+def _check_keys(args: Namespace, settings: Settings) -> None:
+    """Reads the key file, so that no model loads in vain."""
+    if settings.key_file:
+        if args.headless:
+            raise TalkerError("--keys is for a server, and not for a --headless worker")
+        key_file.read(settings.key_file)
 
 
 def _check_wyoming(args: Namespace, settings: Settings) -> None:

@@ -79,6 +79,7 @@ class Settings(BaseSettings):
     max_live_streams: Limit = None  # None leaves it to the engines' measured speed
     allowed_hosts: Annotated[Sequence[HostName], BeforeValidator(_split_names)] = ()
     api_keys: Sequence[str] = Field(default=(), repr=False)
+    key_file: AbsolutePath | None = None  # its links are followed anew at each read
     wyoming_port: int | None = None
     wyoming_caller: str | None = None
 

@@ -10,7 +10,10 @@ from anyio.abc import TaskGroup
 
 from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.request import Request
-from voxcpm2_talker.server.calls import Call, MeteredSession
+from voxcpm2_talker.server.callers.keys import Keys
+from voxcpm2_talker.server.callers.limits import Limits
+from voxcpm2_talker.server.callers.session import LimitedSession
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
@@ -47,8 +50,10 @@ class Service:
         self.conversations: set[Conversation] = set()  # one for each open socket
         self.drain = Drain(settings.drain_seconds)
         self.spool = Spool()
+        self.keys = Keys(settings)
+        self.limits = Limits()
         self._fetcher = ClipFetcher(settings.media)
-        self._sessions: WeakSet[SynthesisSession] = WeakSet()
+        self._sessions: WeakSet[LimitedSession] = WeakSet()
         self._ending: str | None = None
 
     def end_sessions(self, why: str) -> None:
@@ -56,6 +61,12 @@ class Service:
         self._ending = why
         for session in self._sessions:
             session.fail(GenerationError(why))
+
+    def end_call(self, call: Call, error: ApiError) -> None:
+        """Fails the sessions of one call."""
+        for session in self._sessions:
+            if session.call is call:
+                session.fail(error)
 
     async def wait_for_endings(self) -> None:
         """Waits, after `end_sessions`, until each call has sent its ending and is over.
@@ -100,11 +111,13 @@ class Service:
         """Opens a session for a call. `options` are those of `SynthesisSession`."""
         if self._ending:
             raise GenerationError(self._ending)
-        session = MeteredSession(
+        session = LimitedSession(
             self.synthesizer,
             request,
             "whole" if parsed.delivery == "buffered" else "live",
             call,
+            keys=self.keys,
+            limits=self.limits,
             levels=Levels(parsed.volume),
             aligner=estimate if parsed.body.word_timestamps else None,
             **options,
