@@ -36,3 +36,9 @@ def test_the_engine_speaks_a_tagged_voice_as_it_speaks_the_requests():
         assert_same_audio(np.concatenate(chunks), wanted)
         with pytest.raises(RequestError, match="unknown voice 'nobody'"):
             demo.speak('One. <voice name="nobody">Two.</voice>')
+
+
+def test_the_server_does_not_read_a_books_words_as_tags(serve, tmp_path):
+    url = serve(engine := EchoClient())
+    Book("The `<p>` tag.", markdown=True).record(tmp_path / "a.wav", url, voice="alloy")
+    assert engine.texts == ["The <p> tag."]

@@ -19,6 +19,7 @@ from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.source import BuiltPrompt, SharedClip
 from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
+from voxcpm2_talker.text.ssml.escaping import literal
 from voxcpm2_talker.voices.catalogue import unknown_voice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
@@ -105,7 +106,7 @@ class RemoteSource:
         # Unless a size was asked for, the server may cut further.
         extra["segment_chars"] = None if request.segment_chars is None else 0
         return {name: getattr(request, name) for name in TOP_LEVEL} | {
-            "input": request.text,
+            "input": literal(request.text),  # its tags have been read here
             "ref_audio": prompt.clip_url,
             "response_format": "wav",
             "sample_rate": self.sample_rate,
