@@ -2,7 +2,7 @@
 # Then: docker run --gpus all -p 127.0.0.1:8000:8000 -v talker:/data voxcpm2-talker
 # With --build-arg EXTRAS=normalize it has the embedded engine, and no vLLM.
 FROM python:3.11-slim-bookworm
-ARG EXTRAS=serve,normalize
+ARG EXTRAS=serve
 
 # Triton builds its launchers at run time, and vllm-omni imports OpenCV.
 # hadolint ignore=DL3008

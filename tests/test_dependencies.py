@@ -16,7 +16,6 @@ SERVE_NEXT = OPTIONAL.pop("serve-next")
 # The only paths that may import an extra's libraries.
 EXTRAS = {
     "modelscope": "inputs",
-    "normalize": "text/numbers",
     "plot": "cli/bench",
     "serve": "backends/vllm_omni",
     "wyoming": "server/protocols/wyoming cli/bench/protocols.py",
