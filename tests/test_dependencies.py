@@ -16,6 +16,7 @@ SERVE_NEXT = OPTIONAL.pop("serve-next")
 # The only paths that may import an extra's libraries.
 EXTRAS = {
     "modelscope": "inputs",
+    "otel": "server/tracing/otlp.py",
     "plot": "cli/bench",
     "serve": "backends/vllm_omni",
     "wyoming": "server/protocols/wyoming cli/bench/protocols.py",
@@ -24,6 +25,8 @@ EXTRAS = {
 UNDECLARED = {"triton", "voxcpm"}
 # Starlette needs the first for uploads. Of the second we read only the model's file.
 NOT_IMPORTED = {"python-multipart", "silero-vad"}
+# Several distributions share this top-level package.
+NAMESPACES = {"opentelemetry": ["opentelemetry-exporter-otlp", "opentelemetry-sdk"]}
 
 
 def imported_modules(path):
@@ -40,8 +43,9 @@ def importers():
     found = {}
     for path in (ROOT / "voxcpm2_talker").rglob("*.py"):
         for module in set(imported_modules(path)) - {"voxcpm2_talker", *sys.stdlib_module_names}:
-            name = canonicalize_name(distributions.get(module, [module])[0])
-            found.setdefault(name, []).append(path.relative_to(ROOT / "voxcpm2_talker"))
+            where = path.relative_to(ROOT / "voxcpm2_talker")
+            for name in NAMESPACES.get(module) or distributions.get(module, [module])[:1]:
+                found.setdefault(canonicalize_name(name), []).append(where)
     return found
 
 

@@ -7,6 +7,7 @@ import pytest
 import voxcpm2_talker
 from e2e.server import free_port, started
 from e2e.voices import TRANSCRIPT, write_profiles
+from tests.collector import OVER_HTTP, QUICKLY, collecting_http
 from tests.loras import SETTINGS, write_lora
 from tests.oracle import LOW
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
@@ -32,6 +33,9 @@ def demo(lora):
     command += ["--lora", "mine=lora", "--deploy-config", folder / "deploy.yaml"]
     wyoming_port = free_port()
     command += ["--drain-seconds", 900, "--wyoming-port", wyoming_port]
-    with started(command, folder) as server:
-        server.wyoming_port = wyoming_port
-        yield server
+    with collecting_http() as collector:
+        command += ["--usage-log", "usage.jsonl", "--otlp-traces-endpoint", collector.endpoint]
+        with started(command, folder, **QUICKLY, **OVER_HTTP) as server:
+            server.wyoming_port = wyoming_port
+            server.collector = collector
+            yield server

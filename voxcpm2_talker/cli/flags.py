@@ -102,6 +102,13 @@ def _serve(serve: ArgumentParser) -> None:
         metavar="NAME",
         help="who Wyoming's clients count as: a caller of --keys, or key-N for the Nth --api-key",
     )
+    serve.add_argument("--usage-log", metavar="FILE", help="gets a JSON line for each request")
+    serve.add_argument(  # vLLM's, but not passed on, since vllm-omni refuses it
+        "--otlp-traces-endpoint",
+        "--otlp_traces_endpoint",
+        metavar="URL",
+        help="an OpenTelemetry collector, such as grpc://localhost:4317",
+    )
     serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
     add_vllm_flags(serve)
 

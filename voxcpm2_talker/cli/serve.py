@@ -9,6 +9,8 @@ from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.machine import gc_freeze
 from voxcpm2_talker.server.callers import key_file
 from voxcpm2_talker.server.config import EXPECTED, Settings, load_settings
+from voxcpm2_talker.server.tracing.config import export_protocol
+from voxcpm2_talker.server.usage.log import check_can_write
 
 
 def serve(args: Namespace) -> int:
@@ -18,6 +20,7 @@ def serve(args: Namespace) -> int:
         _check_keys(args, settings)
         _check_wyoming(args, settings)
         _check_lora_dir(args, settings)
+        _check_records(args, settings)
         _launch(args, settings)
     finally:
         gc_freeze.collect_as_usual()
@@ -37,6 +40,7 @@ def settings_of(args: Namespace) -> Settings:
         host=args.host,
         wyoming_port=args.wyoming_port,
         wyoming_caller=args.wyoming_caller,
+        otlp_traces_endpoint=args.otlp_traces_endpoint,
     )
 
 
@@ -72,6 +76,17 @@ def _check_lora_dir(args: Namespace, settings: Settings) -> None:
         raise TalkerError(f"--lora-dir: {settings.lora_dir} is not a folder")
     elif args.omni_master_address:
         raise TalkerError("--lora-dir works on one host; give a head and its workers --lora")
+
+
+def _check_records(args: Namespace, settings: Settings) -> None:
+    """Raises what opening the usage log and the tracer would, so that no model loads in vain."""
+    if args.headless:
+        if args.usage_log:
+            raise TalkerError("--usage-log is for a server, and not for a --headless worker")
+        return
+    export_protocol(settings.otlp_traces_endpoint)
+    if settings.usage_log:
+        check_can_write(settings.usage_log)
 
 
 def _launch(args: Namespace, settings: Settings) -> None:

@@ -1,29 +1,86 @@
-"""Measures each call: the wait for audio, the gaps in it, and how each session ended."""
+"""Measures each call: the wait for audio, the gaps in it, and what each request used."""
 
+import hashlib
+import re
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.request import ANONYMOUS, Caller, Request
 from voxcpm2_talker.scheduling.playback import Playback
 from voxcpm2_talker.server import metrics
-from voxcpm2_talker.synthesis.events import Audio, Event, SentenceEnd
+from voxcpm2_talker.server.errors import ApiError
+from voxcpm2_talker.server.usage.accounts import Accounts, Record
+from voxcpm2_talker.server.usage.meter import Meter
+from voxcpm2_talker.synthesis.events import Audio, Event, SentenceEnd, SentenceStart
 from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
 from voxcpm2_talker.synthesis.source import SpeechSource
+from voxcpm2_talker.synthesis.spans import NO_SPAN, Span
 
 CLIENT_BUFFER_SECONDS = 0.2
+UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
 @dataclass(eq=False)
 class Call:
-    """One request, or one socket from its opening to its close."""
+    """One HTTP exchange, or one socket from its opening to its close."""
 
     id: str
     caller: Caller = ANONYMOUS
     first_audio: float | None = None  # None if nothing was streamed
     underrun: float = 0
     outcomes: Counter[str] = field(default_factory=Counter)
+    _route: str = ""
+    _accounts: Accounts | None = None  # None on a route that does not speak
+    _span: Span = NO_SPAN
+    _meters: list[Meter] = field(default_factory=list)  # that have not ended
+    _meter_count: int = 0
+
+    @property
+    def opaque_id(self) -> str:
+        """The id if it is a UUID, or else its hash, since a client may have put text in it."""
+        if UUID.fullmatch(self.id):
+            return self.id
+        return f"sha256:{hashlib.sha256(self.id.encode()).hexdigest()[:32]}"
+
+    def begin(self, route: str, accounts: Accounts, span: Span) -> None:
+        """Has the call's requests charged to `accounts`, and traced below `span`."""
+        self._route = route
+        self._accounts = accounts
+        self._span = span
+        span.set(caller=self.caller.name, request_id=self.opaque_id)
+
+    def open_meter(self, characters: int = 0) -> Meter:
+        """Starts a request. It ends with the call at the latest."""
+        index = self._meter_count
+        meter = Meter(index, self._span.child("speech", index=index), self._charge)
+        meter.add_text(characters)
+        self._meters.append(meter)
+        self._meter_count += 1
+        return meter
+
+    @contextmanager
+    def opening_a_turn(self) -> Iterator[None]:
+        """Records a turn that is refused before it has a meter."""
+        count = self._meter_count
+        try:
+            yield
+        except (ApiError, TalkerError) as error:
+            if self._meter_count == count:
+                self.open_meter().fail(error)
+            raise
+
+    def _charge(self, meter: Meter) -> None:
+        """Records a request that has ended. A turn that never had text or an error is none."""
+        assert meter.outcome
+        self._meters.remove(meter)
+        if self._accounts and (meter.characters or meter.outcome in ("refused", "failed")):
+            names = self.opaque_id, meter.index, self.caller.name, self._route
+            self._accounts.add(Record(*names, meter.outcome, meter.characters, meter.audio_seconds))
 
     def record_audio(
         self, playback: Playback, seconds: float, owed_since: float, now: float
@@ -45,8 +102,18 @@ class Call:
             self.underrun += gap
         playback.add(seconds, now)
 
-    def end(self) -> str:
-        """Counts the call in the metrics, and returns the end of its line in the log."""
+    def end(self, status: int | None = None) -> str:
+        """Ends the call's requests and its span, and returns the end of its line in the log."""
+        error = ApiError(status, "") if status and status >= 400 else None
+        if error and not self._meter_count:
+            self.open_meter()
+        for meter in self._meters.copy():
+            if error:
+                meter.record_error(error)
+            meter.end()
+        if status:
+            self._span.set(status=status)
+        self._span.end("failed" if error and error.status >= 500 else None)
         said = [f"{count} {outcome}" for outcome, count in sorted(self.outcomes.items())]
         if self.first_audio is not None:
             metrics.CALLS.labels("some" if self.underrun else "none").inc()
@@ -55,40 +122,96 @@ class Call:
 
 
 class MeteredSession(SynthesisSession):
-    """A session that reports to its call. One that was never iterated reports nothing."""
+    """A session that reports to its call.
+
+    A live chunk counts as sent once the next event is asked for. Whoever sends a buffered reply
+    tells the `meter`.
+    """
 
     def __init__(
-        self, source: SpeechSource, request: Request, pace: Pace, call: Call, **options: Any
+        self,
+        source: SpeechSource,
+        request: Request,
+        pace: Pace,
+        call: Call,
+        meter: Meter | None = None,
+        **options: Any,
     ) -> None:
-        super().__init__(source, request, pace, caller=call.caller, request_id=call.id, **options)
+        """`meter` is for a request that began before its session, and has counted its text."""
+        text = options.get("text")
+        self.meter = meter or call.open_meter(text.unspoken if text else len(request.text))
+        options |= {"caller": call.caller, "request_id": call.id, "span": self.meter.span}
+        try:
+            super().__init__(source, request, pace, **options)
+        except Exception as error:
+            self.meter.fail(error)
+            raise
         self._call = call
         self._playback = self._live_stream.measured
         self._was_iterated = False
         self._is_counted = False
 
+    def push(self, text: str) -> None:
+        super().push(text)
+        self.meter.add_text(len(text))
+
+    async def cut(self) -> None:
+        with self._recording_errors():
+            await super().cut()
+
+    async def prepare(self, has_begun: bool = False) -> None:
+        with self._recording_errors():
+            await super().prepare(has_begun)
+
     async def _next_event(self) -> Event | None:
         self._was_iterated = True
+        if self._pace == "live":
+            self.meter.record_sent()
         asked_at = time.monotonic() if self._playback.has_begun else 0
         try:
             event = await super()._next_event()
-        except Exception:
+        except Exception as error:
             self._count("failed")
+            self.meter.record_error(error)
             raise
-        if event is None:
+        if event is None and not self._is_cancelled:
             self._count("done")
+            self.meter.record_all_made()
+        elif isinstance(event, SentenceStart):
+            self.meter.drop_unsent()  # of a sentence that failed
         elif isinstance(event, SentenceEnd) and event.error:
             self._count("failed")
-        elif isinstance(event, Audio) and len(event.samples) and self._pace == "live":
-            owed_since = max(asked_at, self.busy_since)
-            seconds = event.end - event.start
-            self._call.record_audio(self._playback, seconds, owed_since, time.monotonic())
+            self.meter.record_error(event.error)
+        elif isinstance(event, Audio) and len(event.samples):
+            seconds = len(event.samples) / self.sample_rate
+            self.meter.record_made(seconds)
+            if self._pace == "live":
+                owed_since = max(asked_at, self.busy_since)
+                self._call.record_audio(self._playback, seconds, owed_since, time.monotonic())
         return event
+
+    def fail(self, error: Exception) -> None:
+        if not self._is_cancelled:
+            self.meter.record_error(error)
+        if not self._was_iterated:  # and perhaps it never will be
+            self.meter.stop()
+        super().fail(error)
 
     def cancel(self) -> None:
         self._count("cancelled")
         super().cancel()
+        self.meter.stop()
+
+    @contextmanager
+    def _recording_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.meter.record_error(error)
+            raise
 
     def _count(self, outcome: str) -> None:
+        """Counts the session for the metrics and the call's line, if it was ever iterated."""
         if self._was_iterated and not self._is_counted:
             self._is_counted = True
             self._call.outcomes[outcome] += 1

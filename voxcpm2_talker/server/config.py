@@ -29,6 +29,7 @@ EXPECTED = {
     "hang_seconds": "a number from 0 up",
     "max_live_streams": "auto or a whole number above 0",
     "allowed_hosts": "names without a scheme or a port, such as tts.example.com,*.example.org",
+    "usage_log": "the path of a file",
 }
 NAMED_PATHS = "loras", "voices"  # here a flag adds to the variable
 
@@ -82,6 +83,8 @@ class Settings(BaseSettings):
     key_file: AbsolutePath | None = None  # its links are followed anew at each read
     wyoming_port: int | None = None
     wyoming_caller: str | None = None
+    usage_log: AbsolutePath | None = None
+    otlp_traces_endpoint: str | None = None  # None leaves it to the `OTEL_*` variables
 
     # The backend fills these in from vLLM's flags, with `for_server`.
     model_names: Sequence[str] = ()

@@ -37,6 +37,9 @@ REFUSALS = _counter(f"{PREFIX}refusals", "Requests refused before the engine", [
 SPEECHES = _counter(f"{PREFIX}speeches", "Texts and turns, by how they ended", ["outcome"])
 CALLS = _counter(f"{PREFIX}calls", "Requests and sockets that streamed audio", ["gaps"])
 UNDERRUN = _counter(f"{PREFIX}underrun_seconds", "Time for which streams had run out of audio")
+CALLER_REQUESTS = _counter(f"{PREFIX}caller_requests", "Ended requests", ["caller", "outcome"])
+CALLER_CHARACTERS = _counter(f"{PREFIX}caller_characters", "Text that was charged", ["caller"])
+CALLER_AUDIO = _counter(f"{PREFIX}caller_audio_seconds", "Audio that was sent", ["caller"])
 FIRST_AUDIO = Histogram(
     f"{PREFIX}first_audio_seconds",
     "From a stream's text to its first audio",
@@ -47,7 +50,8 @@ FIRST_AUDIO = Histogram(
 
 def register(registry: CollectorRegistry, read_reports: Callable[[], list[Report]]) -> None:
     """Adds the server's metrics to `registry`, and those in the engines' reports."""
-    for collector in (REFUSALS, SPEECHES, CALLS, UNDERRUN, FIRST_AUDIO):
+    by_caller = CALLER_REQUESTS, CALLER_CHARACTERS, CALLER_AUDIO
+    for collector in (REFUSALS, SPEECHES, CALLS, UNDERRUN, FIRST_AUDIO, *by_caller):
         registry.register(collector)
     registry.register(EngineCollector(read_reports))
     # A series that first appears at 1 shows no increase.

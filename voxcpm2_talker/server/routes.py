@@ -27,6 +27,7 @@ from voxcpm2_talker.server.protocols.realtime.socket import SUBPROTOCOL, Realtim
 from voxcpm2_talker.server.protocols.replies import reply
 from voxcpm2_talker.server.schemas import SPEECH_FIELDS, SpeechBody
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.usage import route as usage
 from voxcpm2_talker.version import version
 
 SPEECH = "/v1/audio/speech"
@@ -47,6 +48,7 @@ SPEECH_SCHEMA = {"content": {"application/json": {"schema": SpeechBody.model_jso
 Replier = Callable[[Service, Any, Call, Send], Awaitable[None]]
 
 router = APIRouter()
+router.include_router(usage.router)
 
 
 @router.post(SPEECH, openapi_extra={"requestBody": SPEECH_SCHEMA})

@@ -1,6 +1,7 @@
 """`Service`: the state that a server's routes share, and the one place that opens sessions."""
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Protocol
 from weakref import WeakSet
@@ -13,15 +14,17 @@ from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.server.callers.keys import Keys
 from voxcpm2_talker.server.callers.limits import Limits
 from voxcpm2_talker.server.callers.session import LimitedSession
-from voxcpm2_talker.server.calls import Call
+from voxcpm2_talker.server.calls import Call, MeteredSession
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
 from voxcpm2_talker.server.spool import Spool
+from voxcpm2_talker.server.tracing.config import open_tracer
+from voxcpm2_talker.server.usage.accounts import Accounts
+from voxcpm2_talker.server.usage.meter import Meter
 from voxcpm2_talker.synthesis.postprocess import Levels
-from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.source import SharedClip
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.synthesis.words import estimate
@@ -52,9 +55,26 @@ class Service:
         self.spool = Spool()
         self.keys = Keys(settings)
         self.limits = Limits()
+        self.accounts = Accounts(settings.usage_log)
+        self.tracer = open_tracer(settings.otlp_traces_endpoint)
         self._fetcher = ClipFetcher(settings.media)
         self._sessions: WeakSet[LimitedSession] = WeakSet()
         self._ending: str | None = None
+
+    def begin(
+        self,
+        call: Call,
+        route: str,
+        method: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        """Starts to charge and trace a call on a route that speaks."""
+        call.begin(route, self.accounts, self.tracer.start(route, method, headers or {}))
+
+    def close(self) -> None:
+        """Writes the usage and the spans that wait. Python's exit does so by itself."""
+        self.accounts.close()
+        self.tracer.close()
 
     def end_sessions(self, why: str) -> None:
         """Fails every session, now and from now on, without waiting for an engine that may hang."""
@@ -98,17 +118,21 @@ class Service:
         return SharedClip(self.synthesizer, partial(self._fetcher.fetch, url))
 
     async def open(
-        self, parsed: ParsedSpeechRequest, call: Call, clip: SharedClip | None = None
-    ) -> SynthesisSession:
+        self,
+        parsed: ParsedSpeechRequest,
+        call: Call,
+        clip: SharedClip | None = None,
+        meter: Meter | None = None,
+    ) -> MeteredSession:
         """Opens a session of the request's whole text. `clip` replaces its `ref_audio`."""
         request = await asyncio.to_thread(parsed.request)
         clip = clip or self.clip_at(parsed.clip_url)
-        return self.session(parsed, request, call, clip=clip).close()
+        return self.session(parsed, request, call, clip=clip, meter=meter).close()
 
     def session(
         self, parsed: ParsedSpeechRequest, request: Request, call: Call, **options: Any
-    ) -> SynthesisSession:
-        """Opens a session for a call. `options` are those of `SynthesisSession`."""
+    ) -> MeteredSession:
+        """Opens a session for a call. `options` are those of `MeteredSession`."""
         if self._ending:
             raise GenerationError(self._ending)
         session = LimitedSession(

@@ -19,6 +19,7 @@ from voxcpm2_talker.synthesis.client import Chunk
 from voxcpm2_talker.synthesis.segment import BAD, MAX_ATTEMPTS, Generation, Segment, SegmentCache
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.source import BuiltPrompt, SharedClip, SpeechSource
+from voxcpm2_talker.synthesis.spans import NO_SPAN, Span
 
 
 @dataclass
@@ -38,6 +39,7 @@ class Generations:
         cache: SegmentCache | None,
         request_id: str,
         on_change: Callable[[], None],
+        span: Span = NO_SPAN,
     ) -> None:
         """`queues` are the session's texts in order. They share one look-ahead."""
         self.usage = Usage()
@@ -47,9 +49,11 @@ class Generations:
         self._cache = cache
         self._request_id = request_id
         self._on_change = on_change
+        self._span = span
         self._has_audio = False
         self._is_cancelled = False
         self._clips: dict[int, tuple[object, SharedClip]] = {}  # by the id of a `ref_audio`
+        self._traced_clips: set[SharedClip] = set()
         self._reserved: tuple[SegmentQueue, Generation, Permit] | None = None
         self._prompts: dict[Generation, BuiltPrompt] = {}  # built ahead of their generation
         self._kept: tuple[Permit, asyncio.TimerHandle] | None = None
@@ -71,7 +75,11 @@ class Generations:
             return None
         if id(request.ref_audio) not in self._clips:
             self.use_clip(request.ref_audio, SharedClip.of(self._source, request.ref_audio))
-        return await self._clips[id(request.ref_audio)][1].read()
+        _, clip = self._clips[id(request.ref_audio)]
+        span = NO_SPAN if clip in self._traced_clips else self._span.child("clip")
+        self._traced_clips.add(clip)
+        with span:
+            return await clip.read()
 
     async def reserve_first(self, permit: Permit) -> BuiltPrompt | None:
         """Builds the first prompt, so that its faults refuse the request, and starts nothing."""
@@ -135,7 +143,9 @@ class Generations:
     async def _run(self, queue: SegmentQueue, first: Generation, held: list[Permit]) -> None:
         permit = held.pop() if held else self._take_kept()
         try:
-            permit = permit or await self._source.admission.wait(self._live_stream)
+            if permit is None:
+                with self._span.child("queue", segment=first.segment.index):
+                    permit = await self._source.admission.wait(self._live_stream)
             queue.end(await self._best_attempt(queue, first))
         except Exception as error:  # the session reports it when the text gets there
             queue.fail(first.segment, error)
@@ -192,10 +202,20 @@ class Generations:
             await self._generate(generation, built)
 
     async def _generate(self, generation: Generation, built: BuiltPrompt) -> None:
+        index = generation.segment.index
+        with self._span.child("segment", segment=index, attempt=generation.attempt) as span:
+            await self._read_chunks(generation, built, span)
+            span.set(finish_reason=str(generation.finish_reason))
+
+    async def _read_chunks(self, generation: Generation, built: BuiltPrompt, span: Span) -> None:
         name = f"{self._request_id}-{generation.segment.index}"
         deadline = self._deadline(generation.segment)
+        is_first = True
         async with aclosing(self._source.generate(built.prompt, name, deadline)) as chunks:
             async for chunk in chunks:
+                if is_first:
+                    span.mark("first_chunk")
+                    is_first = False
                 self._has_audio = True
                 self.usage.patches += len(chunk.audio) // self._source.patch_samples
                 generation.audio.append(chunk.audio)

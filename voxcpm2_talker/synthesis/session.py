@@ -20,6 +20,7 @@ from voxcpm2_talker.synthesis.postprocess import Levels, Postprocessor
 from voxcpm2_talker.synthesis.segment import Segment, SegmentCache
 from voxcpm2_talker.synthesis.segment_queue import SegmentQueue
 from voxcpm2_talker.synthesis.source import SharedClip, SpeechSource
+from voxcpm2_talker.synthesis.spans import NO_SPAN, Span
 from voxcpm2_talker.synthesis.tagged_voices import TaggedVoices
 from voxcpm2_talker.synthesis.voice_anchor import VoiceAnchor
 from voxcpm2_talker.synthesis.words import Aligner
@@ -66,6 +67,7 @@ class SynthesisSession:
         live_stream: LiveStream | None = None,
         levels: Levels | None = None,
         aligner: Aligner | None = None,
+        span: Span = NO_SPAN,
     ) -> None:
         """`text` or `plan` replaces the request's text, and `clip` its `ref_audio`.
 
@@ -82,6 +84,7 @@ class SynthesisSession:
         self.preparer = preparer or TextPreparer(request, source.segment_size, dialect=dialect)
         self._source = source
         self._pace = pace
+        self._span = span
         self._anchor = anchor
         self._tagged_voices = TaggedVoices(source, request)
         self._max_rate = 0.0  # of the segments so far
@@ -101,6 +104,7 @@ class SynthesisSession:
             plan.cache if plan else None,
             request_id,
             self._has_changed.set,
+            span,
         )
         self._is_prepared = plan is not None
         self._is_cancelled = False
@@ -201,9 +205,11 @@ class SynthesisSession:
         admission = self._source.admission
         live_stream = self._live_stream if self._pace == "live" else None
         self._reserve_for(0)
-        permit = await (admission.wait if has_begun else admission.enter)(live_stream)
+        with self._span.child("queue"):
+            permit = await (admission.wait if has_begun else admission.enter)(live_stream)
         try:
-            request = self._voices[None] = await self._source.apply_voice(self.request)
+            with self._span.child("voice"):
+                request = self._voices[None] = await self._source.apply_voice(self.request)
             if prompt := await self._generations.reserve_first(permit):
                 self.clip_samples = prompt.clip_samples
             else:  # the first segment, when it comes, need not wait for this

@@ -59,6 +59,7 @@ class Server(uvicorn.Server):
         verdict = f"the engine is dead; exiting with status 1: {fault}"
         if self._engine.heartbeat.is_in_a_step:  # Python's exit would wait for it, perhaps for ever
             logger.log(logging.CRITICAL if fault else logging.INFO, verdict if fault else "exiting")
+            self._service.close()
             os._exit(1 if fault else 0)
         if fault:
             raise TalkerError(verdict)

@@ -2,6 +2,7 @@
 
 import logging
 
+from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -25,6 +26,8 @@ KEYLESS |= {"/docs", "/redoc", "/openapi.json"}
 METRICS = "/metrics"
 # What the routes begin with that any key opens. All others, unknown ones too, are an operator's.
 FOR_EVERY_CALLER = "/v1/audio/", "/v1/models", "/v1/usage", "/tokenize", "/detokenize", *CARTESIA
+METERED = {("POST", path) for path in (SPEECH, BATCH, BYTES, SSE)}
+METERED |= {("GET", path) for path in SOCKETS}
 BODY_LIMITS = dict.fromkeys((SPEECH, BATCH, BYTES, SSE), bodies.SPEECH) | {VOICES: bodies.UPLOAD}
 # Open WebUI wants `voices` as objects where vllm-omni's clients want strings, and nothing in its
 # request tells it from them. So it has a base URL of its own, which differs from /v1 in that alone.
@@ -54,6 +57,9 @@ class GuardMiddleware:
             has_key = self._service.keys.authenticate(scope["state"]["call"], offered)
             app = self._app_for(path, scope, has_key)
             is_call = app is self._app and path not in KEYLESS
+            method = scope.get("method", "GET")  # a WebSocket opens with one
+            if is_call and (method, path) in METERED:
+                self._service.begin(scope["state"]["call"], path, method, Headers(scope=scope))
             await (self._serve_call if is_call else app)(scope, receive, send)
 
     async def _serve_call(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -27,7 +27,7 @@ def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
     given = Headers(scope=scope).get(HEADER) or uuid.uuid4().hex
     call = scope["state"]["call"] = Call(_plain(given))
     began = time.monotonic()
-    status = "unanswered"
+    status: int | None = None
     is_whole = True
 
     async def send_with_id(message: Message) -> None:
@@ -46,8 +46,8 @@ def logged(scope: Scope, send: Send, is_routine: bool) -> Iterator[Send]:
             logging.DEBUG if is_routine else logging.INFO,
             "%s %s %s%s %.2f s, id %s, from %s%s",
             *(scope.get("method", "WebSocket"), _plain(scope["path"])),
-            *(status, "" if is_whole else " cut off", time.monotonic() - began),
-            *(call.id, _plain((scope.get("client") or ["socket"])[0]), call.end()),
+            *(status or "unanswered", "" if is_whole else " cut off", time.monotonic() - began),
+            *(call.id, _plain((scope.get("client") or ["socket"])[0]), call.end(status)),
         )
 
 

@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.encoders import Encoder, Encoding, Pipe
-from voxcpm2_talker.server.errors import as_api_errors
+from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.synthesis.events import Audio, Event
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.words import Word
@@ -59,6 +59,9 @@ async def encode(
                         words += () if on_event else event.words
                     if on_event:
                         await on_event(event)
+    except ApiError as error:
+        session.fail(error)  # so that a fault of the encoder does not count as a cancel
+        raise
     finally:
         session.cancel()
     return words

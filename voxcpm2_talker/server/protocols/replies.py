@@ -3,7 +3,7 @@
 import base64
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import Callable
 from typing import IO, Any
 
 from starlette.concurrency import run_in_threadpool
@@ -11,11 +11,13 @@ from starlette.datastructures import Headers
 from starlette.types import Send
 
 from voxcpm2_talker.audio.encoders import Pipe
+from voxcpm2_talker.server.calls import MeteredSession
 from voxcpm2_talker.server.errors import ApiError, logger
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, is_openai
 from voxcpm2_talker.server.protocols import timestamps, usage
 from voxcpm2_talker.server.protocols.encoding import encode
 from voxcpm2_talker.server.spool import Spool
+from voxcpm2_talker.server.usage.meter import Meter
 from voxcpm2_talker.synthesis.events import Audio, Event
 from voxcpm2_talker.synthesis.session import SynthesisSession
 
@@ -24,10 +26,16 @@ EVENT_STREAM = "text/event-stream; charset=utf-8"
 BLOCK = 3 << 18  # a multiple of 3, so that blocks can be put into base64 one by one
 
 
-async def blocks_of(file: IO[bytes]) -> AsyncIterator[bytes]:
+async def send_file(
+    send: Send, file: IO[bytes], meter: Meter, wrap: Callable[[bytes], bytes] = bytes
+) -> None:
+    """Sends buffered audio in blocks, and charges each its share of the seconds."""
+    left = file.seek(0, os.SEEK_END)
     file.seek(0)
     while block := await run_in_threadpool(file.read, BLOCK):
-        yield block
+        await send_body(send, wrap(block))
+        meter.record_sent(len(block) / left)
+        left -= len(block)
 
 
 async def send_start(send: Send, headers: dict[str, str]) -> None:
@@ -48,7 +56,7 @@ def compact(value: object) -> bytes:
 
 
 async def reply(
-    parsed: ParsedSpeechRequest, session: SynthesisSession, spool: Spool, send: Send
+    parsed: ParsedSpeechRequest, session: MeteredSession, spool: Spool, send: Send
 ) -> None:
     """Sends the session's speech. Raises `ApiError` only while nothing has been sent."""
     if parsed.delivery == "buffered":
@@ -58,7 +66,7 @@ async def reply(
 
 
 async def _buffered(
-    parsed: ParsedSpeechRequest, session: SynthesisSession, spool: Spool, send: Send
+    parsed: ParsedSpeechRequest, session: MeteredSession, spool: Spool, send: Send
 ) -> None:
     with spool.file() as file:
         words = await encode(session, parsed.encoding, file)
@@ -71,8 +79,7 @@ async def _buffered(
             "Access-Control-Expose-Headers": ", ".join(ours),  # or a page cannot read them
         }
         await send_start(send, headers | ours | usage.as_headers(session.usage))
-        async for block in blocks_of(file):
-            await send_body(send, block)
+        await send_file(send, file, session.meter)
         await send_body(send, b"", is_last=True)
 
 

@@ -70,7 +70,9 @@ class CartesiaSocket:
             self._expired.pop(name, None)
             await self._end(name, "cancelled")
         else:
-            self._add(self._turns.get(name) or await self._open(name, fields), text, fields)
+            with self._connection.call.opening_a_turn():
+                turn = self._turns.get(name) or await self._open(name, fields)
+            self._add(turn, text, fields)
 
     def _drop_message(self, name: str, text: TextMessage) -> None:
         """Drops a message for a failed turn.
@@ -149,6 +151,8 @@ class CartesiaSocket:
     async def _end(self, name: str, outcome: str | ApiError) -> None:
         """Stops a turn and sends its ending, unless it is over and has had one."""
         if turn := self._turns.pop(name, None):
+            if isinstance(outcome, ApiError):
+                turn.session.meter.record_error(outcome)
             await turn.stop()
             await turn.end(outcome)
 

@@ -115,6 +115,7 @@ class Utterance:
                 # This waits for a slow client, whose audio counts against the cap meanwhile.
                 await self._end_sentence(sentence, reason)
         except ApiError as error:
+            self.session.meter.record_error(error)
             where = f"utterance {self._index}, sentence {self._sentences_sent}"
             message = f"Generation failed for {where}: {error}"
             await self._connection.send(error_event(message, sentence.bytes_sent))
@@ -138,6 +139,7 @@ class Utterance:
                 raise event.error
         file.seek(0)
         await sentence.send(await run_in_threadpool(file.read), 0, seconds, words)
+        self.session.meter.record_sent()
         return event.finish_reason
 
     async def _end_sentence(

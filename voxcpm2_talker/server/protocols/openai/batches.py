@@ -19,9 +19,10 @@ from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.parsing import is_openai, parse, read_body, with_lora
 from voxcpm2_talker.server.protocols import ignored, timestamps, usage
 from voxcpm2_talker.server.protocols.encoding import encode
-from voxcpm2_talker.server.protocols.replies import blocks_of, compact, send_body, send_start
+from voxcpm2_talker.server.protocols.replies import compact, send_body, send_file, send_start
 from voxcpm2_talker.server.schemas import ITEM_FIELDS, SpeechBody, given
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.usage.meter import Meter
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.source import SharedClip
 
@@ -35,6 +36,7 @@ SAMPLES_A_UNIT = 16_000
 class Item:
     body: SpeechBody
     audio: IO[bytes]
+    meter: Meter
     result: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -53,7 +55,10 @@ async def reply_to_batch(service: Service, body: Any, call: Call, send: Send) ->
     bodies = [with_lora(each, lora) for each in bodies]
     service.limits.check_batch(call.caller, [len(each.input) for each in bodies])
     with service.limits.stream(call), ExitStack() as files:
-        items = [Item(b, files.enter_context(service.spool.file(len(bodies)))) for b in bodies]
+        items = []
+        for each in bodies:
+            audio = files.enter_context(service.spool.file(len(bodies)))
+            items.append(Item(each, audio, call.open_meter(len(each.input))))
         batch = Batch(service, call)
         async with anyio.create_task_group() as group:
             for item in items:
@@ -81,12 +86,14 @@ class Batch:
             with as_api_errors():
                 item.result = await self._speak(item)
         except ApiError as error:
+            item.meter.fail(error)
             item.result = {"status": "error", "error": str(error)}
 
     async def _speak(self, item: Item) -> dict[str, Any]:
         parsed = parse(item.body, self._service.synthesizer.sample_rate)
         parsed = replace(parsed, delivery="buffered")
-        session = await self._service.open(parsed, self._call, self._clip_at(parsed.clip_url))
+        clip = self._clip_at(parsed.clip_url)
+        session = await self._service.open(parsed, self._call, clip, item.meter)
         async with AsyncExitStack() as held:
             held.callback(session.cancel)
             await self._admit(session, held)
@@ -156,8 +163,7 @@ async def _send_results(items: list[Item], send: Send) -> None:
         await send_body(send, (b"," if index else b"") + _left_open({"index": index} | item.result))
         if not item.has_failed:
             await send_body(send, b',"audio_data":"')
-            async for block in blocks_of(item.audio):
-                await send_body(send, base64.b64encode(block))
+            await send_file(send, item.audio, item.meter, base64.b64encode)
         await send_body(send, b"}" if item.has_failed else b'"}')
     await send_body(send, b"]}", is_last=True)
 

@@ -4,11 +4,10 @@ import asyncio
 from dataclasses import asdict, replace
 
 from voxcpm2_talker.inputs.request import TEXT_TO_COME, Request
-from voxcpm2_talker.server.calls import Call
+from voxcpm2_talker.server.calls import Call, MeteredSession
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.synthesis.session import SynthesisSession
 
 HEADER = "X-Expected-Fingerprint"
 
@@ -24,7 +23,7 @@ async def describe(service: Service, voice: str | None, lora: str | None) -> dic
 
 async def open_if_unchanged(
     service: Service, parsed: ParsedSpeechRequest, call: Call, expected: str
-) -> SynthesisSession:
+) -> MeteredSession:
     """Opens a session, or raises a 412 if the fingerprint is not the `expected` one.
 
     The session gets the very clip and adapter that were checked, so no replacement slips through.

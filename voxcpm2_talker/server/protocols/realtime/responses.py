@@ -17,6 +17,7 @@ from voxcpm2_talker.server.protocols.connection import Connection
 from voxcpm2_talker.server.protocols.encoding import encode
 from voxcpm2_talker.server.protocols.realtime.events import ResponseEvents
 from voxcpm2_talker.server.protocols.realtime.playlist import Playlist, ResponseStream
+from voxcpm2_talker.server.usage.meter import Meter
 from voxcpm2_talker.synthesis.buffering.text_buffer import TextBuffer
 from voxcpm2_talker.synthesis.events import Event
 from voxcpm2_talker.synthesis.generations import Usage
@@ -33,6 +34,7 @@ class Response:
     anchor: VoiceAnchor | None  # keeps the voice, if the request names none
     events: ResponseEvents
     characters: int  # of the messages that it came in
+    meter: Meter
     usage: Usage = field(default_factory=Usage)
     has_started: bool = False
     has_audio: bool = False
@@ -107,6 +109,7 @@ class Responses:
             text=TextBuffer(response.text),
             anchor=response.anchor,
             live_stream=stream,
+            meter=response.meter,
         ).close()
         response.usage = session.usage
         pipe = Pipe()
@@ -132,6 +135,11 @@ class Responses:
         self._playlist.remove(self._streams.pop(response), is_whole, time.monotonic())
 
     async def _end(self, response: Response, outcome: str | ApiError) -> None:
+        if isinstance(outcome, ApiError):  # a response may end without ever having a session
+            response.meter.record_error(outcome)
+        elif outcome != "cancelled":
+            response.meter.record_all_made()
+        response.meter.end()
         await response.events.done(outcome, response.usage)
         self.unended -= 1
         self._start_due()

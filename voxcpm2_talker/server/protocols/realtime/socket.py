@@ -86,8 +86,9 @@ class RealtimeSocket:
             case "conversation.item.create":
                 await self._keep(validated(schemas.ItemCreate, fields).item, length)
             case "response.create":
-                asked = validated(schemas.ResponseCreate, fields).response
-                await self._create(asked or schemas.ResponseRequest(), length)
+                with self._connection.call.opening_a_turn():
+                    asked = validated(schemas.ResponseCreate, fields).response
+                    await self._create(asked or schemas.ResponseRequest(), length)
             case "response.cancel":
                 await self._cancel(validated(schemas.ResponseCancel, fields).response_id)
             case other:
@@ -148,7 +149,8 @@ class RealtimeSocket:
         fields = settings.as_json() | {"metadata": asked.metadata} | _naming(asked.ignored_fields)
         events = ResponseEvents(self._connection, text, fields)
         anchor = self._anchor_for(request)
-        await self._responses.add(Response(text, parsed, request, anchor, events, length))
+        meter = self._connection.call.open_meter(len(text))
+        await self._responses.add(Response(text, parsed, request, anchor, events, length, meter))
 
     def _check_room(self, length: int) -> None:
         held = sum(response.characters for response in self._responses.open.values())

@@ -43,6 +43,7 @@ class WyomingListener:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         call = Call(uuid.uuid4().hex, self._caller)
+        self._service.begin(call, "wyoming")
         stream = EventStream(reader, writer, call)
         address = (writer.get_extra_info("peername") or ["unknown"])[0]
         began = time.monotonic()

@@ -31,6 +31,7 @@ class Speech:
         self._session: SynthesisSession | None = None
         self._pipe = Pipe()
         self._has_begun = False
+        self._meter = stream.call.open_meter()
 
     @property
     def unspoken(self) -> int:
@@ -42,8 +43,9 @@ class Speech:
         body |= {"response_format": "pcm", "stream_format": "audio"}
         parsed = parse(read_body(body), service.synthesizer.sample_rate)
         self._encoding = parsed.encoding
+        text = TextAggregator(DELAY_SECONDS)
         self._session = service.session(
-            parsed, parsed.request(), self._stream.call, text=TextAggregator(DELAY_SECONDS)
+            parsed, parsed.request(), self._stream.call, text=text, meter=self._meter
         )
 
     def add(self, text: str) -> None:
@@ -67,6 +69,7 @@ class Speech:
         if self._session:
             await self._send_audio(self._session)
         if self.error:
+            self._meter.fail(self.error)
             await self._stream.send_error(self.error)
         else:
             await self._begin()

@@ -1,0 +1,1 @@
+"""What each caller has used: a meter for each request, the totals, and the usage log."""
