@@ -150,6 +150,7 @@ def test_memory_does_not_grow_with_the_length():
     assert peak_bytes(240) < 1.5 * peak_bytes(40)
 
 
-def test_a_child_imports_no_torch():
-    code = "import sys, voxcpm2_talker.server.preparation.child; sys.exit('torch' in sys.modules)"
+@pytest.mark.parametrize("module", ["server.preparation.child", "cli.voices.command"])
+def test_neither_a_child_nor_the_command_imports_torch(module):
+    code = f"import sys, voxcpm2_talker.{module}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,6 +3,7 @@
 from voxcpm2_talker.errors import RequestError
 
 MAX_SECONDS = 60
+MAX_UPLOAD_MEBIBYTES = 512  # an hour of 16-bit mono at 48 kHz, or of any lossy format
 RATES = range(4_000, 192_001)
 MAX_CHANNELS = 8
 OUTPUT_RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)

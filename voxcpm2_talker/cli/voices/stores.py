@@ -7,9 +7,9 @@ from typing import Any, BinaryIO, Protocol
 
 from starlette.datastructures import FormData, Headers, UploadFile
 
+from voxcpm2_talker.audio.limits import MAX_UPLOAD_MEBIBYTES
 from voxcpm2_talker.client import Client, FormFile
 from voxcpm2_talker.errors import RequestError, TalkerError
-from voxcpm2_talker.server.middleware.bodies import UPLOAD
 from voxcpm2_talker.server.preparation.job import prepare
 from voxcpm2_talker.server.protocols.openai.uploads import read_upload, report_of
 from voxcpm2_talker.voices.store import VoiceStore
@@ -73,9 +73,9 @@ class ServerStore:
         return self._client.voices().uploaded
 
     def add(self, fields: dict[str, str], recording: FormFile | None) -> dict[str, Any]:
-        if recording and recording.size > UPLOAD.mebibytes << 20:
+        if recording and recording.size > MAX_UPLOAD_MEBIBYTES << 20:
             raise TalkerError(
-                f"{recording.name} is over an upload's limit of {UPLOAD.mebibytes} MiB; "
+                f"{recording.name} is over an upload's limit of {MAX_UPLOAD_MEBIBYTES} MiB; "
                 "convert it to flac or m4a"
             )
         return self._client.add_voice(fields, recording)

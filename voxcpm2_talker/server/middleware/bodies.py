@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive, Scope
 
+from voxcpm2_talker.audio.limits import MAX_UPLOAD_MEBIBYTES
 from voxcpm2_talker.server.metrics import REFUSALS
 
 # JSON is parsed on the event loop. A long string is quick, but millions of values are not.
@@ -20,7 +21,7 @@ class Limit:
 
 
 SPEECH = Limit(128)  # a minute of 32-bit stereo at 192 kHz, in base64
-UPLOAD = Limit(512, is_json=False)  # an hour of 16-bit mono at 48 kHz, or of any lossy format
+UPLOAD = Limit(MAX_UPLOAD_MEBIBYTES, is_json=False)
 OTHER = Limit(1)
 
 
