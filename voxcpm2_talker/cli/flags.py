@@ -127,7 +127,7 @@ def _bench(bench: ArgumentParser) -> None:
         type=lambda text: list(dict.fromkeys(name.strip() for name in text.split(","))),
         default="short,long,cloned,staggered,poisson",
         metavar="A,B",
-        help="(default: %(default)s; there are also clips, deep, agent, protocols and listeners)",
+        help="(default: %(default)s; also clips, deep, agent, protocols, listeners and callers)",
     )
     add("--rounds", type=count, default=3, metavar="N", help="of each scenario (default: 3)")
     add(

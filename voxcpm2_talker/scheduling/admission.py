@@ -1,12 +1,14 @@
 """Admission control: limits the generations in flight, and the live streams."""
 
-import asyncio
+import copy
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Self
 from weakref import WeakSet
 
 from voxcpm2_talker.errors import OverloadedError, QueueFullError
+from voxcpm2_talker.scheduling.fair_semaphore import FairSemaphore, Holder
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 
 HasRoom = Callable[[Sequence[LiveStream], LiveStream], bool]  # beside those present, for a newcomer
@@ -34,10 +36,15 @@ class Admission:
     def __init__(self, limit: int | None, has_room: HasRoom | None = None) -> None:
         self.limit = limit
         self._has_room = has_room
-        self._taken = 0
-        # Live streams wait in the first, and are served before the second.
-        self._waiters: tuple[deque[asyncio.Future[None]], ...] = deque(), deque()
+        self._caller = ""
+        self._permits = FairSemaphore(limit)
         self._live_streams: WeakSet[LiveStream] = WeakSet()
+
+    def for_caller(self, name: str) -> Self:
+        """Returns a view that shares the permits and streams, and asks in this caller's name."""
+        view = copy.copy(self)
+        view._caller = name
+        return view
 
     @property
     def live_streams(self) -> list[LiveStream]:
@@ -45,8 +52,11 @@ class Admission:
         return [live_stream for live_stream in self._live_streams if live_stream.is_active(now)]
 
     async def enter(self, live_stream: LiveStream | None = None) -> Permit:
-        """Returns a permit for a new request, or raises `QueueFullError` if there is no room."""
-        if self._taken == self.limit:
+        """Returns a permit for a new request, or raises `QueueFullError` if there is no room.
+
+        If another caller's background work has more than its share, the request waits instead.
+        """
+        if self._permits.is_full and not self._permits.is_owed_one(self._caller):
             raise QueueFullError(self.limit)
         if live_stream and self._has_room:
             present = [other for other in self.live_streams if other is not live_stream]
@@ -61,32 +71,11 @@ class Admission:
             live_stream.permits += 1
             # A turn may be admitted before its text comes.
             live_stream.record_sent(0, time.monotonic())
+        holder = Holder(self._caller, is_background=live_stream is None)
         try:
-            await self._take(self._waiters[live_stream is None])
+            await self._permits.acquire(holder)
         except BaseException:
             if live_stream:
                 live_stream.permits -= 1
             raise
-        return Permit(self._give_back, live_stream)
-
-    async def _take(self, waiters: deque[asyncio.Future[None]]) -> None:
-        if self._taken != self.limit:
-            self._taken += 1
-            return
-        turn = asyncio.get_running_loop().create_future()
-        waiters.append(turn)
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():  # the permit came in the same moment
-                self._give_back()
-            raise
-
-    def _give_back(self) -> None:
-        for waiters in self._waiters:
-            while waiters:
-                turn = waiters.popleft()
-                if not turn.cancelled():
-                    turn.set_result(None)
-                    return
-        self._taken -= 1
+        return Permit(partial(self._permits.release, holder), live_stream)

@@ -45,7 +45,7 @@ def assign_batch_slots(
     limits = {"stream": max_streams(rows), "background": rows, "queued": rows}
     # A job is evicted at most once, so that none starves.
     evictable = [job for job in holders if not (job.is_stream or job.was_evicted)]
-    for job in sorted(waiting, key=_admission_order):
+    for job in _in_admission_order(waiting, holders):
         if taken[_kind(job)] >= limits[_kind(job)]:
             continue
         needed = blocks_of(job)
@@ -65,5 +65,16 @@ def _kind(job: Job) -> str:
     return "stream" if job.is_stream else "queued" if job.is_queued else "background"
 
 
-def _admission_order(job: Job) -> tuple[bool, float]:
-    return job.is_queued, job.since + (0 if job.is_stream else HEAD_START)
+def _in_admission_order(waiting: list[Job], holders: list[Job]) -> list[Job]:
+    """Orders jobs by age, and then fills the background jobs' places fairly between callers."""
+    jobs = sorted(
+        waiting, key=lambda j: (j.is_queued, j.since + (0 if j.is_stream else HEAD_START))
+    )
+    slots = Counter(job.caller for job in holders if job.deadline is None)
+    ranks = {}  # the slots that a job's caller has before it gets its own
+    for job in jobs:
+        if job.deadline is None:
+            ranks[job] = slots[job.caller]
+            slots[job.caller] += 1
+    background = iter(sorted(ranks, key=ranks.__getitem__))
+    return [next(background) if job in ranks else job for job in jobs]

@@ -32,9 +32,14 @@ class DeadlineScheduler:
         self._max_rows = 1
 
     def add(
-        self, req_id: str, is_audio: Iterable[bool], work: SolverWork, deadline: Deadline | None
+        self,
+        req_id: str,
+        is_audio: Iterable[bool],
+        work: SolverWork,
+        deadline: Deadline | None,
+        caller: str = "",
     ) -> Job:
-        job = self.jobs[req_id] = Job(req_id, is_audio, work, deadline, self._clock())
+        job = self.jobs[req_id] = Job(req_id, is_audio, work, deadline, self._clock(), caller)
         if deadline:
             playlist = self._playlists.setdefault(deadline.live_stream, [])
             insort(playlist, (deadline.order, job), key=lambda entry: entry[0])

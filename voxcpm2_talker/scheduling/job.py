@@ -17,8 +17,10 @@ class Job:
         work: SolverWork,
         deadline: Deadline | None,
         now: float,
+        caller: str = "",
     ) -> None:
         self.req_id = req_id
+        self.caller = caller
         self.deadline = deadline
         self.arrival = self.since = now  # `since` moves on with each patch
         self._clips = list(accumulate(is_audio, initial=0))

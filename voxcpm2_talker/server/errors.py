@@ -51,7 +51,9 @@ class ApiError(Exception):
 
     def response(self) -> Response:
         body = json.dumps({"error": self.fields}, separators=(",", ":"))
-        headers = {"Retry-After": str(self.retry_after)} if self.status in (429, 503) else None
+        headers = {"Retry-After": str(self.retry_after)} if self.status in (429, 503) else {}
+        if cause := CAUSES.get(type(self.__cause__)):  # the body's `code` is the status, as in vLLM
+            headers["X-Refusal-Cause"] = cause
         return Response(body, self.status, headers, "application/json")
 
 

@@ -136,7 +136,7 @@ class Service:
         if self._ending:
             raise GenerationError(self._ending)
         session = LimitedSession(
-            self.synthesizer,
+            self.synthesizer.for_caller(call.caller.name),
             request,
             "whole" if parsed.delivery == "buffered" else "live",
             call,

@@ -1,11 +1,12 @@
 """Holds what all sessions on one engine share: its client, prompts, voices and limits."""
 
 import asyncio
+import copy
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import astuple, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -57,8 +58,16 @@ class Synthesizer:
         self.segment_size = read_segment_size(prompts.folder)
         self.admission = admission or Admission(None)
         self.model = model
+        self._caller = ""
         # Threads of their own, so that no playing text waits behind a burst of clips.
         self._decoders = ThreadPoolExecutor(DECODES_AT_ONCE, "voxcpm2-clips")
+
+    def for_caller(self, name: str) -> Self:
+        """Returns a view whose work counts as this caller's, in admission and in the engine."""
+        view = copy.copy(self)
+        view._caller = name
+        view.admission = self.admission.for_caller(name)
+        return view
 
     async def decoding(self, work: Callable[[], T]) -> T:
         """Runs work that decodes a clip, when its turn comes."""
@@ -105,7 +114,8 @@ class Synthesizer:
         self, prompt: Prompt, request_id: str, deadline: Deadline | None
     ) -> AsyncGenerator[Chunk, None]:
         async with self.loras.holding(prompt.lora):
-            plain = replace(prompt, lora=str(prompt.lora))  # vllm-omni's messages take no subclass
+            lora = str(prompt.lora)  # vllm-omni's messages take no subclass
+            plain = replace(prompt, lora=lora, caller=self._caller)
             async with aclosing(self.client.generate(plain, request_id, deadline)) as chunks:
                 async for chunk in chunks:
                     yield chunk

@@ -49,7 +49,7 @@ class Scheduler:
 
     def add(self, req_id: str, prompt: Prompt, deadline: Deadline | None = None) -> None:
         work = SolverWork.of(prompt.solver_settings())
-        self.deadline_scheduler.add(req_id, prompt.is_audio.tolist(), work, deadline)
+        self.deadline_scheduler.add(req_id, prompt.is_audio.tolist(), work, deadline, prompt.caller)
         longest = len(prompt) + prompt.max_patches
         self._needed[req_id] = math.ceil(longest / self._cache.block_size)
         self._unsent_prompts[req_id] = prompt

@@ -11,7 +11,7 @@ from functools import partial
 import torch
 
 from voxcpm2_talker.backends.embedded.startup import start_talker
-from voxcpm2_talker.cli.bench import agent, listeners, protocols
+from voxcpm2_talker.cli.bench import agent, callers, listeners, protocols
 from voxcpm2_talker.cli.bench.benchmark import Benchmark
 from voxcpm2_talker.cli.bench.report.plot import check_plot, plot
 from voxcpm2_talker.cli.bench.report.results import Results
@@ -32,7 +32,7 @@ SERVER_SCENARIOS = agent.NAME, protocols.NAME, listeners.NAME
 def bench(args: Namespace) -> int:
     _check(args)
     device = pick_device(args.device)
-    names = [name for name in args.scenarios if name not in SERVER_SCENARIOS]
+    names = [name for name in args.scenarios if name not in (*SERVER_SCENARIOS, callers.NAME)]
     scenarios = plan(names, args.concurrency)
     benchmark = Benchmark(scenarios, args.rounds, args.max_new_tokens, device)
     results = benchmark.results
@@ -49,20 +49,29 @@ def bench(args: Namespace) -> int:
         for url in args.url if listeners.NAME in args.scenarios else ():
             table = listeners.measure(Remote(url, args.api_key), args.rounds, max(args.concurrency))
             results.listeners.append(table)
+        if callers.NAME in args.scenarios:
+            results.callers = callers.measure(args)
     finally:  # what was measured outlives a later target's failure, and Ctrl-C
-        if results.lines or results.agents or results.protocols or results.listeners:
+        if any(
+            (results.lines, results.agents, results.protocols, results.listeners, results.callers)
+        ):
             _publish(results, args)
     return int(results.failed)
 
 
 def _check(args: Namespace) -> None:
     """Rejects mistakes that would otherwise show only after minutes of measuring."""
-    known = (*NAMES, *SERVER_SCENARIOS)
+    known = (*NAMES, *SERVER_SCENARIOS, callers.NAME)
     if unknown := set(args.scenarios) - set(known):
         raise TalkerError(f"unknown scenario {min(unknown)!r}; there are {', '.join(known)}")
     name = min(set(args.scenarios) & set(SERVER_SCENARIOS), default=None)
     if name and not args.url:
         raise TalkerError(f"the {name} scenario calls a server: start `serve`, and give its --url")
+    if callers.NAME in args.scenarios and (not args.model or args.device or args.preset):
+        raise TalkerError(
+            "the callers scenario starts its own server: give a --model, such as demo, "
+            "and no --url, --device or --preset"
+        )
     if args.wyoming_port:
         if protocols.NAME not in args.scenarios or len(args.url) > 1:
             raise TalkerError("--wyoming-port is for the protocols scenario, with a single --url")

@@ -34,7 +34,7 @@ class Limits:
     def stream(self, call: Call, is_shared: bool = False) -> Iterator[None]:
         """Holds one of the caller's streams, or raises `StreamLimitError`.
 
-        A later part of one work, such as a batch's item, `is_shared` with a stream of its call.
+        A batch's item or a Realtime socket's later response `is_shared` with its call's stream.
         """
         caller = call.caller
         held = self._streams[caller.name]

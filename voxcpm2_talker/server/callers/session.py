@@ -6,6 +6,7 @@ from typing import Any
 from voxcpm2_talker.errors import (
     CharacterLimitError,
     GenerationError,
+    RequestError,
     StreamLimitError,
     TooLongError,
 )
@@ -47,15 +48,20 @@ class LimitedSession(MeteredSession):
         self._charge(self.text.unspoken)
 
     def push(self, text: str) -> None:
-        """Adds text and charges it. A session that has failed drops it."""
+        """Charges text and adds it. A session that has failed drops it."""
+        charged_before = self._charged
+        self._charge(len(text))
         if not (self._failure or self._is_cancelled):
-            super().push(text)
-            self._charge(len(text))
+            try:
+                super().push(text)
+            except RequestError:
+                self._refund(self._charged - charged_before)
+                raise
 
     async def prepare(self, has_begun: bool = False) -> None:
         self._check_key()
         if not (self._failure or self._is_cancelled or self._stream_hold):
-            self._take_stream(has_begun)
+            self._take_stream(is_shared=has_begun or self._pace != "live")
         if self._failure:
             raise self._failure
         await super().prepare(has_begun)
@@ -88,10 +94,10 @@ class LimitedSession(MeteredSession):
         if error := self._keys.recheck(self.call):
             self.fail(error)
 
-    def _take_stream(self, has_begun: bool) -> None:
+    def _take_stream(self, is_shared: bool) -> None:
         hold = ExitStack()
         try:
-            hold.enter_context(self._limits.stream(self.call, is_shared=has_begun))
+            hold.enter_context(self._limits.stream(self.call, is_shared))
         except StreamLimitError as error:
             self.fail(error)
         else:
@@ -99,7 +105,7 @@ class LimitedSession(MeteredSession):
 
     def _charge(self, characters: int) -> None:
         self._check_key()
-        if self._failure:
+        if self._failure or self._is_cancelled:
             return
         try:
             self._charged += self._limits.charge(self.call.caller, characters)

@@ -20,6 +20,10 @@ def deadline_of(request: Any) -> Deadline | None:
     return None
 
 
+def caller_of(request: Any) -> str:
+    return str(_plain_value(request, "caller") or "")
+
+
 def work_of(request: Any, preset: SolverSettings) -> SolverWork:
     """Returns what each of the request's patches takes to solve.
 

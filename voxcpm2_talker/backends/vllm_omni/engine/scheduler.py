@@ -20,7 +20,7 @@ from vllm_omni.outputs import OmniModelRunnerOutput
 
 from voxcpm2_talker.backends.vllm_omni import compat
 from voxcpm2_talker.backends.vllm_omni.config.unsupported import check_settings
-from voxcpm2_talker.backends.vllm_omni.engine.payload import deadline_of, work_of
+from voxcpm2_talker.backends.vllm_omni.engine.payload import caller_of, deadline_of, work_of
 from voxcpm2_talker.backends.vllm_omni.engine.prefix_cache import ProvenBlocks
 from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.scheduling.batch_slots import assign_batch_slots, max_batch_slots
@@ -74,7 +74,11 @@ class TalkerScheduler(compat.SizedSpans, OmniARScheduler):
         is_audio = [token == 0 for token in request.prompt_token_ids or ()]  # a patch's stand-in
         self.deadline_scheduler.remove(request.request_id)  # an id may come again
         self.deadline_scheduler.add(
-            request.request_id, is_audio, work_of(request, self._solver), deadline_of(request)
+            request.request_id,
+            is_audio,
+            work_of(request, self._solver),
+            deadline_of(request),
+            caller_of(request),
         )
 
     def schedule(self, throttle_prefills: bool = False) -> StepInput:

@@ -41,6 +41,17 @@ class ProtocolLine:
 
 
 @dataclass(frozen=True)
+class CallersLine:
+    """The `callers` scenario's median times to first audio."""
+
+    target: str
+    callers: int
+    turns: int
+    without_keys: float
+    with_keys: float
+
+
+@dataclass(frozen=True)
 class ListenerLine:
     """How live streams fared beside one background load."""
 
@@ -76,6 +87,7 @@ class Results:
     agents: list[AgentLine] = field(default_factory=list)
     protocols: list[ProtocolLine] = field(default_factory=list)
     listeners: list[ListenerTable] = field(default_factory=list)
+    callers: CallersLine | None = None
 
     @property
     def failed(self) -> bool:

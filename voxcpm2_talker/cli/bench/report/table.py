@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from voxcpm2_talker.cli.bench.figures import Spread
 from voxcpm2_talker.cli.bench.report.results import (
     AgentLine,
+    CallersLine,
     Line,
     ListenerTable,
     ProtocolLine,
@@ -20,6 +21,7 @@ AGENT_HEADINGS = (
     *("After a cancel", "Cancel to silence"),
 )
 PROTOCOL_HEADINGS = ("Target", "Protocol", "Turns", "First audio (ms)", "Over Cartesia's")
+CALLERS_HEADINGS = ("Target", "Callers", "Turns", "First audio, no keys (ms)", "With keys", "Ratio")
 LISTENER_HEADINGS = (
     *("Target", "Beside a live caller", "Calls", "Refused", "Silences"),
     *("First audio p50, max (ms)", "Over the p50 alone"),
@@ -43,6 +45,7 @@ def render(results: Results) -> str:
         grid([HEADINGS, *map(_cells, results.lines)]) if results.lines else "",
         grid([AGENT_HEADINGS, *map(_agent_cells, results.agents)]) if results.agents else "",
         _protocols(results.protocols) if results.protocols else "",
+        _callers(results.callers) if results.callers else "",
         *map(_listeners, results.listeners),
         _bullets([*_comparisons(results.lines), *failures]),
     ]
@@ -80,6 +83,14 @@ def _protocols(lines: list[ProtocolLine]) -> str:
         figures = str(line.turns), f"{wait * 1e3:.1f}", f"{wait / cartesia[line.target]:.2f}"
         rows.append((line.target, line.protocol, *figures))
     return grid(rows)
+
+
+def _callers(line: CallersLine) -> str:
+    waits = (f"{wait * 1e3:.1f}" for wait in (line.without_keys, line.with_keys))
+    ratio = f"{line.with_keys / line.without_keys:.3f}"
+    return grid(
+        [CALLERS_HEADINGS, (line.target, str(line.callers), str(line.turns), *waits, ratio)]
+    )
 
 
 def _listeners(table: ListenerTable) -> str:
