@@ -5,6 +5,7 @@ import pytest
 
 import voxcpm2_talker
 from e2e.server import KEY, started
+from tests.keys import KeyCommands
 from tests.oracle import LOW
 
 PAGE = "https://page.example"
@@ -28,7 +29,10 @@ def tight(tiny, tmp_path_factory):
     (folder / "loras").mkdir()
     command += ["--lora-dir", folder / "loras", "--max-loras", 2]
     env = {"PYTHONPATH": str(Path(__file__).parents[2]), "VLLM_MEDIA_URL_ALLOW_REDIRECTS": "1"}
-    with started([*command, "--api-key", KEY], folder, **env) as server:
+    keys = KeyCommands(folder / "keys.json")
+    keys.add("first")
+    with started([*command, "--keys", keys.path, "--api-key", KEY], folder, **env) as server:
         server.http.headers["Authorization"] = f"Bearer {KEY}"
         server.lora_dir = folder / "loras"
+        server.keys = keys
         yield server

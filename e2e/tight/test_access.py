@@ -13,7 +13,7 @@ from e2e.tight.conftest import PAGE
 from tests.loopback import serving
 from tests.oracle import LOW, assert_same_audio
 
-ONLY_REPORT = {"/health", "/ping", "/metrics", "/version", "/load"}
+ONLY_REPORT = {"/health", "/ping", "/version", "/load"}
 DOCUMENTATION = {"/docs", "/redoc", "/openapi.json"}
 SHORT = {"input": "Hi", "max_new_tokens": 1}
 
@@ -26,6 +26,19 @@ def test_without_the_key_a_route_can_only_report(tight):
     for url in sockets_of(tight):
         with pytest.raises(InvalidStatus):
             connect(url, proxy=None)
+
+
+def test_a_caller_of_the_key_file_comes_and_goes_and_is_no_operator(tight):
+    key = tight.keys.add("ann", "--chars-per-minute=1")
+    headers = {"Authorization": f"Bearer {key}"}
+    with httpx.Client(base_url=tight.url, headers=headers, trust_env=False, timeout=120) as ann:
+        wait_for(lambda: ann.get("/v1/models").status_code == 200, "the new key")
+        assert [ann.post(ROUTE, json=SHORT).status_code for _ in range(2)] == [200, 429]
+        for route in ("/metrics", "/metrics/any", "/v1/chat/completions"):
+            assert ann.get(route).status_code == 403
+        tight.keys.run("remove", "ann")
+        wait_for(lambda: ann.get("/v1/models").status_code == 401, "its removal")
+    assert key not in tight.log
 
 
 def test_with_the_key_no_route_stops_the_engine(tight):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.keys import KeyCommands
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.server.config import load_settings
 
@@ -66,3 +67,17 @@ def test_vllm_gets_no_key_and_asks_for_none_of_its_own(vllm_omni, monkeypatch, t
     assert sys.argv[sys.argv.index("--api-key") + 1] == "" and "VLLM_API_KEY" not in os.environ
     assert seen[0].for_server([""]).api_keys == ["first", "second"]
     assert "first" not in repr(seen[0])
+
+
+def test_beside_a_key_file_vllm_checks_no_key_itself(vllm_omni, tmp_path, monkeypatch):
+    """It would refuse the file's keys."""
+    seen = []
+    monkeypatch.setattr("vllm_omni.entrypoints.cli.main.main", lambda: seen.append(load_settings()))
+    monkeypatch.setattr(sys, "argv", ["voxcpm2-talker"])
+    monkeypatch.setattr(os, "environ", os.environ | {"VLLM_API_KEY": "of the variable"})
+    (config := tmp_path / "flags.yaml").write_text("api-key: outranked")
+    (keys := KeyCommands(tmp_path / "keys.json")).add("ann")
+    flags = ["--keys", str(keys.path), "--uds", "no-greeting", "--config", str(config)]
+    assert main(["serve", "demo", *flags]) == 0
+    assert sys.argv[sys.argv.index("--api-key") + 1] == "" and "VLLM_API_KEY" not in os.environ
+    assert (seen[0].for_server([""]).api_keys, seen[0].key_file) == (["of the variable"], keys.path)
