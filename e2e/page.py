@@ -1,5 +1,6 @@
 """Performs a user's actions on the page."""
 
+import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -41,6 +42,21 @@ def speak(page):
 def upload(page, clip=LOW):
     page.get_by_role("radio", name="Upload").check()
     page.get_by_label("Clip of a voice").set_input_files(clip)
+
+
+def as_file(content, name="talk.wav"):
+    return {"name": name, "mimeType": "audio/wav", "buffer": content}
+
+
+def record(page, seconds):
+    page.get_by_role("radio", name="Record").check()
+    press(page, "Start recording")
+    expect(page.get_by_role("timer")).to_have_text(re.compile(f"0:(?!0[^{seconds}-9])"))
+    press(page, "Stop recording")
+
+
+def saved_voices(server):
+    return {voice["name"]: voice for voice in server.http.get(VOICES).json()["uploaded_voices"]}
 
 
 def alert(page):

@@ -10,6 +10,7 @@ from e2e.server import ROUTE
 
 ROOT = "/tts"
 PASSED_ON = ("content-type", "content-security-policy", "x-content-type-options")
+PASSED_ON += ("x-ignored-fields",)
 
 
 class Relay(ThreadingHTTPServer):
@@ -18,6 +19,8 @@ class Relay(ThreadingHTTPServer):
         self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}{ROOT}/"
         self.key = None  # asked for under /v1, if it is set
         self.answers = {}  # path -> (status, JSON), in place of the server's
+        # Gets each request's path and body. It may wait, or give a status, JSON and headers.
+        self.intercept = lambda path, body: None
         self.parts = lambda events: events  # yields what is sent of a reply's events, and when
         self.seen = []  # every request's method and path
         self.requests, self.events = [], []  # of speech: every body, and the last reply's events
@@ -35,9 +38,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(404, {}, [])
         elif path.startswith("/v1") and not is_let_in:
             self.answer(401, {}, [b'{"error": "Unauthorized"}'])
-        elif path in relay.answers:
-            status, content = relay.answers[path]
-            self.answer(status, {}, [json.dumps(content).encode()])
+        elif answer := relay.intercept(path, body) or relay.answers.get(path):
+            status, content, *headers = answer
+            self.answer(status, dict(*headers), [json.dumps(content).encode()])
         else:
             self.forward(path, body)
 

@@ -22,6 +22,7 @@ from e2e.page import (
     alert,
     download,
     press,
+    record,
     speak,
     upload,
     visit,
@@ -109,12 +110,16 @@ def test_stop_silences_it_hangs_up_and_keeps_what_came(page, relay):
     assert len(saved) and np.array_equal(saved, audio_of(relay.events[:2])[: len(saved)])
 
 
-def test_speaking_again_replaces_the_speech_in_progress(page, relay):
+def test_speaking_again_replaces_the_speech_in_progress_even_at_the_stream_limit(page, relay):
     rest = play_the_start(page, relay)
     relay.parts = lambda events: events
+    refusals = [(429, {}, {"Retry-After": "1"})]  # the server has not yet seen the first one end
+    relay.intercept = lambda path, body: path == ROUTE and refusals and refusals.pop()
     page.get_by_label("Text", exact=True).fill(SHORT)
+    page.evaluate("performance.now = () => 0; null")  # or a slow machine would give up trying
     speech = speak(page)
     rest.set()
+    assert not refusals
     assert np.array_equal(speech, audio_of(relay.events))
     expect(alert(page)).to_have_count(0)
 
@@ -155,11 +160,7 @@ def test_no_space_follows_a_chinese_transcript(page, relay):
 
 def test_a_recording_is_cloned_and_can_be_saved_and_picked(page, relay, demo):
     visit(page, relay.url)
-    page.get_by_role("radio", name="Record").check()
-    press(page, "Start recording")
-    expect(page.locator("#record-note")).to_contain_text("Recording")
-    time.sleep(3)
-    press(page, "Stop recording")
+    record(page, seconds=3)
     assert voice_of(pitch(speak(page))) == "low"
 
     page.get_by_label("Save as").fill("Recorded")
@@ -218,20 +219,22 @@ def test_the_servers_refusal_is_shown_as_text_and_the_next_request_clears_it(pag
     expect(alert(page)).to_have_count(0)
 
 
-def test_a_missing_or_unreadable_clip_is_named(page, relay):
+def test_refusals_get_plain_words_by_their_status_and_cause(page, relay):
+    cause = "X-Refusal-Cause"
+    refusals = [
+        (429, {cause: "too_many_streams"}, "as many listeners as it can. Try again in a moment."),
+        (429, {cause: "caller_streams"}, "Your key is already in use"),
+        (429, {cause: "caller_characters", "Retry-After": "42"}, "minute. Try again in 42 seconds"),
+        (429, {}, "The server is busy, or your key is at its limit."),
+        (413, {}, "too large for this server"),
+        (503, {}, "not available"),
+    ]
     visit(page, relay.url)
-    page.get_by_role("radio", name="Upload").check()
-    press(page, "Speak")
-    expect(alert(page)).to_have_text("Choose a clip first.")
-    upload(page, {"name": "notes.wav", "mimeType": "audio/wav", "buffer": b"no audio"})
-    press(page, "Speak")
-    expect(alert(page)).to_contain_text("not audio")
-    page.get_by_label("Save as").fill("notes")
-    with page.expect_response(lambda response: response.request.method == "POST"):
-        press(page, "Save voice")
-    expect(page.get_by_label("Clip of a voice")).to_have_accessible_description(
-        "That file is not audio that can be read. Try wav, mp3, m4a or flac."
-    )
+    for status, headers, message in refusals:
+        relay.answers[ROUTE] = status, {"error": {"message": "--a-flag"}}, headers
+        press(page, "Speak")
+        expect(alert(page)).to_contain_text(message)
+    assert relay.seen.count(("POST", ROUTE)) == len(refusals)
 
 
 @pytest.mark.parametrize(

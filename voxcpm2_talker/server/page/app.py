@@ -6,6 +6,8 @@ from urllib.parse import quote
 from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
+
 STATIC = Path(__file__).with_name("static")
 # `mimetypes` goes by the machine's own tables, and a browser runs no module of a wrong type.
 TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -14,6 +16,7 @@ FILES = {"/": ((STATIC / "index.html").read_bytes(), "text/html")} | {
     for file in STATIC.iterdir()
     if file.suffix in TYPES
 }
+FILES["/page/demo-words.txt"] = DEMO_WORDS.read_bytes(), "text/plain"
 PAGE_PATHS = frozenset({"", *FILES})  # "" is a root path without its last slash
 
 POLICY = (

@@ -1,16 +1,9 @@
 // The server's routes. Every URL is relative, so that the page works under a root path.
 
-import { FieldError, toUserError } from "./errors.js";
+import { KeyError, Refusal } from "./errors.js";
 
 const VOICES = "v1/audio/voices";
-const MAX_CLIP_MEGABYTES = 100; // in base64, that nearly fills the largest body that is taken
-
-export class KeyError extends Error {
-  constructor(message, isWrong = true) {
-    super(message);
-    this.isWrong = isWrong;
-  }
-}
+const UNREACHABLE = "The server cannot be reached.";
 
 let credentials = {};
 
@@ -22,9 +15,13 @@ export function useKey(key) {
   }
 }
 
-export async function modelName() {
+export async function servedModel() {
   const { data } = await (await call("v1/models")).json();
-  return data[0]?.id ?? "";
+  return data[0] ?? { id: "" };
+}
+
+export async function demoWords() {
+  return (await (await call("page/demo-words.txt")).text()).trim().split(/\s+/);
 }
 
 export async function listVoices() {
@@ -41,12 +38,15 @@ export async function deleteVoice(id) {
 }
 
 export async function saveVoice(name, clip, transcript) {
-  const body = new FormData();
-  body.set("name", name);
-  body.set("consent", "page");
-  body.set("audio_sample", clip);
-  if (transcript) body.set("ref_text", transcript);
-  await call(VOICES, { method: "POST", body });
+  await upload({ name, consent: "page", audio_sample: clip, ref_text: transcript });
+}
+
+/**
+ * Has the server make a clip from a recording, and saves nothing. `switches` may hold `denoise` and
+ * `transcribe`. `onProgress` gets the share that has been sent, from 0 to 1.
+ */
+export function previewClip(recording, switches, onProgress, signal) {
+  return upload({ audio_sample: recording, preview: true, ...switches }, onProgress, signal);
 }
 
 /** Passes on samples and word times as they arrive, and returns the finish reason. */
@@ -59,7 +59,7 @@ export async function speak(fields, onAudio, onTimestamps, signal) {
   });
   for await (const event of events(response.body)) {
     signal.throwIfAborted();
-    if (event.type === "speech.audio.delta") onAudio(samplesOf(event.audio));
+    if (event.type === "speech.audio.delta") onAudio(new Int16Array(bytesOf(event.audio).buffer));
     if (event.type === "speech.audio.timestamps") onTimestamps(event.timestamps);
     if (event.type === "speech.audio.done") return event.finish_reason;
     if (event.error) throw new Error(event.error.message);
@@ -67,35 +67,48 @@ export async function speak(fields, onAudio, onTimestamps, signal) {
   throw new Error("The connection was lost before the speech ended.");
 }
 
-export async function dataUrl(clip) {
-  if (clip.size > MAX_CLIP_MEGABYTES * 1e6) {
-    throw new FieldError("clip", `The clip is larger than ${MAX_CLIP_MEGABYTES} MB.`);
-  }
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new FieldError("clip", "The clip could not be read. Choose it again."));
-    reader.readAsDataURL(new Blob([clip])); // without its type, which may hold a comma
-  });
+export function bytesOf(base64) {
+  return Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0));
 }
 
 async function call(path, options = {}) {
   const headers = { ...credentials, ...options.headers };
   const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("The server cannot be reached.");
+    throw new Error(UNREACHABLE);
   });
-  if (response.status === 401) {
-    const wasSent = "authorization" in headers;
-    throw new KeyError(wasSent ? "The server refused that key." : "This server needs a key.", wasSent);
-  }
-  if (!response.ok) throw toUserError(await errorMessage(response));
+  if (!response.ok) throw await errorOf(response);
   return response;
 }
 
-async function errorMessage(response) {
+/** Posts a form to the voices' route, and returns the reply. `fetch` reports no upload's progress. */
+async function upload(fields, onProgress, signal) {
+  const body = new FormData();
+  for (const [name, value] of Object.entries(fields)) if (value) body.set(name, value);
+  const request = new XMLHttpRequest();
+  request.open("POST", VOICES);
+  for (const header of Object.entries(credentials)) request.setRequestHeader(...header);
+  request.upload.onprogress = ({ loaded, total }) => onProgress?.(loaded / total);
+  signal?.addEventListener("abort", () => request.abort());
+  await new Promise((resolve) => {
+    request.onloadend = resolve;
+    request.send(body);
+  });
+  signal?.throwIfAborted();
+  const { status, response } = request;
+  if (!status) throw new Error(`${UNREACHABLE} If it runs, the file may have changed or be too large.`);
+  const json = async () => JSON.parse(response);
+  if (status === 200) return json();
+  throw await errorOf({ status, json, headers: { get: (name) => request.getResponseHeader(name) } });
+}
+
+async function errorOf(response) {
+  if (response.status === 401) {
+    const wasSent = "authorization" in credentials;
+    return new KeyError(wasSent ? "The server refused that key." : "This server needs a key.", wasSent);
+  }
   const body = await response.json().catch(() => null); // a proxy may answer in HTML
   const said = [body?.error?.message, body?.error, body?.detail];
-  return said.find((text) => typeof text === "string") ?? `The server answered ${response.status}.`;
+  return new Refusal(response, said.find((text) => typeof text === "string"));
 }
 
 /** The JSON of each `data:` line, until the stream ends or breaks. EventSource cannot POST. */
@@ -108,8 +121,4 @@ async function* events(body) {
     rest = lines.pop();
     yield* lines.filter((line) => line.startsWith("data:")).map((line) => JSON.parse(line.slice(5)));
   }
-}
-
-function samplesOf(base64) {
-  return new Int16Array(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)).buffer);
 }

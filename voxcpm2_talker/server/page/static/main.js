@@ -1,15 +1,16 @@
 // Connects to the server, and the controls to what they do.
 
 import * as api from "./api.js";
+import { checkDemoWords, noteIfDemo } from "./demo.js";
 import { $, handler } from "./dom.js";
 import { speak, stop } from "./speech.js";
-import { refreshVoices, showVoices } from "./voice.js";
+import { refreshVoices, showVoices } from "./voices.js";
 
 async function connect() {
   await showVoices();
-  const model = await api.modelName();
-  $("model").textContent = model;
-  $("demo-note").hidden = model !== "demo";
+  const model = await api.servedModel();
+  await noteIfDemo(model);
+  $("model").textContent = model.id;
 }
 
 /** The key is kept in memory alone, so a reload forgets it. */
@@ -41,6 +42,8 @@ function catchUp() {
 
 $("text").addEventListener("input", fitText);
 for (const event of ["pageshow", "resize"]) addEventListener(event, () => setTimeout(fitText));
+$("text").addEventListener("input", checkDemoWords);
+addEventListener("pageshow", () => setTimeout(checkDemoWords));
 $("voice").addEventListener("focus", catchUp);
 addEventListener("focus", catchUp);
 $("key-form").addEventListener("submit", handler(useKey));

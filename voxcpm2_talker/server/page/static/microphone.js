@@ -1,6 +1,6 @@
-// Records a clip, in whichever format the browser writes. The server reads them all.
+// Records from the microphone, in whichever format the browser writes. The server reads them all.
 
-export const MAX_SECONDS = 28; // a saved voice may have 30, and a timer can be late
+export const MAX_SECONDS = 58 * 60; // the server takes an hour, and a timer can be late
 
 // What a call needs would change the voice that is to be cloned.
 const UNPROCESSED = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
@@ -10,13 +10,13 @@ const REFUSALS = {
   NotReadableError: "The microphone could not be opened. Another program may be using it.",
 };
 
-/** Starts recording. `clip` resolves to a file after `stop()`, or at the limit. */
+/** Starts recording. `file` resolves after `stop()`, or at the limit. */
 export async function record() {
   const stream = await openMicrophone();
   const recorder = new MediaRecorder(stream, { audioBitsPerSecond: 128000 });
   const stop = () => recorder.stop();
   const timer = setTimeout(stop, 1000 * MAX_SECONDS);
-  const clip = new Promise((resolve) => {
+  const file = new Promise((resolve) => {
     recorder.ondataavailable = ({ data }) => {
       clearTimeout(timer);
       for (const track of stream.getTracks()) track.stop();
@@ -24,7 +24,7 @@ export async function record() {
     };
   });
   recorder.start();
-  return { clip, stop };
+  return { file, stop };
 }
 
 async function openMicrophone() {

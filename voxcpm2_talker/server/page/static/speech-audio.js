@@ -1,13 +1,14 @@
 // The audio of one request, and how long it took to arrive.
 
 export const RATE = 48000;
-const PEAK_SAMPLES = RATE / 50;
+export const PEAKS_PER_SECOND = 50;
+const PEAK_SAMPLES = RATE / PEAKS_PER_SECOND;
 
 export class SpeechAudio {
   #chunks = [];
   #began = performance.now();
   #samples = 0;
-  peaks = []; // from 0 to 1, for the waveform
+  peaks = []; // from 0 to 1, for the waveform and the marks
   firstAudioSeconds = null;
   realTimeFactor = null;
 

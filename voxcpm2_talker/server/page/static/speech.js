@@ -1,49 +1,74 @@
 // Sends one speech request at a time, plays its audio, and shows its figures.
 
 import * as api from "./api.js";
+import { clipFields, isCloning } from "./cloning.js";
+import { demoPace, demoRemark } from "./demo.js";
 import { $, pauseAudio, setAudio, setStatus } from "./dom.js";
+import { checkText } from "./errors.js";
 import { Player } from "./player.js";
 import { SpeechAudio } from "./speech-audio.js";
-import { refreshVoices, voiceFields } from "./voice.js";
+import { checkVoice, voiceFields } from "./voices.js";
 import { drawWaveform } from "./waveform.js";
 import { Words } from "./words.js";
 
 const FRAME_MILLISECONDS = 80; // drawing takes time from a server on the same machine
+const HANG_UP_MILLISECONDS = 4000; // in which a server learns that a request was given up
+const RETRY_MILLISECONDS = 200;
 
 let audio = new SpeechAudio();
-let words = new Words();
-let active = null; // the player and the request's controller, while speech is made or played
+let words = new Words("", audio);
+let active = null; // the text, player and request's controller, while speech is made or played
+let hungUpAt = -Infinity; // when a request that the server was still answering was last given up
 
 export async function speak() {
   stop();
   pauseAudio();
   // Before any await: a browser lets sound begin only from a click or a key.
-  const own = (active = { player: new Player(), request: new AbortController() });
+  const own = (active = { player: new Player(), request: new AbortController(), text: $("text").value });
   $("stop").disabled = false;
   setStatus("Waiting for the server…");
   try {
     const reason = await stream(own);
     await own.player.drain();
-    if (active === own) end(summary(reason, own.player.stalls));
+    if (active === own) end(summary(reason, own));
   } catch (error) {
     if (active !== own) return; // it was stopped
-    end("");
-    if (error.field === "voice") await refreshVoices();
+    end(error.name === "AbortError" ? "Stopped." : "");
+    if (error.status === 400 && !isCloning()) await checkVoice();
     throw error;
   }
 }
 
 export function stop() {
+  if (active?.isOpen) hungUpAt = performance.now();
   if (active) end("Stopped.");
 }
 
-async function stream({ player, request: { signal } }) {
+async function stream(own) {
+  checkText(own.text);
   const instructions = $("style").value.trim() || undefined;
-  const fields = { input: $("text").value, instructions, ...(await voiceFields()) };
+  const fields = { input: own.text, instructions, ...(await (isCloning() ? clipFields() : voiceFields())) };
+  for (;;) {
+    try {
+      return await receive(fields, own);
+    } catch (error) {
+      // The speech that this one replaces counts against a limit until the server sees it end.
+      const mayBeOurs = error.status === 429 && error.retrySeconds <= 1;
+      if (!mayBeOurs || performance.now() > hungUpAt + HANG_UP_MILLISECONDS) throw error;
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+    }
+  }
+}
+
+async function receive(fields, own) {
+  const { signal } = own.request;
   signal.throwIfAborted();
-  const incoming = { audio: new SpeechAudio(), words: new Words(fields.input), player };
-  const addTimes = (timestamps) => incoming.words.add(timestamps);
-  const reason = await api.speak(fields, (chunk) => addChunk(chunk, incoming), addTimes, signal);
+  const incoming = { audio: new SpeechAudio(), player: own.player };
+  incoming.words = new Words(own.text, incoming.audio, demoPace());
+  const onAudio = (chunk) => addChunk(chunk, incoming);
+  const onTimes = (timestamps) => incoming.words.add(timestamps);
+  own.isOpen = true;
+  const reason = await api.speak(fields, onAudio, onTimes, signal).finally(() => (own.isOpen = false));
   offerDownload("speech.wav");
   return reason;
 }
@@ -51,6 +76,7 @@ async function stream({ player, request: { signal } }) {
 /** Shows the new speech. Runs at its first audio, so that a refused request leaves the last result. */
 function begin(incoming) {
   ({ audio, words } = incoming);
+  active.audio = audio;
   setStatus("Speaking…");
   $("result").hidden = true;
   setAudio($("replay"), null);
@@ -83,10 +109,10 @@ function offerDownload(name) {
   $("result").hidden = false;
 }
 
-function summary(reason, stalls) {
+function summary(reason, { text, player: { stalls } }) {
   const ending = reason === "length" ? "The speech reached a limit, and may be cut short." : "Done.";
-  if (!stalls) return ending;
-  return `${ending} Playback waited for the server ${stalls === 1 ? "once" : `${stalls} times`}.`;
+  const waits = stalls && `Playback waited for the server ${stalls === 1 ? "once" : `${stalls} times`}.`;
+  return [ending, waits, demoRemark(text)].filter(Boolean).join(" ");
 }
 
 function showFigures() {
@@ -104,9 +130,11 @@ function animate(own) {
 
 function draw() {
   const { paused, currentTime } = $("replay");
+  const isCurrent = active?.audio === audio; // until its first audio, the last speech is shown
   const replayed = paused ? audio.seconds : currentTime;
-  drawWaveform($("waveform"), audio, active ? active.player.playedSeconds : replayed);
-  words.show(active ? active.player.playedSeconds : paused ? null : currentTime);
+  drawWaveform($("waveform"), audio, isCurrent ? active.player.playedSeconds : replayed);
+  if (isCurrent) words.follow(active.player.playedSeconds);
+  else words.show(paused ? null : currentTime);
 }
 
 /** `timeupdate` comes only four times a second, which is slower than words. */
