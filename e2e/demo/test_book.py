@@ -78,6 +78,19 @@ def test_three_chapters_are_heard_whole(tmp_path, capsys):
         assert transcribe(audio[start:end]) == words_of(" ".join([title, *texts]))
 
 
+def test_each_dubbed_cue_is_heard_at_its_time(tmp_path):
+    cues = {1: "The flight is now boarding.", 7: "The south station is closing."}
+    film, out = tmp_path / "film.srt", tmp_path / "film.wav"
+    film.write_text(
+        "".join(f"00:00:{t:02},000 --> 00:00:{t + 4:02},000\n{cues[t]}\n\n" for t in cues)
+    )
+    assert main(["say", f"--file={film}", f"-o={out}", *FLAGS]) == 0
+    audio, rate = soundfile.read(out, dtype="float32")
+    assert not audio[:rate].any() and not audio[5 * rate : 7 * rate].any()
+    for start, text in cues.items():
+        assert transcribe(audio[start * rate : (start + 4) * rate]) == words_of(text)
+
+
 def test_a_killed_run_is_resumed_and_leaves_no_draft(tmp_path):
     text, engine = "# One\n\n" + "Gate two.\n\n" * 24, Engine("demo", device="cpu")
     command = ["say", text, "--markdown", f"-o={tmp_path / 'book'}", "--chapter-format=wav"]

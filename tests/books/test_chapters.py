@@ -1,6 +1,7 @@
 """A run of some chapters, and what `say` does on each of its paths with speed, rate and notes."""
 
 import json
+import re
 from pathlib import Path
 
 import av
@@ -8,7 +9,7 @@ import pytest
 
 from tests.books.tones import ToneServer
 from tests.loopback import serving
-from voxcpm2_talker import Book, RequestError
+from voxcpm2_talker import Book, RequestError, TalkerError
 from voxcpm2_talker.cli import main
 
 # The opening alone fills the voice anchor. Each chapter repeats a sentence of the others.
@@ -52,6 +53,17 @@ def test_some_chapters_delete_nothing_and_a_whole_run_then_tidies_up(url):
     assert before < files("book").keys() | files("book.parts").keys()
     assert edited.record("book", url, **WAVS).made == ()
     assert (len(files("book")), len(files("book.parts", "*.wav"))) == (4, 9)
+
+
+def test_some_chapters_replace_an_excerpt_but_never_a_whole_book(url):
+    BOOK.record("book.wav", url, chapters="2")
+    BOOK.record("book.wav", url, chapters="3")
+    BOOK.record("book.wav", url)
+    whole = files(".", "book.wav")
+    with pytest.raises(TalkerError, match="it may hold a whole book"):
+        BOOK.record("book.wav", url, chapters="2")
+    assert files(".", "book.wav") == whole
+    assert BOOK.record("two.wav", url, chapters="2", parts="book.parts").made == ()
 
 
 def test_one_file_has_only_their_marks_and_subtitles(url):
@@ -107,6 +119,16 @@ def test_a_dry_run_numbers_the_chapters_beside_its_json(capsys):
     printed, notes = capsys.readouterr()
     assert [json.loads(line)["index"] for line in printed.splitlines()] == [8, 9]
     assert "2: Two | 3: Three" in notes
+
+
+def test_a_dry_run_names_the_voices_that_this_machine_lacks(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("SPEAKER_SAMPLES_DIR", str(tmp_path))
+    text = 'Ann: One.\nBob: <voice name="Onyx">Two.</voice>\n\nSix.'
+    command = ["say", text, "--dry-run", "--cast=Ann=nvoa", "--voice=aloy"]
+    assert main(command) == 0
+    assert re.findall(r"unknown voice '(\w+)'", capsys.readouterr().err) == ["aloy", "nvoa"]
+    assert main([*command, "--url=http://127.0.0.1:1"]) == 0
+    assert "unknown voice" not in capsys.readouterr().err
 
 
 def test_skipped_words_are_grouped_and_no_control_character_is_printed(tmp_path, capsys):

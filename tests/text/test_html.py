@@ -165,3 +165,19 @@ def test_a_headings_roman_numeral_is_said_as_a_number(book_of, headings, want):
     book = book_of("".join(f"<h2>{each}</h2>" for each in headings))
     assert spoken(book) == want
     assert [each.chapter for each in book.preview()] == headings
+
+
+def test_what_an_unclosed_script_swallows_is_listed(book_of):
+    book = book_of('<p>One.</p><script src="a.js"><p>Two.</p><script>go()</script><p>Six.</p>')
+    assert spoken(book) == "One. Six." and "unclosed script: Two." in book.skipped
+
+
+def test_a_button_does_not_run_into_the_next_word(book_of):
+    assert spoken(book_of("<p>Press <button>Go</button>now.</p>")) == "Press Go now."
+
+
+def test_ssml_elements_work_and_quoted_ones_are_words(book_of):
+    page = """<p><sub alias='a "big" web'>WWW</sub> H<sub>2</sub>O <code>&lt;voice&gt;</code>
+    <prosody rate="slow">gate <say-as interpret-as="digits">12</say-as></prosody></p>"""
+    found = book_of(page).preview(language="en")
+    assert [each.spoken for each in found] == ["a 'big' web H2O voice", "gate one two"]

@@ -16,7 +16,8 @@ from voxcpm2_talker.text import layout, pacing, tags
 from voxcpm2_talker.text.cutting import cut
 from voxcpm2_talker.text.documents.epub import read_epub
 from voxcpm2_talker.text.documents.html import read_html
-from voxcpm2_talker.text.documents.markdown import MarkdownStream, read_markdown
+from voxcpm2_talker.text.documents.markdown.reader import read_markdown
+from voxcpm2_talker.text.documents.markdown.stream import MarkdownStream
 from voxcpm2_talker.text.documents.plain import plain_document
 
 CHINESE = "我们先去车站然后坐火车去北京"

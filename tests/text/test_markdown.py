@@ -5,8 +5,10 @@ import pytest
 from tests.server.echo import calling
 from tests.text.test_preparer import read
 from tests.text.test_style import joined, spoken_on_vllm_omnis_socket
-from voxcpm2_talker import Book
-from voxcpm2_talker.text.documents.markdown import MarkdownStream
+from voxcpm2_talker import Book, Request, RequestError
+from voxcpm2_talker.text.documents.markdown.stream import MarkdownStream
+from voxcpm2_talker.text.preparer import TextPreparer
+from voxcpm2_talker.text.segment_size import DEFAULT_SIZE
 
 TAGS = "title script style select textarea iframe noscript template svg nav head rt xmp plaintext"
 OPENINGS = [f"<{name}>" for name in [*TAGS.split(), "noembed", "SCRIPT"]]
@@ -198,3 +200,11 @@ def test_thinking_is_not_spoken_on_cartesias_socket():
 def test_thinking_is_not_spoken_on_vllm_omnis_socket(granularity):
     config = {"split_granularity": granularity, "extra_params": {"markdown": True}}
     assert joined(spoken_on_vllm_omnis_socket(THINKING, **config).texts) == "It is ten. Go."
+
+
+@pytest.mark.parametrize("dialect", ["ours", "cartesia", "vllm-omni"])
+def test_thinking_that_never_ends_is_an_error(dialect):
+    preparer = TextPreparer(Request("One.", markdown=True), DEFAULT_SIZE, dialect=dialect)
+    assert preparer.prepare("<think>Is it late? It is") == []
+    with pytest.raises(RequestError, match="<think> has no </think>"):
+        preparer.finish()

@@ -260,3 +260,17 @@ def test_the_longest_runs_of_figures_stay_and_a_longer_text_is_refused(language)
         assert spell_out(text, language) == text
     with pytest.raises(TooLongError):
         spell_out("1" * (MAX_CHARACTERS + 1), language)
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "spoken"),
+    [
+        ("fr", "en mai 2024, rue 2024", "en mai deux mille vingt-quatre, rue 2024"),
+        ("it", "nel 1998", "nel millenovecentonovantotto"),
+        ("es", "mayo de 2024", "mayo de dos mil veinticuatro"),
+        ("en", "$19.99 plus tax", "nineteen dollars and ninety nine cents plus tax"),
+        ("en", "a $20 total", "a $20 total"),
+    ],
+)
+def test_a_neighbouring_word_settles_a_year_or_a_price(language, text, spoken):
+    assert spell_out(text, language) == spoken

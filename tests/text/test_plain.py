@@ -105,3 +105,8 @@ def test_ordinary_text_stays_as_it_was_typed(text):
 def test_the_colour_codes_of_a_captured_output_are_not_spoken(tmp_path):
     (path := tmp_path / "a.txt").write_text("\x1b[1;32mThe train is here.\x1b[0m It is late.\x00")
     assert [each.text for each in Book.read(path).preview()] == ["The train is here. It is late."]
+
+
+def test_sentences_under_the_word_contents_are_no_table():
+    text = "Contents\n\nTwo eggs\nOne lemon\n\nTwo eggs go in first.\n\nOne lemon is squeezed."
+    assert Book(text).skipped == ()

@@ -15,8 +15,8 @@ from tests.synthesis.test_aggregator import messages_of
 from tests.text.test_preparer import read
 from voxcpm2_talker import Request, RequestError
 from voxcpm2_talker.books.lexicon_file import read_lexicon
-from voxcpm2_talker.text.documents import markdown
-from voxcpm2_talker.text.documents.markdown import MarkdownStream
+from voxcpm2_talker.text.documents.markdown import stream as markdown
+from voxcpm2_talker.text.documents.markdown.stream import MarkdownStream
 
 RAW = {"stream_audio": True, "response_format": "pcm"}
 ANSWER = """---

@@ -227,3 +227,35 @@ def test_work_is_linear(unit):
         TextPreparer(Request("One.", language="en"), DEFAULT_SIZE).prepare(text)
 
     assert_linear(prepare, unit * 300, unit * 1200)
+
+
+def test_inside_speak_any_tag_is_dropped():
+    text = '<speak><express-as type="x">One</express-as><br/>two &lt;b&gt; a<b</speak> <b>'
+    assert read(text) == ["One two <b> a<b", "<b>"]
+
+
+def test_a_tag_that_markdown_quotes_as_code_is_spoken_as_words():
+    text = 'Use `<speak>`, `<p>`, `<voice>` or `<voice name="a">`.'
+    wanted = ['Use speak, <p>, voice or voice name="a".']
+    assert read(text, markdown=True) == wanted
+    assert [each.spoken for each in Book(text, markdown=True).preview()] == wanted
+
+
+@pytest.mark.parametrize("markdown", [False, True])
+def test_a_book_lists_the_words_that_ssml_hides(markdown):
+    book = Book('One <!-- not this --> <sub alias="web">W. W. W.</sub>.', markdown=markdown)
+    assert book.skipped == ("comment: not this", "replaced by its alias: W. W. W.")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "Ann: <s>One.</s><s>Two.</s>\nBob: <w>Six.</w>",
+        "<speak>Ann: One. Ann: Two.\nBob: Six.</speak>",
+        "<p>Ann: One.</p>\n<p>Ann: Two.</p>\n<p>Bob: Six.</p>",
+    ],
+)
+def test_a_script_with_a_cast_keeps_its_ssml(script):
+    found = Book(script, cast={"Ann": "nova", "Bob": "echo"}).preview()
+    wanted = [("nova", "One."), ("nova", "Two."), ("echo", "Six.")]
+    assert [(each.voice, each.spoken) for each in found] == wanted

@@ -13,12 +13,12 @@ from voxcpm2_talker.books.listing import listed
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import make_plan, request_of
 from voxcpm2_talker.books.preview import BookSegment, segment_size_of
-from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.books.recording import Progress, Recording, check_book, record_book
 from voxcpm2_talker.books.remote import RemoteSource
 from voxcpm2_talker.books.selection import Chapters, Selection
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL
 from voxcpm2_talker.inputs.request import Options
+from voxcpm2_talker.synthesis.transcriber import WHISPER
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import document_from_text, read_document
@@ -45,7 +45,11 @@ class Book:
         markdown: bool = False,
         cast: Cast | None = None,
     ) -> Self:
-        """Reads a file in the format that its extension names, or else as plain text."""
+        """Reads a file in the format that its extension names, or else as plain text.
+
+        The formats are EPUB, HTML, Markdown, Word (.docx), PDF and subtitles (.srt, .vtt, .ass,
+        .ssa). `skipped` lists the words that will not be spoken, each with the reason.
+        """
         book = cls.__new__(cls)
         book._hold(read_document(Path(path), encoding, markdown, cast), Path(path).absolute())
         return book

@@ -108,8 +108,8 @@ def _share_segments(plan: Plan, without_pauses: Plan) -> None:
 
 
 def _cut(document: Document, request: Request, size: SegmentSize, pauses: Pauses | None) -> Plan:
-    is_prose = document.typed is None
-    preparer = TextPreparer(request, size, sample=sample_of(request.text), is_prose=is_prose)
+    sample = sample_of(request.text)
+    preparer = TextPreparer(request, size, sample=sample, is_prose=document.is_prose)
     planner = _Planner(preparer, Plan(document, request, has_pauses=pauses is not None))
     if pauses is None and document.typed is not None:
         planner.read_whole(document)

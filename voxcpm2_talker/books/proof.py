@@ -1,10 +1,8 @@
 """Checks a book's segments, by comparing Whisper's transcript of each with its text."""
 
-import threading
 from difflib import SequenceMatcher, get_close_matches
 
 import regex
-import soxr
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.lexicon import Lexicon
@@ -12,13 +10,10 @@ from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.synthesis.fingerprint import digest
 from voxcpm2_talker.synthesis.segment import Generation
+from voxcpm2_talker.synthesis.transcriber import Transcriber
 from voxcpm2_talker.text.language import language_of, named, with_region
 from voxcpm2_talker.text.numbers import spell_out
 
-WHISPER = "openai/whisper-base"
-RATE = 16_000
-WINDOW_SECONDS = 30
-MAX_TOKENS = 440
 UNKNOWN = "0"  # stands for a word whose sound its letters do not tell
 WORD = regex.compile(
     r"(?V1)\p{Han}|\p{Hira}|\p{Kana}|\p{Thai}|[[\w\p{M}]--[\p{Han}\p{Hira}\p{Kana}]]+"
@@ -54,40 +49,6 @@ class Checker:
         if request.normalize:
             text = spell_out(text, with_region(self._language, request.language))
         return badness(text, transcript)
-
-
-class Transcriber:
-    def __init__(self, name: str, device: str) -> None:
-        from voxcpm2_talker.synthesis.whisper import load_whisper
-
-        self._processor, self._model = load_whisper(name, device)
-        self._lock = threading.Lock()
-        tokenizer = self._processor.tokenizer
-        # "1015" does not say which words were spoken.
-        ids = (id for token, id in tokenizer.get_vocab().items() if regex.search("[0-9]", token))
-        self._suppressed = [id for id in ids if id < tokenizer.eos_token_id]
-        self._suppressed += self._model.generation_config.suppress_tokens or []
-
-    def transcribe(self, samples: Samples, rate: int, language: str | None) -> str:
-        is_long = len(samples) > WINDOW_SECONDS * rate
-        config = self._model.generation_config
-        inputs = self._processor(
-            soxr.resample(samples, rate, RATE),
-            sampling_rate=RATE,
-            return_tensors="pt",
-            return_attention_mask=True,
-            **({"truncation": False, "padding": "longest"} if is_long else {}),
-        ).to(self._model.device)
-        is_known = f"<|{language}|>" in getattr(config, "lang_to_id", {})
-        with self._lock:
-            tokens = self._model.generate(
-                **inputs,
-                **({"language": language} if is_known else {}),
-                suppress_tokens=self._suppressed,
-                return_timestamps=is_long,
-                max_length=min(MAX_TOKENS, 30 + round(15 * len(samples) / rate)),
-            )
-        return str(self._processor.batch_decode(tokens, skip_special_tokens=True)[0]).strip()
 
 
 def badness(expected: str, transcript: str) -> float:

@@ -104,6 +104,8 @@ def record_book(
     with folder.opened():
         manifest = Manifest(folder, BookText.of(plan.request.text, options.source))
         add_legacy_entry(manifest, folder)
+        if not selection.is_whole:
+            manifest.check_is_an_excerpt(options.output)
         ending = options.chapter_ending if chapter_files else None
         entry = manifest.begin(options.output, ending, plan.request.seed)
         run = _Run(selection, source, entry.seed, progress)
@@ -118,7 +120,7 @@ def record_book(
         if selection.is_whole:
             replaced = manifest.finish(entry, options.output, chapter_files)
         else:
-            manifest.finish_some_chapters(entry)
+            manifest.finish_some_chapters(entry, options.output)
         unwanted = [*replaced, *folder.unfinished(), *_leftover_drafts(options, chapter_files)]
         _delete(unwanted, but=[*options.inputs, *clip_files])
     return Recording(

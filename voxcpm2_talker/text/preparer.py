@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import regex
 
@@ -20,6 +20,9 @@ from voxcpm2_talker.text.ssml.escaping import MarkdownGuard, decoded
 from voxcpm2_talker.text.ssml.reader import Span, SsmlReader
 from voxcpm2_talker.text.style import split_style
 from voxcpm2_talker.text.tags import MAX_PAUSE_SECONDS, Pause
+
+if TYPE_CHECKING:
+    from voxcpm2_talker.text.documents.markdown.stream import MarkdownStream
 
 ENOUGH_TO_TELL = 2000  # characters, for a text's language
 MAX_SEARCHED = 20_000  # characters, for that many among tags
@@ -53,7 +56,8 @@ class TextPreparer:
         self._size = size
         self._dialect = dialect
         self._normalizes = request.normalize
-        self._markdown = _markdown(request, dialect)
+        self._markdown = _markdown_stream() if request.markdown else None
+        self._guard = MarkdownGuard(is_cartesia=dialect == "cartesia")
         self._ssml = SsmlReader(
             request.speed, is_cartesia=dialect == "cartesia", is_prose=is_prose or request.markdown
         )
@@ -83,7 +87,10 @@ class TextPreparer:
         """Returns the passage's pauses, and its segments with only their words, voice and rate."""
         self._has_text |= not is_blank(passage)
         if self._markdown:
-            passage = self._markdown(self._without_style(passage))
+            passage = self._without_style(passage)
+            if self._dialect == "cartesia":  # or the bars between its phonemes would be a table's
+                passage = in_the_models_codes(passage)
+            passage = self._markdown.read(self._guard.protect(passage))
         spans = self._ssml.read(passage, cache(partial(self._language_with, passage)))
         parts: list[PreparedText | Pause] = []
         for index, span in enumerate(spans):
@@ -156,6 +163,8 @@ class TextPreparer:
 
     def finish(self) -> list[Pause]:
         """Returns any silence that ends the text. Refuses one that had nothing to speak."""
+        if self._markdown:
+            self._markdown.finish()
         self._ssml.check_no_words_are_hidden()
         if self._dialect == "ours":  # on a socket, the end of a turn closes its voices
             self._ssml.check_voices_are_closed()
@@ -200,17 +209,7 @@ def _as_prose(text: str, is_first: bool) -> str:
     return layout.unwrapped(layout.without_separators(text))
 
 
-def _markdown(request: Request, dialect: Dialect) -> Callable[[str], str] | None:
-    if not request.markdown:
-        return None
-    from voxcpm2_talker.text.documents.markdown import MarkdownStream
+def _markdown_stream() -> "MarkdownStream":
+    from voxcpm2_talker.text.documents.markdown.stream import MarkdownStream  # loads the parsers
 
-    stream = MarkdownStream()
-    guard = MarkdownGuard(is_cartesia=dialect == "cartesia")
-
-    def read(passage: str) -> str:
-        if dialect == "cartesia":  # or the bars between its phonemes would be a table's
-            passage = in_the_models_codes(passage)
-        return stream.read(guard.protect(passage))
-
-    return read
+    return MarkdownStream()

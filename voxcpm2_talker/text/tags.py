@@ -51,6 +51,12 @@ BROKEN_VOICE = regex.compile(r"(?i)<voice(?:\s++\w++\s*+=|\s*+/?>)")
 ENTITY = regex.compile(r"&(?:amp|lt|gt|quot|apos|nbsp|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});")
 # An element whose content is read as a whole.
 SAY_AS = regex.compile(rf"(?i)<say-as{XML_ATTRIBUTES}(?<!/>)[^<]{{0,200}}+</say-as{SPACE}>")
+SUB = regex.compile(
+    rf"(?i)<sub(?=\s[^<>]{{0,200}}alias){XML_ATTRIBUTES}(?<!/>)"
+    r"(?P<content>(?:[^<]++|<(?!/?sub\b))*+)</sub"
+)
+# Inside <speak>, whatever has the form of a tag is one.
+ANY_TAG = regex.compile(rf"(?i)(?<!<)</?(?!break\b)[a-z][\w:.-]{{0,40}}+{XML_ATTRIBUTES}")
 IPA = regex.compile(r"<<(?P<phones>[^\s<>]{1,300}+)>>")  # Cartesia's phonemes
 UNCUT = (SAY_AS, TAG, COMMENT, CDATA, DECLARATION, ENTITY, IPA)  # a stream is cut inside none
 TIME = regex.compile(r"(?i)([0-9]+\.?[0-9]*|\.[0-9]+) ?(ms|s)")

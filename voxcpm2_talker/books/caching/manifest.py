@@ -31,6 +31,7 @@ class Entry:
     seed: int
     parts: set[str] = field(default_factory=set)
     chapters: set[str] = field(default_factory=set)
+    excerpt_bytes: int | None = None  # the output's size, if it is one file with some chapters
 
     def is_of(self, book: BookText) -> bool:
         return self.book is not None and self.book.matches(book)
@@ -53,7 +54,7 @@ class Manifest:
 
     def begin(self, output: Path, chapter_ending: str | None, seed: int | None) -> Entry:
         """Finds or adds the book's entry for this output, and saves the run's seed in it."""
-        location = digest(os.path.relpath(os.path.realpath(output), self._parts.path.resolve()))
+        location = self._location(output)
         entry = self._most_similar(
             [
                 entry
@@ -111,8 +112,19 @@ class Manifest:
         self.save()
         return replaced
 
-    def finish_some_chapters(self, entry: Entry) -> None:
+    def check_is_an_excerpt(self, output: Path) -> None:
+        """Refuses to write some chapters over a file, unless a run of some chapters made it."""
+        location = self._location(output)
+        sizes = {entry.excerpt_bytes for entry in self.entries if entry.output == location}
+        if output.is_file() and output.stat().st_size not in {0, *sizes}:
+            raise TalkerError(
+                f"cannot write some chapters to {output}: it may hold a whole book. Delete it, or "
+                f"choose another output and give it the parts in {self._parts.path}"
+            )
+
+    def finish_some_chapters(self, entry: Entry, output: Path) -> None:
         """Records a run of some chapters, which cannot tell what the others still need."""
+        entry.excerpt_bytes = output.stat().st_size if output.is_file() else None
         entry.parts |= self._parts.used()
         self.save()
 
@@ -122,6 +134,9 @@ class Manifest:
     def save(self) -> None:
         content = json.dumps([asdict(entry) for entry in self.entries], default=sorted)
         self._parts.write(FILE_NAME, content.encode())
+
+    def _location(self, output: Path) -> str:
+        return digest(os.path.relpath(os.path.realpath(output), self._parts.path.resolve()))
 
     def _seed_of_a_new_output(self) -> int:
         """Returns the seed with which the most parts are likely to be there already."""

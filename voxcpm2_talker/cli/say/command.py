@@ -21,7 +21,6 @@ from voxcpm2_talker.books.listing import listed
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import Pauses, Plan, make_plan, request_of
 from voxcpm2_talker.books.preview import segment_size_of
-from voxcpm2_talker.books.proof import WHISPER
 from voxcpm2_talker.books.recording import check_book, record_book
 from voxcpm2_talker.books.remote import RemoteSource
 from voxcpm2_talker.books.selection import Selection
@@ -35,6 +34,7 @@ from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
+from voxcpm2_talker.synthesis.transcriber import WHISPER
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import document_from_text, read_document
 from voxcpm2_talker.text.language import named
@@ -52,7 +52,10 @@ def say(args: Namespace) -> int:
     pauses = pauses_for(document, args.output, args.paragraph_pause, args.heading_pause)
     if args.dry_run:
         size = segment_size_of(args.model or DEFAULT_MODEL)
-        _print_preview(Selection.of(make_plan(document, request, size, pauses), args.chapters))
+        plan = make_plan(document, request, size, pauses)
+        if not args.url:
+            notes.tell(notes.on_voices([request.voice, *plan.voices]))
+        _print_preview(Selection.of(plan, args.chapters))
         return 0
     options = _record_options(args, pauses)
     folder = None if args.url else _folder(args)

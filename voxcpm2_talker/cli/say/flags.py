@@ -36,7 +36,7 @@ REQUEST_FLAGS = {
 def add_say_flags(say: ArgumentParser) -> None:
     source = say.add_mutually_exclusive_group(required=True)
     source.add_argument("text", nargs="?", metavar="TEXT")
-    formats = "plain text, Markdown, HTML, EPUB, Word (docx), PDF, or subtitles (srt, vtt, ass)"
+    formats = "plain text, Markdown, HTML, EPUB, Word (docx), PDF or subtitles (srt, vtt, ass, ssa)"
     source.add_argument("--file", type=Path, help=formats)
     outputs = "wav, flac, mp3, ogg, m4b, or a folder for a file a chapter"
     say.add_argument("-o", "--output", type=Path, metavar="OUT", help=outputs)

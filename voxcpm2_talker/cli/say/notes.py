@@ -1,4 +1,4 @@
-"""What `say` tells on standard error: skipped words, chapters and the outcome of a run."""
+"""What `say` tells on standard error: skipped words, chapters, unknown voices and the outcome."""
 
 import sys
 from collections import Counter, defaultdict
@@ -10,6 +10,12 @@ from voxcpm2_talker.books.dubbing import Misfit
 from voxcpm2_talker.books.formats.subtitles import clock
 from voxcpm2_talker.books.recording import Recording
 from voxcpm2_talker.text.documents.document import Skipped
+from voxcpm2_talker.voices.built_in import BUILT_IN_VOICES
+from voxcpm2_talker.voices.catalogue import unknown_voice
+from voxcpm2_talker.voices.mapped import clips_from_environment
+from voxcpm2_talker.voices.saved import store_folder
+from voxcpm2_talker.voices.store import StoreReader
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 # A terminal would obey these, or reorder the line for them.
 CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]")
@@ -52,6 +58,17 @@ def on_chapters(titles: list[str]) -> Iterator[str]:
     if len(titles) > 1:
         yield "Chapters, as --chapters counts them:"
         yield from _packed(f"{n}: {title or '(untitled)'}" for n, title in enumerate(titles, 1))
+
+
+def on_voices(names: Iterable[str | None]) -> Iterator[str]:
+    """Names the voices that this machine lacks. A preview goes on, since another may speak."""
+    known = {DEFAULT_VOICE, *BUILT_IN_VOICES, *map(key_of, clips_from_environment())}
+    unknown = [name for name in dict.fromkeys(names) if key_of(name) not in known]
+    if unknown:
+        known.update(StoreReader(store_folder()).voices())
+    for name in unknown:
+        if key_of(name) not in known:
+            yield f"A real run would be refused: {unknown_voice(name, known)}"
 
 
 def on_recording(made: Recording) -> Iterator[str]:

@@ -52,6 +52,7 @@ class Document:
     cover: bytes | None = None
     skipped: list[Skipped] = field(default_factory=list)
     typed: str | None = None  # the unchanged source, if it is plain text
+    is_prose: bool = True  # a reader has taken its markup, so `<p>` in it is a word and not SSML
 
     @property
     def may_have_a_style(self) -> bool:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import check_length, check_text
+from voxcpm2_talker.text import tags
 from voxcpm2_talker.text.documents.decoding import read_text
-from voxcpm2_talker.text.documents.document import Document
+from voxcpm2_talker.text.documents.document import Document, note_skipped
 from voxcpm2_talker.text.documents.epub import read_epub
-from voxcpm2_talker.text.documents.markdown import markdown_document, read_markdown_file
+from voxcpm2_talker.text.documents.markdown.reader import markdown_document, read_markdown_file
 from voxcpm2_talker.text.documents.office.formats import read_pdf_file, read_word_file
 from voxcpm2_talker.text.documents.plain import plain_document, read_plain_file
 from voxcpm2_talker.text.documents.script import Cast, turns_apart, with_cast
@@ -49,14 +50,22 @@ def read_document(
         raise RequestError(f"cannot read {path}: {error.strerror}") from error
     except RequestError as error:
         raise type(error)(f"cannot read {path}: {error}") from error
-    check_length(document.length)
-    return with_cast(document, cast) if cast else document
+    return _finished(document, cast)
 
 
 def document_from_text(text: str, is_markdown: bool, cast: Cast | None = None) -> Document:
     """Returns the document for a text that was given as a string, and not as a file."""
     check_text("text", text)
     text = turns_apart(text, cast) if cast else text
-    document = markdown_document(text) if is_markdown else plain_document(text)
+    return _finished(markdown_document(text) if is_markdown else plain_document(text), cast)
+
+
+def _finished(document: Document, cast: Cast | None) -> Document:
+    """Checks the document's length, lists the words that its SSML hides, and applies the cast."""
     check_length(document.length)
+    text = document.text
+    for comment in () if document.is_prose else tags.COMMENT.findall(text):
+        note_skipped(document.skipped, "comment", comment[len("<!--") : -len("-->")])
+    for element in tags.SUB.finditer(text):
+        note_skipped(document.skipped, "replaced by its alias", element["content"])
     return with_cast(document, cast) if cast else document

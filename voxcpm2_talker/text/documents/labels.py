@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 import regex
 
+from voxcpm2_talker.text import tags
+
+# What may stand before a label: tags, and a style.
+LEAD = regex.compile(rf"(?:(?:{tags.TAG.pattern})\s*+)*+(?:\([^()\n]{{1,200}}+\)(?=\w))?")
 LABEL = regex.compile(
     r"\[?(?P<name>[^\s:\uff1a()\[\]][^:\uff1a()\[\]\n]{0,59}+)\]?"
     r"(?: ?\([^()\n]{0,60}+\))? ?(?:\uff1a|:(?!//|(?<=[0-9]:)[0-9]))"
@@ -22,7 +26,7 @@ NAME = regex.compile(
 class Label:
     name: str
     written: str  # with any direction, as in "ANNA (whispering)"
-    rest: str  # of the text
+    rest: str  # the text without the label
 
     @property
     def stands_out(self) -> bool:
@@ -37,13 +41,15 @@ def name_key(name: str) -> str:
 
 def label_of(text: str, known: Collection[str] = ()) -> Label | None:
     """Returns the label that opens a text, if it looks like a name or its key is `known`."""
-    match = LABEL.match(text)
+    lead = LEAD.match(text)
+    start = lead.end() if lead else 0
+    match = LABEL.match(text, start)
     if match is None:
         return None
     name = match["name"].strip()
     if not (NAME.fullmatch(name) or name_key(name) in known):
         return None
-    return Label(name, match[0][:-1].strip(), text[match.end() :].lstrip())
+    return Label(name, match[0][:-1].strip(), text[:start] + text[match.end() :].lstrip())
 
 
 def are_mostly_labelled(texts: Sequence[str]) -> bool:

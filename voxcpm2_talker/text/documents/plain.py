@@ -31,7 +31,7 @@ def read_plain_file(path: Path, encoding: str | None) -> Document:
 def plain_document(text: str) -> Document:
     """Returns the document for a text. Ordinary prose stays exactly as it was typed."""
     check_length(len(text))
-    document = Document([])
+    document = Document([], is_prose=False)
     document.typed = _with_headings_apart(prose_of(text, document))
     document.blocks = _blocks_of(document.typed)
     mark_chapters(document.blocks)

@@ -43,6 +43,8 @@ ITALICS = regex.compile(
     rf"(?<![\w/\\@=])_(?=[^\s_])((?:[^_\r\n]++|(?!{BLANK_LINE}){NEWLINE})++)(?<=\S)_(?![\w/@]|\.\w)"
 )
 WORD = regex.compile(r"\w+")
+SENTENCE_END = regex.compile(r" \p{Ll}++\.\Z")  # a heading that ends so must have a number
+NUMBERED = regex.compile(r"(?:\w++ )?(?:[0-9]++|[IVXLC]++(?=[.:]))")
 MAX_HEADING_LINES = 3
 
 
@@ -145,12 +147,14 @@ def _without_contents(text: str, skipped: list[Skipped]) -> str:
 
 
 def _last_places(lines: list[str]) -> dict[str, int]:
-    """Maps the key of each paragraph that is short enough for a heading to its last line number."""
+    """Maps the key of each paragraph that may be a heading to its last line number."""
     places = {}
     for is_blank, group in groupby(range(len(lines)), lambda at: lines[at].isspace()):
         first, *rest = group
         if not is_blank and len(rest) < MAX_HEADING_LINES and len(lines[first]) < ENTRY_CHARACTERS:
-            places[_key("".join(lines[first : first + 1 + len(rest)]))] = first
+            paragraph = "".join(lines[first : first + 1 + len(rest)]).strip()
+            if not SENTENCE_END.search(paragraph[-30:]) or NUMBERED.match(paragraph):
+                places[_key(paragraph)] = first
     return places
 
 

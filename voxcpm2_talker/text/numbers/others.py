@@ -20,6 +20,7 @@ YEARS_IN_HUNDREDS = {"da", "hi", "nl", "no", "sv"}  # as German, but not by ever
 # Round millions are nouns in these languages, and take a preposition: "deux millions d'euros".
 OF = {"es": "de", "fr": "de", "it": "di", "pt": "de"}
 PERCENT = {"vi": "{} phần trăm", "it": "{} per cento"}  # CLDR has a sign, and a rare spelling
+BEFORE_A_YEAR = "en|em|nel|dal|depuis|desde"
 MILLION = 10**6
 
 # Only the figure tells the model that what follows or precedes it is an abbreviation.
@@ -142,7 +143,8 @@ def _plain(found: Match, context: Context) -> str | None:
         return None
     if len(figures) > 2 and codes.may_be_a_code(context):
         return None
-    if figures.isdecimal() and len(figures) > 3 and not figures.endswith("000"):
+    is_spelled = figures.endswith("000") or _is_a_cardinal_year(figures, context)
+    if figures.isdecimal() and len(figures) > 3 and not is_spelled:
         return None  # a year, a postcode or a code
     if language in ("hi", "th") and regex.match(r" \p{Latin}", context.after):  # a unit, mostly
         return None
@@ -151,6 +153,14 @@ def _plain(found: Match, context: Context) -> str | None:
     if language in ORDINAL_DAYS and _is_before_a_month(context):
         return None
     return _cardinal(found, context)
+
+
+def _is_a_cardinal_year(figures: str, context: Context) -> bool:
+    """Whether this is a year in a Romance language, which reads it as it would a quantity."""
+    if context.locale[:2] not in OF or not regex.fullmatch("(?:1[0-9]|20)[0-9]{2}", figures):
+        return False
+    months = "|".join(get_month_names(locale=context.locale).values())
+    return bool(regex.search(rf"(?i)\b(?:{BEFORE_A_YEAR}|(?:{months})(?: de)?) $", context.before))
 
 
 def _is_before_a_month(context: Context) -> bool:

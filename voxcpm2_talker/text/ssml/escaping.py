@@ -57,6 +57,8 @@ class MarkdownGuard:
         return INDENT.sub("", text) if self._is_in_speak else text
 
     def _tag(self, tag: regex.Match[str]) -> str:
+        if tag.string.endswith("`", 0, tag.start()):  # it is quoted as code
+            return tag[0]
         name = tags.name_of(tag)
         is_ours = self._is_cartesia if name in tags.CARTESIA_NAMES else self._is_in_speak
         if name == "speak":

@@ -207,6 +207,8 @@ class SsmlReader:
             self._errors.append(_broken_voice(broken))
         if self._is_in_sub or not text:
             return
+        if self._is_in_speak:
+            text = tags.without(tags.ANY_TAG, text)
         if self._say_as is not None:
             text = self._interpreted(text, self._say_as)
         pieces = self._spans[-1].pieces

@@ -38,6 +38,9 @@ ENDS = {name: regex.compile(rf"(?i)<(?:/|(?P<again>)){name}(?=[\s/>])") for name
 ENDS["script"] = regex.compile(r"(?i)</script(?=[\s/>])")  # a script may write another
 ENDS["!--"] = regex.compile(r"--!?>")
 ENDS["head"] = regex.compile(r"(?i)</head\s*>|<body\b")
+# Not one in a string, which a script may write. The search is from the end.
+LATER_SCRIPT = regex.compile(r"""(?ir)(?<!["'`])<script(?=[\s>])""")
+ANY_TAG = regex.compile(r"</?[A-Za-z][^<>]*+>")
 TAG_WITH_A_VALUE = regex.compile(r"""</?[\w:-]++\s++[\w:-]++=["'][^<>]*+>?""")
 MAX_REREADS = 4  # of the whole source, after tags that turn out to have no end
 
@@ -110,11 +113,19 @@ class _Mender:
         """Ends an unclosed element with the head. In the body, its tag is dropped."""
         name = opening["raw"].lower()
         if end := self._end_of(name, opening.end()):
+            if name == "script":
+                self._note_unclosed_script(self._source[opening.end() : end.start()])
             return end.start()
         body = self._end_of("head", opening.end()) if name in RAW_TEXT else None
         if body is None:
             return self._replace(*opening.span(), " ")
         return self._replace(body.start(), body.start(), f"</{name}>")
+
+    def _note_unclosed_script(self, content: str) -> None:
+        """Lists what a script swallows if it ends only with a later one, as in a browser."""
+        if later := LATER_SCRIPT.search(content):
+            words = ANY_TAG.sub(" ", content[: later.start()])
+            note_skipped(self.skipped, "unclosed script", html.unescape(words))
 
     def _broken_tag(self, markup: regex.Match[str]) -> int:
         """Skips a tag that lacks a quote or its end. Any other "<" is text."""

@@ -16,7 +16,7 @@ from voxcpm2_talker.text.documents.document import (
     Kind,
     note_skipped,
 )
-from voxcpm2_talker.text.documents.html import formulas, roles
+from voxcpm2_talker.text.documents.html import formulas, roles, ssml
 from voxcpm2_talker.text.documents.html.elements import (
     BLOCKS,
     CODE,
@@ -113,7 +113,10 @@ class _Reader:
         if reason := roles.reason_to_skip(element) or self._reason_in_context(element):
             self._skip(element, reason)
             return True
-        is_shifted = element.tag in ("sup", "sub")
+        if words := ssml.quoted_in(element):
+            self._write(words)
+            return True
+        is_shifted = element.tag in ("sup", "sub") and not ssml.is_ssml(element)
         text = formulas.on_the_line(element, self._line.recent) if is_shifted else None
         if text is None or next(element.iter("a", "img"), None) is not None:
             return False
@@ -201,7 +204,7 @@ class _Reader:
                 stack.pop()
         if element.tag == "rt":
             self._has_ruby_base = False
-        self._write("</voice>" if element.tag == "voice" else formulas.around(element)[1])
+        self._write(_closing_of(element))
         if element.tag in BLOCKS:
             self._end_block()
             self._open.pop()
@@ -253,11 +256,17 @@ class _Reader:
 def _opening_of(element: Element) -> str:
     """Returns the text that an opening tag stands for."""
     tag = str(element.tag)
-    if tag in ("break", "voice"):  # a later step interprets these
-        attributes = "".join(f' {name}="{value}"' for name, value in element.items())
-        return f"<{tag}{attributes}{'/' * (tag == 'break')}>"
+    if ssml.is_ssml(element):
+        return ssml.opening_tag(element)
     if tag == "img":
         return element.get("alt", "")
     if tag == "br" or tag in SPACED or (tag == "tspan" and {"y", "dy"} & set(element.keys())):
         return "\n"
     return formulas.around(element)[0]
+
+
+def _closing_of(element: Element) -> str:
+    """Returns the text that a closing tag stands for."""
+    if ssml.is_ssml(element):
+        return ssml.closing_tag(element)
+    return "\n" if element.tag in SPACED else formulas.around(element)[1]

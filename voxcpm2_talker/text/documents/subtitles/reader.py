@@ -10,7 +10,7 @@ from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import check_length
 from voxcpm2_talker.text import layout
 from voxcpm2_talker.text.documents.decoding import read_text
-from voxcpm2_talker.text.documents.document import Block, Document, Skipped
+from voxcpm2_talker.text.documents.document import ALPHANUMERIC, Block, Document, Skipped
 from voxcpm2_talker.text.documents.labels import are_mostly_labelled, label_of
 from voxcpm2_talker.text.documents.subtitles import markup
 from voxcpm2_talker.text.documents.subtitles.cues import (
@@ -27,7 +27,6 @@ MUSIC = regex.compile(r"(?m)[\u2669-\u266c\U0001f3b5\U0001f3b6]|(?<=^|^- ?)#(?= 
 SOUND = regex.compile(r"\[[^\[\]]*+\](?!:)")
 ASIDE = regex.compile(r"(?<=^|[\p{STerm}\u2026])(?: ?[(\uff08][^()\uff08\uff09]*+[)\uff09])++")
 GOES_ON = regex.compile(r"(?:\.\.\.|\u2026)? ?\p{Ll}")
-WORD = regex.compile(r"[\p{L}\p{N}]")
 DIRECTION = "sound or direction"
 MAX_GAP_OF_A_ROLL = 0.02  # seconds
 
@@ -109,7 +108,7 @@ class _Reader:
             self._take_directions(line)
             if before and not before.text and before.timing is line.timing:  # a label on its own
                 line.speaker = line.speaker or before.speaker
-            if WORD.search(line.text):
+            if ALPHANUMERIC.search(line.text):
                 blocks.append(line)
             elif line.text:
                 self.skipped.append(Skipped("no words", line.text))
@@ -141,7 +140,7 @@ def _turns(rows: list[str]) -> Iterator[tuple[str, bool]]:
     """Joins rows until a dash or a label, and yields each text with whether it had a dash."""
     turns: list[tuple[list[str], bool]] = []
     for whole in rows:
-        sung = MUSIC.sub(" ", whole).strip() if WORD.search(whole) else whole
+        sung = MUSIC.sub(" ", whole).strip() if ALPHANUMERIC.search(whole) else whole
         for row in FURTHER_DASH.split(sung) if DASH.match(sung) else [sung]:
             dash = DASH.match(row)
             if dash or not turns or label_of(row):
@@ -149,4 +148,7 @@ def _turns(rows: list[str]) -> Iterator[tuple[str, bool]]:
             turns[-1][0].append(row[dash.end() :] if dash else row)
     for own, has_dash in turns:
         text = layout.unwrapped("\n".join(own))
-        yield " ".join((MUSIC.sub(" ", text) if WORD.search(text) else text).split()), has_dash
+        yield (
+            " ".join((MUSIC.sub(" ", text) if ALPHANUMERIC.search(text) else text).split()),
+            has_dash,
+        )

@@ -2,6 +2,7 @@
 
 import regex
 
+from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.text.documents.document import Skipped, note_skipped
 
 TAGS = ("<think>", "<thinking>")
@@ -54,3 +55,8 @@ class ThinkingFilter:
             return ""
         self._has_answer = True
         return rest.lstrip(" \t") if start else rest
+
+    def check_is_closed(self) -> None:
+        """Refuses a text that ends inside its reasoning, since none of it has been spoken."""
+        if self._is_thinking:
+            raise RequestError("<think> has no </think> after it, so there is no answer to speak")

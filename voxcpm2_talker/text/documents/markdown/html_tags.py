@@ -19,12 +19,14 @@ from markdown_it.token import Token
 from voxcpm2_talker.text.documents.html.formulas import MATHML
 from voxcpm2_talker.text.documents.html.parsing import CDATA
 from voxcpm2_talker.text.documents.html.roles import TEXTLESS
+from voxcpm2_talker.text.tags import COMMENT
 
 ATTRIBUTE = r"""\s++[\w:.@-]++(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s"'<>]++))?+"""
 TAG = rf"<(?P<closes>/)?(?P<name>[A-Za-z][\w-]*+)(?P<attributes>(?:{ATTRIBUTE})*+)\s*+/?>"
-COMMENT = r"(?P<comment><!--(?:[^<-]++|<(?!!--)|-(?!->))*+-->)"
 DECLARATION = r"<\?[^<>]*\?>|<!(?i:doctype)[^<>]*+>"
-MARKUP = regex.compile(rf"{TAG}|{COMMENT}|{DECLARATION}|(?P<cdata>{CDATA.pattern})")
+MARKUP = regex.compile(
+    rf"{TAG}|(?P<comment>{COMMENT.pattern})|{DECLARATION}|(?P<cdata>{CDATA.pattern})"
+)
 MARKUP_OR_BRACKET = regex.compile(rf"{MARKUP.pattern}|(?P<stray><)")
 HIDING_ATTRIBUTE = regex.compile(r"(?i)\s(?:hidden\b|(?:role|epub:type)\s*=)")
 ENDS_LINE = regex.compile(r"[ \t]*+(?:[\n<]|\Z)")
