@@ -269,4 +269,6 @@ def _closing_of(element: Element) -> str:
     """Returns the text that a closing tag stands for."""
     if ssml.is_ssml(element):
         return ssml.closing_tag(element)
-    return "\n" if element.tag in SPACED else formulas.around(element)[1]
+    if element.tag in SPACED and (not element.tail or element.tail[0].isalnum()):
+        return "\n"
+    return formulas.around(element)[1]

@@ -140,7 +140,7 @@ def _turns(rows: list[str]) -> Iterator[tuple[str, bool]]:
     """Joins rows until a dash or a label, and yields each text with whether it had a dash."""
     turns: list[tuple[list[str], bool]] = []
     for whole in rows:
-        sung = MUSIC.sub(" ", whole).strip() if ALPHANUMERIC.search(whole) else whole
+        sung = _without_music(whole)
         for row in FURTHER_DASH.split(sung) if DASH.match(sung) else [sung]:
             dash = DASH.match(row)
             if dash or not turns or label_of(row):
@@ -148,7 +148,9 @@ def _turns(rows: list[str]) -> Iterator[tuple[str, bool]]:
             turns[-1][0].append(row[dash.end() :] if dash else row)
     for own, has_dash in turns:
         text = layout.unwrapped("\n".join(own))
-        yield (
-            " ".join((MUSIC.sub(" ", text) if ALPHANUMERIC.search(text) else text).split()),
-            has_dash,
-        )
+        yield " ".join(_without_music(text).split()), has_dash
+
+
+def _without_music(text: str) -> str:
+    """Removes the notes around lyrics. Notes without words stay, to be listed as skipped."""
+    return MUSIC.sub(" ", text).strip() if ALPHANUMERIC.search(text) else text
