@@ -269,7 +269,7 @@ def test_the_longest_runs_of_figures_stay_and_a_longer_text_is_refused(language)
         ("it", "nel 1998", "nel millenovecentonovantotto"),
         ("es", "mayo de 2024", "mayo de dos mil veinticuatro"),
         ("en", "$19.99 plus tax", "nineteen dollars and ninety nine cents plus tax"),
-        ("en", "a $20 total", "a $20 total"),
+        ("en", "a $20 total", "a twenty dollar total"),
     ],
 )
 def test_a_neighbouring_word_settles_a_year_or_a_price(language, text, spoken):

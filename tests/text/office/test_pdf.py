@@ -229,3 +229,8 @@ def test_a_column_whose_font_may_be_missing_is_spoken_or_listed(pdf):
 def test_a_headings_roman_numeral_is_spelled(pdf):
     pdf.write(200, "Chapter XIV", *PROSE)
     assert chapters(pdf.read()) == [("Chapter XIV", "Chapter fourteen")]
+
+
+def test_a_raised_numerator_is_no_power(pdf):
+    pdf.write(300, "Add 1^1^/2 cups to 10^2^ grams.")
+    assert texts(pdf.read()) == ["Add 1 1/2 cups to 10² grams."]

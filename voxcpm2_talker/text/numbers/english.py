@@ -51,7 +51,7 @@ PHRASE_END = regex.compile(
     r"(?i)$|[^ ]| [^\w]| (?:an?|the|and|or|but|so|if|of|in|on|at|to|for|from|by|with|per|each|is|"
     r"was|are|were|will|would|has|had|that|which|when|while|than|then|as|after|before|over|into|"
     r"more|less|off|away|apart|long|wide|high|tall|deep|thick|north|south|east|west|outside|"
-    r"plus|total|only|including|excluding|until|since|because|about|during|without|instead|"
+    r"plus|only|including|excluding|until|since|because|about|during|without|instead|"
     r"again|already|here|there|apiece|annually|can|could|should|have|"
     r"today|yesterday|tomorrow|tonight|now|last|this|every|i|you|he|she|it|we|they)(?![\w-])"
 )

@@ -46,6 +46,8 @@ def prose(text: str, skipped: list[Skipped]) -> str:
         if NOTE_MARK.fullmatch(content) and (BEFORE_A_MARK.search(before) or SIGN.match(content)):
             skipped.append(Skipped("note mark", content))
             return space
+        if content.isdecimal() and text.startswith(("/", "\u2044"), found.end()):  # a numerator
+            return f" {content}"
         if POWER.fullmatch(content) and before.strip():
             return content.translate(SUPERSCRIPTS) + space
         is_ending = content.isalpha() and (len(content) > 1 or before[-1:].isdigit())  # 2nd, Mme
