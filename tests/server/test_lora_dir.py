@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import os
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -12,7 +14,7 @@ from fastapi.testclient import TestClient
 from tests.loras import write_lora_alone
 from tests.server.drivers import DRIVERS, VOICE, serving
 from tests.server.host import CuedClient, app_on, synthesizer_on
-from voxcpm2_talker import GenerationError, Request
+from voxcpm2_talker import GenerationError, Request, RequestError
 from voxcpm2_talker.inputs.checkpoint import DEMO_FOLDER
 from voxcpm2_talker.synthesis.loras import slots
 from voxcpm2_talker.synthesis.session import SynthesisSession
@@ -84,7 +86,9 @@ def test_the_least_recently_used_gives_way(folder):
     assert engine.loads == ["a", "b", "c", "b"]
 
 
-def test_one_that_is_in_use_stays_and_the_next_waits(folder):
+def test_one_that_is_in_use_stays_and_the_next_waits(folder, monkeypatch):
+    monkeypatch.setattr(slots, "PATIENCE_SECONDS", 600)
+
     async def work(session):
         await anext(held := session("a").close())
         waiting = asyncio.create_task(speak(session("b")))
@@ -132,16 +136,70 @@ def test_a_running_request_keeps_its_version_through_replacement_and_eviction(fo
     assert old == old_again != new and engine.loads == ["a"] * 3
 
 
-def test_a_copy_is_deleted_once_nothing_uses_it(folder, tmp_path, monkeypatch):
-    (temporary := tmp_path / "temporary").mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+@pytest.fixture
+def copies(monkeypatch):
+    """Lists the files as they are copied, and runs any `after` hook that is left after each."""
+    copy = shutil.copyfile
+    seen = SimpleNamespace(files=[], after=[])
 
+    def copy_and_note(source, target, **options):
+        copied = copy(source, target, **options)
+        if "voxcpm2-talker-lora-" in str(target):
+            seen.files.append(copied)
+            if seen.after:
+                seen.after.pop()()
+        return copied
+
+    monkeypatch.setattr(shutil, "copyfile", copy_and_note)
+    return seen
+
+
+def test_files_that_are_saved_again_unchanged_or_are_broken_are_copied_once(folder, copies):
+    (folder / "b" / "lora_weights.safetensors").write_bytes(b"half")
+
+    async def work(session):
+        await speak(session("a"))
+        os.utime(folder / "a" / "lora_config.json", (0, 0))
+        for _ in range(3):
+            await speak(session("a"))
+            gc.collect()
+            with pytest.raises(RequestError, match="cannot read b/lora_weights"):
+                await speak(session("b"))
+        shutil.copytree(folder / "c", folder / "b", dirs_exist_ok=True)
+        await speak(session("b"))
+
+    run(folder, engine := SlotClient(), work)
+    assert len(copies.files) == 2 * 4 and engine.loads == ["a", "b"]
+
+
+def test_an_adapter_that_is_replaced_while_it_is_copied_is_served_whole(folder, originals, copies):
+    copies.after.append(lambda: shutil.copytree(originals[1], folder / "a", dirs_exist_ok=True))
+    shutil.copytree(originals[1], folder / "b", dirs_exist_ok=True)
+
+    async def work(session):
+        await speak(session("a"))
+        await speak(session("b"))
+
+    run(folder, engine := SlotClient(), work)
+    assert len({prompt.lora.partition("@")[2] for prompt in engine.asked}) == 1
+
+
+def test_a_server_that_stops_deletes_its_copies(folder, copies):
+    with TestClient(app := app_on(SlotClient(), lora_dir=folder)) as http:
+        http.post(SPEECH, json={"input": "Hi", "model": "a"})
+        assert copies.files[0].exists()
+        app.state.service.end_sessions("the server is shutting down")
+        assert not copies.files[0].parent.exists()
+
+
+def test_a_copy_is_deleted_once_nothing_uses_it(folder, copies):
     async def work(session):
         for name in "abc":
             await speak(session(name))
-        await asyncio.sleep(0.05)
-        gc.collect()
-        assert len(list(temporary.iterdir())) == 1
+        while any(file.parent.exists() for file in copies.files[:4]):
+            await asyncio.sleep(0.05)
+            gc.collect()
+        assert [file.exists() for file in copies.files[4:]] == [True, True]
 
     run(folder, SlotClient(), work, max_loras=1)
 
@@ -164,6 +222,7 @@ def test_a_bad_adapter_is_refused_by_its_cause_and_evicts_none(folder, originals
     (folder / "c" / "lora_config.json").unlink()
     causes = {"b": "cannot read b/lora_weights", "c": "c has no lora_config", "wide": "rank is 3"}
     causes |= dict.fromkeys(["../outside", str(tmp_path / "outside"), ".", "a/", "a@0"], "unknown")
+    causes["\U00020000" * 64] = "unknown"  # more bytes than a file's name may have
     engine = SlotClient()
     with TestClient(app_on(engine, lora_dir=folder, max_loras=1, max_lora_rank=2)) as http:
         assert http.post(SPEECH, json={"input": "Hi", "model": "a"}).status_code == 200

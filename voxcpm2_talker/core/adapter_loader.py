@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -45,23 +46,32 @@ class AdapterLoader:
                 future.result()
                 self._model.adapters.slots[number] = name
 
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream | None:
+        """The CUDA stream of every load. Each further one would keep a cuBLAS workspace.
+
+        torch has a pool for each priority, so this is not the stream of the graphs' workspace.
+        """
+        device = self._model.device
+        return torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+
     @torch.inference_mode()
     def _fill(self, number: int, folder: Path) -> None:
         model = self._model
         adapter = read_adapter(folder, model)
-        with _beside_the_steps(model.device):
+        with _on_stream(self._stream):
             model.adapters.fill(number, adapter)
             model.feat_decoder.embed_times_of(model.adapters, number)
 
 
 @contextmanager
-def _beside_the_steps(device: torch.device) -> Iterator[None]:
-    """Runs a GPU's work on another CUDA stream, and waits for it at the end."""
-    if device.type != "cuda":
+def _on_stream(stream: torch.cuda.Stream | None) -> Iterator[None]:
+    """Runs a GPU's work on the stream, and waits for it at the end."""
+    if stream is None:
         yield
         return
-    # torch keeps a pool for each priority, so this is not the stream of the graphs' workspace.
-    stream = torch.cuda.Stream(device, priority=-1)
-    with torch.cuda.stream(stream):
-        yield
-    stream.synchronize()
+    try:
+        with torch.cuda.stream(stream):
+            yield
+    finally:
+        stream.synchronize()

@@ -81,6 +81,7 @@ class Service:
         self._ending = why
         for session in self._sessions:
             session.fail(GenerationError(why))
+        self.synthesizer.loras.delete_copies()
 
     def end_call(self, call: Call, error: ApiError) -> None:
         """Fails the sessions of one call."""

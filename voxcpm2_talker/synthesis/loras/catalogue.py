@@ -1,5 +1,6 @@
 """Finds the adapter behind a name: one that was loaded at start-up, or one in `--lora-dir`."""
 
+import asyncio
 from collections.abc import Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
@@ -36,7 +37,12 @@ class Loras:
             return name
         if self._changing and name in self._changing.folder:
             return await self._changing.folder.current(name)
-        raise unknown_lora(name, self.names())
+        raise unknown_lora(name, await asyncio.to_thread(self.names))
+
+    def delete_copies(self) -> None:
+        """Deletes the temporary files of a server that is stopping."""
+        if self._changing:
+            self._changing.folder.delete_copies()
 
     def holding(self, name: str) -> AbstractAsyncContextManager[None]:
         """Waits until the engine has a prompt's adapter, and keeps it there."""

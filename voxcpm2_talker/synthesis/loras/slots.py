@@ -50,6 +50,7 @@ class LoraSlots:
     def _use_slot_of(self, version: LoraVersion) -> Slot | None:
         for slot in self._slots:
             if slot.version == version and not slot.is_draining:
+                slot.version = version  # keeps the newest copy, if files were saved again unchanged
                 slot.users += 1
                 return slot
         return None
