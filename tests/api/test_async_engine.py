@@ -9,6 +9,7 @@ import pytest
 
 from tests.api.test_engine import before_each_step, settle
 from tests.oracle import assert_same_audio, loop_of
+from tests.server.echo import until
 from voxcpm2_talker import AsyncEngine, Engine, GenerationError, RequestError, TalkerError
 
 ENDLESS = {"max_new_tokens": 2000, "inference_timesteps": 2}
@@ -71,7 +72,9 @@ async def wait_between_chunks(engine, streams):
     ],
 )
 def test_cancelling_a_task_ends_its_request(engine, work):
-    steps, streams = [], []
+    steps, streams, handles = [], [], []
+    submit = loop_of(engine).submit
+    loop_of(engine).submit = lambda arrivals: (handles.extend(arrivals), submit(arrivals))
     has_begun, may_go_on = threading.Event(), threading.Event()
 
     def hold_the_third_step(*_):
@@ -86,7 +89,7 @@ def test_cancelling_a_task_ends_its_request(engine, work):
         await asyncio.sleep(0.05)
         task.cancel()
         await asyncio.wait([task])
-        await asyncio.sleep(0.05)
+        await asyncio.to_thread(until, lambda: all(handle.abandoned for handle in handles))
         may_go_on.set()
         await asyncio.to_thread(settle, engine)
         assert task.cancelled()

@@ -22,6 +22,7 @@ from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, find_checkpoint, loa
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.request import Options, Request
 from voxcpm2_talker.machine.device import pick_batch_size, pick_device
+from voxcpm2_talker.model.assembly import return_freed_memory
 from voxcpm2_talker.model.config import DTYPES
 from voxcpm2_talker.presets import PresetName, Quantization, find_preset
 from voxcpm2_talker.synthesis.events import Audio
@@ -151,6 +152,7 @@ class BaseEngine:
         self._loop.close(CLOSED)
         gc.collect()  # the model's modules refer to each other
         torch.cuda.empty_cache()
+        return_freed_memory()
 
 
 def internals_of(engine: BaseEngine) -> EngineInternals:
