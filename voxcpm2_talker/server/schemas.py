@@ -10,6 +10,9 @@ from voxcpm2_talker.inputs.request import MAX_SPEED, MIN_SPEED
 from voxcpm2_talker.text.streaming import Granularity
 
 INT64 = 2**63
+# The voice of an agent that names none of ours. The model's default would be a new speaker on each
+# connection, and LiveKit and Home Assistant open many.
+STEADY_VOICE = "alloy"
 # The keys that only our own routes honour, each with the value that asks for nothing.
 SERVER_PARAMS = {"segment_chars": 0, "normalize": False, "markdown": False, "lexicon": {}}
 SOLVER_PARAMS = ("cfg_value", "inference_timesteps", "solver", "cfg_interval")

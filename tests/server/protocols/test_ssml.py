@@ -95,10 +95,19 @@ def test_a_speed_may_change_with_each_message_or_by_a_tag():
     with calling(max_buffer_delay_ms=0) as call:
         call.write("a", "One. ", generation_config={"speed": 2})
         call.socket.send_json({"context_id": "a", "transcript": "Two. <bre", "continue": True})
-        call.write("a", 'ak time="0s"/>Six. ')
+        call.write("a", 'ak time="0s"/>Six. ', use_normalized_timestamps=False)  # as Pipecat
         call.write("a", "Ten. ", generation_config={"speed": 0.5})
         call.say("a", '<speed ratio="2"/>Go.', generation_config={"speed": 0.5})
     assert durations(call, "a") == pytest.approx([0.08, 0.08, 0.16, 0.32, 0.08], abs=0.01)
+
+
+def test_a_speed_in_the_first_message_holds_when_the_sdk_repeats_the_other_settings():
+    with calling(max_buffer_delay_ms=0) as call:
+        call.write("a", "One. ", generation_config={"speed": 2})
+        call.write("a", "Two. ")
+        call.write("a", "Six. ", generation_config={"speed": 0.5})
+        call.say("a", "Ten.")
+    assert durations(call, "a") == pytest.approx([0.08, 0.08, 0.32, 0.08], abs=0.01)
 
 
 def test_pipecats_phonemes_and_laughter_are_timed_as_they_were_written():

@@ -8,15 +8,12 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from voxcpm2_talker.inputs.request import MAX_SPEED, MIN_SPEED, TEXT_TO_COME, Request
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body, with_lora
-from voxcpm2_talker.server.schemas import voice_name
+from voxcpm2_talker.server.schemas import STEADY_VOICE, voice_name
 from voxcpm2_talker.server.service import Service
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 CARTESIA_MODEL = re.compile(r"sonic([-.][\w.-]+)?")
 UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-# The voice of a client that names none of ours. LiveKit opens a new socket after each
-# interruption, so it cannot be one that a socket has picked.
-STEADY_VOICE = "alloy"
 FORMATS = {"pcm_s16le": "pcm", "pcm_f32le": "f32", "pcm_mulaw": "mulaw", "pcm_alaw": "alaw"}
 SPEEDS = {"slow": 0.8, "normal": 1.0, "fast": 1.2}
 
@@ -53,9 +50,9 @@ class SpeedMessage(BaseModel):
     generation_config: GenerationConfig | None = None
 
     @property
-    def speed_factor(self) -> float:
+    def speed_factor(self) -> float | None:
         config = self.generation_config or GenerationConfig()
-        return config.speed or SPEEDS[self.speed or "normal"]
+        return config.speed or (SPEEDS[self.speed] if self.speed else None)
 
 
 class CartesiaRequest(TextMessage, SpeedMessage):
@@ -84,7 +81,7 @@ def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechReque
         "input": TEXT_TO_COME,
         "voice": _voice(asked.voice, service),
         "instructions": None if config.emotion == "neutral" else config.emotion,
-        "speed": asked.speed_factor,
+        "speed": asked.speed_factor or 1.0,
         "sample_rate": output.sample_rate,
         "word_timestamps": bool(asked.add_timestamps),
     }

@@ -25,8 +25,7 @@ DEFAULT_DELAY_MS = 1000  # Cartesia's is 3000, after which Pipecat has given the
 EXPIRY_SECONDS = 5.0
 MID_SENTENCE_FACTOR = 4  # a text that has stopped inside a sentence is likely to go on
 ENDS_SENTENCE = regex.compile(r"(?r)[\p{STerm}\u2026>][\s\p{Pe}\p{Pf}\"']*\Z")
-# Pipecat repeats every setting in each message, and leaves the speed out when it is normal again.
-SETS_SPEED = {"output_format", "generation_config", "speed"}
+PIPECATS_FIELD = "use_normalized_timestamps"  # which it has in every message
 
 
 class Expired(NamedTuple):
@@ -48,7 +47,7 @@ class Turn:
         self._asked = asked
         self._ignored = ignored
         self._is_mid_sentence = False
-        self._speed = asked.speed_factor  # of the last message
+        self._speed = asked.speed_factor or 1.0  # of the last message
         self._interruption = anyio.CancelScope()
         self.has_stopped = asyncio.Event()
 
@@ -90,8 +89,7 @@ class Turn:
         self.written_at = time.monotonic()
         if text.transcript and text.transcript.strip():
             self._is_mid_sentence = not ENDS_SENTENCE.search(text.transcript[-20:])
-            if fields.keys() & SETS_SPEED:
-                self._set_speed(validated(SpeedMessage, fields).speed_factor)
+            self._set_speed(self._speed_of(fields))
         self.session.push(text.transcript or "")
         if text.flush:
             self._is_mid_sentence = False
@@ -99,6 +97,18 @@ class Turn:
         if not text.goes_on:
             self.is_open = False
             self.session.close()
+
+    def _speed_of(self, fields: dict[str, Any]) -> float:
+        """Returns the speed of a message's text.
+
+        Pipecat leaves the speed out when it is normal again. Cartesia's SDK also repeats the other
+        settings, but its users may give the speed only with a turn's first text.
+        """
+        if speed := validated(SpeedMessage, fields).speed_factor:
+            return speed
+        if "output_format" not in fields:
+            return self._speed
+        return 1.0 if PIPECATS_FIELD in fields else self._asked.speed_factor or 1.0
 
     def _set_speed(self, speed: float) -> None:
         if speed != self._speed:

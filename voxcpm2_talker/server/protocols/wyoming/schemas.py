@@ -5,13 +5,12 @@ from typing import Literal
 from pydantic import BaseModel
 from wyoming.info import Attribution, Info, TtsProgram, TtsVoice
 
+from voxcpm2_talker.server.schemas import STEADY_VOICE
 from voxcpm2_talker.text.language import PRIORS
 from voxcpm2_talker.version import version
 from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
-# The voice of a client that names none. The model's default would be a new speaker in each answer.
-STEADY_VOICE = "alloy"
 LANGUAGES = sorted({*PRIORS, "ja", "nb", "zh"})
 AUTHORS = Attribution("OpenBMB", "https://github.com/OpenBMB/VoxCPM")
 
