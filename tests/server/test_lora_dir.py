@@ -136,6 +136,18 @@ def test_a_running_request_keeps_its_version_through_replacement_and_eviction(fo
     assert old == old_again != new and engine.loads == ["a"] * 3
 
 
+def test_a_tagged_voice_gets_the_version_that_its_request_began_with(folder, originals):
+    async def work(session):
+        running = session("a")
+        await running.prepare()
+        shutil.copytree(originals[1], folder / "a", dirs_exist_ok=True)
+        running.push(' <voice name="default">And more.</voice>')
+        await speak(running)
+
+    run(folder, engine := SlotClient(), work)
+    assert len(engine.asked) == 2 and engine.loads == ["a"]
+
+
 @pytest.fixture
 def copies(monkeypatch):
     """Lists the files as they are copied, and runs any `after` hook that is left after each."""

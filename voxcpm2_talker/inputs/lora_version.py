@@ -11,10 +11,12 @@ class LoraVersion(str):
     `folder` is a private copy of those files, which lasts as long as this object.
     """
 
+    name: str
     folder: Path
 
     @classmethod
     def of(cls, name: str, content_hash: str, folder: Path) -> Self:
         version = cls(f"{name}@{content_hash}")
+        version.name = name
         version.folder = folder
         return version

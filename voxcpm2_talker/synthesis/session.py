@@ -209,7 +209,7 @@ class SynthesisSession:
             permit = await (admission.wait if has_begun else admission.enter)(live_stream)
         try:
             with self._span.child("voice"):
-                request = self._voices[None] = await self._source.apply_voice(self.request)
+                request = self._voices[None] = await self._tagged_voices.apply(self.request)
             if prompt := await self._generations.reserve_first(permit):
                 self.clip_samples = prompt.clip_samples
             else:  # the first segment, when it comes, need not wait for this
