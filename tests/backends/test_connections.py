@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import socket
-import sys
 
 import pytest
 import uvicorn
@@ -110,19 +108,6 @@ def test_a_socket_that_never_answers_is_dropped_even_with_audio_unsent(monkeypat
             while server.server_state.connections:
                 idle.close_overdue(asyncio.get_running_loop().time())
                 await asyncio.sleep(0.01)
-            writer.close()
-
-    asyncio.run(asyncio.wait_for(scenario(), 60))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the option is set only on Linux")
-def test_a_pong_waits_behind_little_audio_in_the_kernel():
-    async def scenario():
-        async with serving("h11") as (server, address):
-            IdleConnections(server)
-            (_, writer), connection = await silent_socket(server, address)
-            tcp = connection.transport.get_extra_info("socket")
-            assert 0 < tcp.getsockopt(socket.IPPROTO_TCP, watched.TCP_NOTSENT_LOWAT) <= 64 << 10
             writer.close()
 
     asyncio.run(asyncio.wait_for(scenario(), 60))

@@ -5,22 +5,18 @@ nothing, or half a request head, would keep its file descriptor for ever.
 """
 
 import asyncio
-import socket
-import sys
 import time
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import uvicorn
 
+from voxcpm2_talker.server.pacing import PING_EXTENSION
+
 REQUEST_HEAD_SECONDS = 20
 CHECK_SECONDS = 1
 # A client answers a ping only when it reads it. One in a pool reads nothing for five minutes, and
-# one that reads at playback speed first gets the audio in TCP's buffers, which can be 15 minutes
-# of G.711. uvicorn would close both after 20 s.
+# one that has paused must first read the audio in TCP's buffers. uvicorn would allow 20 s.
 PONG_SECONDS = 20 * 60
-TCP_NOTSENT_LOWAT = 25  # Linux's number for it, which some builds of Python lack
-MAX_UNSENT_BYTES = 16 << 10
 
 
 class IdleConnections:
@@ -66,20 +62,29 @@ def _allow_slow_readers(config: uvicorn.Config) -> None:
     """Sets up the WebSockets of a server whose config is loaded. vLLM has no flags for this."""
     config.ws_ping_timeout = PONG_SECONDS
     usual: Any = config.ws_protocol_class
+    if config.ws_ping_interval and hasattr(usual, "send_keepalive_ping"):  # not in an old uvicorn
+        config.ws_protocol_class = _with_ping_extension(usual)
 
-    class ShortQueueProtocol(usual):  # type: ignore[misc]
-        """Queues little, where the kernel would queue megabytes.
 
-        A client's own pings time out too, after 20 s in Cartesia's SDK, and our answer waits behind
-        all the audio that the client has yet to read.
-        """
+def _with_ping_extension(usual: Any) -> Any:
+    class PingingProtocol(usual):  # type: ignore[misc]
+        """Lets the app send uvicorn's next ping early, for which ASGI has no message."""
 
-        def connection_made(self, transport: asyncio.Transport) -> None:
-            transport.set_write_buffer_limits(MAX_UNSENT_BYTES)
-            tcp = transport.get_extra_info("socket")
-            if tcp and sys.platform == "linux":
-                with suppress(OSError):  # a Unix socket has no such option
-                    tcp.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, MAX_UNSENT_BYTES)
-            super().connection_made(transport)
+        async def run_asgi(self) -> None:
+            self._answer = asyncio.Event()
+            self.scope["extensions"][PING_EXTENSION] = {"send": self._ping}
+            await super().run_asgi()
 
-    config.ws_protocol_class = ShortQueueProtocol
+        def _ping(self) -> asyncio.Event:
+            if self.ping_timer:  # or else a ping is still unanswered
+                self.ping_timer.cancel()
+                self.send_keepalive_ping()
+            return self._answer
+
+        def handle_pong(self, event: Any) -> None:
+            super().handle_pong(event)
+            if self.pending_ping_payload is None:
+                self._answer.set()
+                self._answer = asyncio.Event()
+
+    return PingingProtocol

@@ -1,7 +1,8 @@
 """A WebSocket that is read while it is written, and the limits that hold for every protocol."""
 
 import json
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
 
 import anyio
 from starlette.websockets import WebSocket, WebSocketDisconnect
@@ -10,14 +11,16 @@ from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.inputs.request import MAX_TEXT_CHARACTERS
 from voxcpm2_talker.server.callers import keys
 from voxcpm2_talker.server.calls import Call
-from voxcpm2_talker.server.errors import ApiError
+from voxcpm2_talker.server.errors import ApiError, as_api_errors
 from voxcpm2_talker.server.metrics import REFUSALS
+from voxcpm2_talker.server.pacing import Pacer
 from voxcpm2_talker.server.parsing import load_json
 from voxcpm2_talker.server.service import Conversation, Service
 
 MAX_SOCKETS = 1024
 MAX_UNSPOKEN = MAX_TEXT_CHARACTERS  # of one socket
 MAX_TEXT_MESSAGE = 128 << 10
+MAX_PARSED_MESSAGE = 4 << 20  # the error for a longer one cannot name its turn
 POLICY_VIOLATION = 1008
 SERVICE_RESTART = 1012
 ENDING_SECONDS = 2  # that a socket whose key is gone has to send its turns' errors
@@ -29,6 +32,7 @@ class Connection:
     def __init__(self, socket: WebSocket) -> None:
         self.service: Service = socket.state.service
         self.call: Call = socket.state.call
+        self.pacer = Pacer(socket.scope)
         self._socket = socket
         self._is_receiving = False
 
@@ -71,6 +75,25 @@ class Connection:
             await anyio.sleep(0.05)  # a turn may be over before its ending is sent
         await self.close(POLICY_VIOLATION, str(error))
         raise WebSocketDisconnect
+
+    async def answer_each(
+        self,
+        answer: Callable[[dict[str, Any], int], Awaitable[None]],
+        refuse: Callable[[dict[str, Any], ApiError], Awaitable[None]],
+    ) -> NoReturn:
+        """Calls `answer` with each message and its length, and `refuse` with each that fails."""
+        while True:
+            fields: dict[str, Any] = {}
+            try:
+                with as_api_errors():
+                    fields, length = await self.receive(MAX_PARSED_MESSAGE)
+                    if length > MAX_TEXT_MESSAGE:
+                        raise RequestError(
+                            f"a message may have {MAX_TEXT_MESSAGE} characters; send several"
+                        )
+                    await answer(fields, length)
+            except ApiError as error:
+                await refuse(fields, error)
 
     async def receive(self, limit: int) -> tuple[dict[str, Any], int]:
         """Returns the next message and its length. A bad one raises `RequestError`."""

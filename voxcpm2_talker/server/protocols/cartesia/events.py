@@ -8,6 +8,7 @@ from typing import Any
 
 from voxcpm2_talker.audio.encoders import Encoding, Pipe
 from voxcpm2_talker.server.errors import ApiError
+from voxcpm2_talker.server.pacing import Pacer
 from voxcpm2_talker.server.protocols.encoding import encode
 from voxcpm2_talker.synthesis.events import Audio, Event, Flushed
 from voxcpm2_talker.synthesis.session import SynthesisSession
@@ -16,8 +17,11 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 
 class Events:
-    def __init__(self, send: Send, context_id: str | None, request_id: str) -> None:
+    def __init__(
+        self, send: Send, context_id: str | None, request_id: str, pacer: Pacer | None = None
+    ) -> None:
         self._send = send
+        self._pacer = pacer
         self._context_id = context_id
         self._request_id = request_id
         self._pipe = Pipe()
@@ -38,6 +42,8 @@ class Events:
         await self._event("error", status_code=error.status, request_id=self._request_id, **said)
 
     async def _send_event(self, event: Event) -> None:
+        if self._pacer:
+            await self._pacer.wait_to_send(event)
         if isinstance(event, Audio) and event.words:
             words, *times = zip(*event.words, strict=True)
             start, end = ([round(each, 3) for each in column] for column in times)

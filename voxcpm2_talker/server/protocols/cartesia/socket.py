@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import is_blank
-from voxcpm2_talker.server.errors import ApiError, as_api_errors
+from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import validated
 from voxcpm2_talker.server.protocols import ignored
 from voxcpm2_talker.server.protocols.cartesia.events import Events
@@ -23,11 +23,10 @@ from voxcpm2_talker.server.protocols.cartesia.schemas import (
     TextMessage,
 )
 from voxcpm2_talker.server.protocols.cartesia.turn import Expired, Turn
-from voxcpm2_talker.server.protocols.connection import MAX_TEXT_MESSAGE, Connection, check_unspoken
+from voxcpm2_talker.server.protocols.connection import Connection, check_unspoken
 
 MAX_TURNS = 32
 STALE_SECONDS = 60  # without text, after which an open turn gives way to a new one
-MAX_MESSAGE = 4 << 20  # a longer one is not parsed, so its error cannot name its turn
 
 
 class CartesiaSocket:
@@ -47,19 +46,13 @@ class CartesiaSocket:
 
     async def converse(self, group: TaskGroup) -> None:
         self._group = group
-        while True:
-            fields: dict[str, Any] = {}
-            try:
-                with as_api_errors():
-                    fields, length = await self._connection.receive(MAX_MESSAGE)
-                    async with self._answering:
-                        await self._answer(fields, length)
-            except ApiError as error:
-                await self._refuse(fields, error)
+        await self._connection.answer_each(self._answer_locked, self._refuse)
 
-    async def _answer(self, fields: dict[str, Any], length: int) -> None:
-        if length > MAX_TEXT_MESSAGE:
-            raise RequestError(f"a message may have {MAX_TEXT_MESSAGE} characters; send several")
+    async def _answer_locked(self, fields: dict[str, Any], _length: int) -> None:
+        async with self._answering:
+            await self._answer(fields)
+
+    async def _answer(self, fields: dict[str, Any]) -> None:
         text = validated(TextMessage, fields)
         if text.context_id is None and (text.cancel or text.goes_on):
             raise RequestError("cancel and continue need a context_id")
@@ -132,11 +125,17 @@ class CartesiaSocket:
                 await turn.end(error)
 
     async def _expire(self, name: str, turn: Turn) -> None:
-        """Ends the turn once it has been quiet for a while, since some clients never close it."""
+        """Ends the turn once it has been quiet for a while, since some clients never close it.
+
+        A client that has yet to read the audio may be waiting for its own text. It would stop
+        reading at this `done`, and miss the rest.
+        """
         while self._turns.get(name) is turn:
             with anyio.move_on_after(max(0, turn.seconds_left)):
                 await turn.has_stopped.wait()
                 return
+            if turn.seconds_left <= 0 and not await self._connection.pacer.has_caught_up():
+                turn.behind_at = time.monotonic()
             async with self._answering:
                 if turn.seconds_left <= 0 and self._forget(name, turn):
                     self._expired[name] = await turn.expire()

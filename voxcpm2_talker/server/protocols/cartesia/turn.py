@@ -42,7 +42,10 @@ class Turn:
     def __init__(self, connection: Connection, asked: CartesiaRequest, ignored: list[str]) -> None:
         self.is_open = True  # it takes more text
         self.written_at = time.monotonic()
-        self._events = Events(connection.send, asked.context_id, connection.call.id)
+        self.behind_at = 0.0  # when the client was last seen to have unread audio
+        self._events = Events(
+            connection.send, asked.context_id, connection.call.id, connection.pacer
+        )
         self._connection = connection
         self._asked = asked
         self._ignored = ignored
@@ -73,7 +76,7 @@ class Turn:
         session = self.session
         if not (self.is_open and session.is_idle and session.segment_count):
             return EXPIRY_SECONDS
-        waited = time.monotonic() - max(session.idle_since, self.written_at)
+        waited = time.monotonic() - max(session.idle_since, self.written_at, self.behind_at)
         allowed = EXPIRY_SECONDS * (MID_SENTENCE_FACTOR if self._is_mid_sentence else 1)
         return min(EXPIRY_SECONDS, allowed - waited)
 

@@ -131,6 +131,7 @@ class Utterance:
                 await write(event.samples)
                 seconds = event.end
                 if isinstance(file, Pipe):
+                    await self._connection.pacer.wait_to_send(event)
                     await sentence.send(file.drain(), event.start, event.end, list(event.words))
                 else:
                     words += event.words

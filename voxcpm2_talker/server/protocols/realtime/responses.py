@@ -125,6 +125,7 @@ class Responses:
         return str(session.finish_reason)
 
     async def _send_audio(self, response: Response, pipe: Pipe, event: Event) -> None:
+        await self._connection.pacer.wait_to_send(event)
         if encoded := pipe.drain():
             await response.events.audio(encoded)
             response.has_audio = True

@@ -180,7 +180,7 @@ class SpeechSettings:
         }
 
 
-def is_openais(model: str) -> bool:
+def is_openai_model(model: str) -> bool:
     return is_openai(model) or bool(REALTIME_MODEL.fullmatch(model))
 
 

@@ -7,14 +7,9 @@ from anyio.abc import TaskGroup
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request, is_blank
-from voxcpm2_talker.server.errors import ApiError, as_api_errors
+from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import validated
-from voxcpm2_talker.server.protocols.connection import (
-    MAX_TEXT_MESSAGE,
-    POLICY_VIOLATION,
-    Connection,
-    check_unspoken,
-)
+from voxcpm2_talker.server.protocols.connection import POLICY_VIOLATION, Connection, check_unspoken
 from voxcpm2_talker.server.protocols.realtime import schemas
 from voxcpm2_talker.server.protocols.realtime.events import (
     ProtocolError,
@@ -30,7 +25,6 @@ from voxcpm2_talker.voices.voice import key_of
 
 SUBPROTOCOL = "realtime"  # which a browser offers beside its key, and must get back
 MAX_RESPONSES = 1024
-MAX_MESSAGE = 4 << 20  # a longer one is not parsed, so its error cannot name its event
 
 
 class RealtimeSocket:
@@ -63,23 +57,11 @@ class RealtimeSocket:
             return
         await self._send_session("session.created", [])
         try:
-            while True:
-                await self._read_event()
+            await self._connection.answer_each(self._answer, self._refuse)
         finally:
             self._responses.close()
 
-    async def _read_event(self) -> None:
-        fields: dict[str, Any] = {}
-        try:
-            with as_api_errors():
-                fields, length = await self._connection.receive(MAX_MESSAGE)
-                await self._answer(fields, length)
-        except ApiError as error:
-            await self._refuse(fields, error)
-
     async def _answer(self, fields: dict[str, Any], length: int) -> None:
-        if length > MAX_TEXT_MESSAGE:
-            raise RequestError(f"a message may have {MAX_TEXT_MESSAGE} characters; send several")
         match fields.get("type"):
             case "session.update":
                 await self._update(validated(schemas.SessionUpdate, fields).session)
@@ -101,7 +83,7 @@ class RealtimeSocket:
         await send_event(self._connection, "error", error=describe_error(error) | cause)
 
     def _check_model(self, name: str | None) -> str | None:
-        return self._service.check_model(None if schemas.is_openais(name or "") else name)
+        return self._service.check_model(None if schemas.is_openai_model(name or "") else name)
 
     async def _update(self, changes: schemas.SessionChanges) -> None:
         self._check_model(changes.model)
