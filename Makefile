@@ -2,7 +2,7 @@ BIN := .venv/bin
 # `accept` installs nothing: it runs in the PYTHON that is given, or in .venv, or in python3.
 AT_HAND := $(or $(PYTHON),$(wildcard $(BIN)/python),python3)
 PYTHON ?= python3
-EXTRAS := serve,modelscope,otel,plot,wyoming
+EXTRAS := serve,modelscope,otel,plot,watermark,wyoming
 INSTALL = $(BIN)/uv pip install --python $(BIN)/python $(BYTECODE)
 NEXT := build/omni-next
 NEXT_TESTS := e2e/plain e2e/tight e2e/offline tests/backends tests/simulation

@@ -23,8 +23,8 @@ EXTRAS = {
 }
 # torch pins its own Triton. The authors' package is measured only where it happens to be.
 UNDECLARED = {"triton", "voxcpm"}
-# Starlette needs the first for uploads. Of the second we read only the model's file.
-NOT_IMPORTED = {"python-multipart", "silero-vad"}
+# Starlette needs the first for uploads. Of the others we read only the weights.
+NOT_IMPORTED = {"python-multipart", "resemble-perth", "silero-vad"}
 # Several distributions share this top-level package.
 NAMESPACES = {"opentelemetry": ["opentelemetry-exporter-otlp", "opentelemetry-sdk"]}
 
@@ -56,7 +56,7 @@ def names(requirements):
 def test_what_is_declared_is_what_is_imported():
     found = importers()
     for extra, requirements in OPTIONAL.items():
-        for name in names(requirements) - {PROJECT["name"]}:
+        for name in names(requirements) - {PROJECT["name"], *NOT_IMPORTED}:
             for path in found.pop(name):
                 assert any(map(path.is_relative_to, EXTRAS[extra].split())), (name, path)
     assert found.keys() - UNDECLARED == names(PROJECT["dependencies"]) - NOT_IMPORTED

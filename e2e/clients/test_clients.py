@@ -15,6 +15,7 @@ from e2e.ear import pitch
 from e2e.replies import audio_of, decoded, events_of
 from e2e.server import ROUTE, data_url, from_pcm
 from tests.oracle import LOW, assert_same_audio
+from voxcpm2_talker.audio.tags import WAV_TAG
 
 TEXT = "hello world four two"
 SAME_SEED = {"seed": 0, "voice": "alloy"}
@@ -102,7 +103,7 @@ def test_any_other_model_name_gets_buffered_wav_at_48_khz(demo, expected, model)
     response = demo.post(TEXT, model=model, **SAME_SEED)
     info = soundfile.info(io.BytesIO(response.content))
     assert (info.format, info.samplerate, info.frames) == ("WAV", 48_000, len(expected))
-    assert int(response.headers["content-length"]) == 44 + 2 * len(expected)
+    assert int(response.headers["content-length"]) == 44 + 2 * len(expected) + len(WAV_TAG)
 
 
 def test_usage_is_the_same_in_headers_and_in_the_last_event(demo, expected):

@@ -24,6 +24,7 @@ class Source:
 
     patch_samples = PATCH
     ahead = 4
+    watermarker = None
     segment_size = DEFAULT_SIZE
 
     def __init__(self, patches=2, reason="stop", rate=RATE, chunks=None):

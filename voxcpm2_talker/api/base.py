@@ -14,6 +14,7 @@ from voxcpm2_talker.api import bridge
 from voxcpm2_talker.api.speech import Speech
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.files import files_among
+from voxcpm2_talker.audio.watermark.marker import Watermarker
 from voxcpm2_talker.backends.embedded.client import EmbeddedClient
 from voxcpm2_talker.backends.embedded.loop import Loop
 from voxcpm2_talker.backends.embedded.startup import start_talker
@@ -58,6 +59,7 @@ class BaseEngine:
         loras: Mapping[str, str | Path] | None = None,
         voices: Mapping[str, str | Path] | None = None,
         aligner: str | Path | None = None,
+        watermark: bool = False,
     ) -> None:
         """Loads `model`: a hub id, a folder or "demo". The defaults suit the machine."""
         if dtype not in (None, "float32", "bfloat16"):
@@ -68,6 +70,7 @@ class BaseEngine:
         chosen_preset = find_preset(preset)
         quantization = chosen_preset.quantization(chosen.type, quantization)  # before a download
         max_batch_size = max_batch_size or pick_batch_size(chosen, MIN_BATCH_SIZE)
+        watermarker = Watermarker() if watermark else None
         folder = find_checkpoint(model)
         catalogue = Voices(folder, None if voices is None else _paths(voices))
         self._mapped_clips = list(catalogue.clip_files)
@@ -81,7 +84,9 @@ class BaseEngine:
         client = EmbeddedClient(self._loop)
         ahead = max(1, max_batch_size // 2)  # a long text leaves room for other threads
         fingerprint = ModelFingerprint(folder, network.config.dtype, quantization, _paths(loras))
-        synthesizer = Synthesizer(client, prompts, catalogue, fingerprint, ahead=ahead)
+        synthesizer = Synthesizer(
+            client, prompts, catalogue, fingerprint, ahead=ahead, watermarker=watermarker
+        )
         self._internals: EngineInternals | None = EngineInternals(
             synthesizer, word_aligner, str(chosen)
         )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.limits import OUTPUT_RATES
+from voxcpm2_talker.audio.tags import COMMENT, UNKNOWN_SIZE, append_wav_tag
 from voxcpm2_talker.errors import RequestError
 
 Pcm = NDArray[np.int16]
@@ -33,14 +34,13 @@ G711 = {"mulaw": "ULAW", "alaw": "ALAW"}
 TELEPHONE_RATE = 8000
 # FFmpeg's container, its options, and the codec. An Ogg page would wait for a second of audio.
 CODECS: dict[str, tuple[str, dict[str, str], str]] = {
-    "mp3": ("mp3", {"id3v2_version": "0"}, "libmp3lame"),
+    "mp3": ("mp3", {"id3v2_version": "3"}, "libmp3lame"),
     "opus": ("ogg", {"page_duration": "60000"}, "libopus"),
-    "aac": ("adts", {}, "aac"),
+    "aac": ("adts", {"write_id3v2": "1"}, "aac"),
     "flac": ("flac", {"metadata_header_padding": "0"}, "flac"),
 }
 OPUS_RATES = (8000, 16000, 24000, 48000)
 BITS_A_SAMPLE = 8 / 3  # 128 kbit/s at 48 kHz
-UNKNOWN_SIZE = 0xFFFFFFFF
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class Encoding:
     rate: int
     in_wav: str = "pcm"  # one of RAW
     bit_rate: int | None = None
+    tags_wav: bool = True  # if it is whole. A stream's player would take any tag for samples
 
     def __post_init__(self) -> None:
         rates = OPUS_RATES if self.format == "opus" else OUTPUT_RATES
@@ -137,6 +138,8 @@ class _Plain:
         if self._encoding.format == "wav" and self._file.seekable():
             self._file.seek(0)
             self._file.write(_wav_header(self._encoding, self._size))
+            if self._encoding.tags_wav:
+                append_wav_tag(self._file)
 
     def release(self) -> None:
         pass
@@ -159,6 +162,7 @@ class _Compressed:
         container, options, codec = CODECS[encoding.format]
         options = options | {"flush_packets": "1"}
         self._container = av.open(file, "w", format=container, container_options=options)
+        self._container.metadata["comment"] = COMMENT
         bit_rate = encoding.bit_rate or round(BITS_A_SAMPLE * encoding.rate)
         self._stream: Any = self._container.add_stream(
             codec, encoding.rate, layout="mono", bit_rate=bit_rate

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from voxcpm2_talker.audio.clips import Clip, Samples
 from voxcpm2_talker.audio.drafts import draft_of
 from voxcpm2_talker.audio.rf64 import widen_if_too_large
+from voxcpm2_talker.audio.tags import COMMENT, append_wav_tag
 from voxcpm2_talker.errors import TalkerError
 
 FORMATS = (".wav", ".flac", ".mp3", ".ogg")
@@ -51,11 +52,14 @@ def write_audio(path: Path, samples: Samples, rate: int) -> None:
 
 @contextmanager
 def audio_writer(draft: BinaryIO, ending: str, rate: int) -> Iterator[Callable[[Samples], None]]:
-    """Yields a function that encodes samples. A wav that ends up over 4 GiB becomes RF64."""
+    """Yields a function that encodes samples, and tags the file. A wav over 4 GiB becomes RF64."""
     import soundfile
 
     descriptor = draft.fileno()
+    is_wav = ending.lower() == ".wav"
     with soundfile.SoundFile(descriptor, "w", rate, 1, format=ending[1:], closefd=False) as file:
+        if not is_wav:
+            file.comment = COMMENT
 
         def write(samples: Samples) -> None:
             # libsndfile's Vorbis encoder puts each write on the stack.
@@ -64,7 +68,8 @@ def audio_writer(draft: BinaryIO, ending: str, rate: int) -> Iterator[Callable[[
 
         yield write
     _check_room(descriptor)
-    if ending.lower() == ".wav":
+    if is_wav:
+        append_wav_tag(draft)
         widen_if_too_large(draft)
 
 

@@ -97,6 +97,7 @@ class Book:
         subtitles: PathLike | None = None,
         subtitle_words: int | None = None,
         max_speed: float | None = None,
+        watermark: bool = False,
         progress: Progress = lambda done, total: None,
         **options: Unpack[Options],
     ) -> Recording:
@@ -117,6 +118,7 @@ class Book:
             self._source,
             files_among([options.get("ref_audio")]),
             max_speed,
+            watermark,
         )
         request = request_of(document, options)
         source = local.synthesizer if local else RemoteSource(str(engine), api_key)

@@ -32,6 +32,7 @@ class RecordOptions:
     source: Path | None  # the book's file
     other_inputs: Sequence[Path]
     max_speed: float | None  # of a subtitle file's cues
+    watermark: bool  # an engine that marks all its speech also marks a book without this
 
     def __post_init__(self) -> None:
         outputs.check_output(self.output)

@@ -21,6 +21,7 @@ from voxcpm2_talker.books.caching.survey import Survey
 from voxcpm2_talker.books.dubbing import Misfit, Track, is_dubbed
 from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.books.levelling import Gains, find_gains
+from voxcpm2_talker.books.marking import BookMarker
 from voxcpm2_talker.books.options import RecordOptions
 from voxcpm2_talker.books.plan import Plan
 from voxcpm2_talker.books.proof import Checker
@@ -181,6 +182,7 @@ class _Run:
     def write(self, cache: BookCache, options: RecordOptions, aligner: Aligner | None) -> float:
         """Writes the output, and returns its seconds. Levelling first makes every segment."""
         rate = int(self._request.sample_rate or self._source.sample_rate)
+        marker = BookMarker(self._source, options, rate)
         gains: Gains = {}
         if options.lufs is not None:
             speak = partial(self._speak_with_progress, cache, None)
@@ -188,10 +190,10 @@ class _Run:
         writer = BookWriter(self._selection, options, rate)
         with closing(self._speak_with_progress(cache, aligner, gains)) as chunks:
             if not is_dubbed(self._plan):
-                return writer.write(chunks)
+                return writer.write(map(marker, chunks))
             track = Track(self._plan, rate, options.max_speed)
             self.misfits = track.misfits
-            return writer.write(track.place(chunks))
+            return writer.write(map(marker, track.place(chunks)))
 
     def _speak_with_progress(
         self, cache: BookCache, aligner: Aligner | None, gains: Gains

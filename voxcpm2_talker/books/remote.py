@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 from voxcpm2_talker.audio.clips import Clip, Samples, read_at_own_rate
+from voxcpm2_talker.audio.watermark.marker import Watermarker
 from voxcpm2_talker.books.caching.speakers import Speaker
 from voxcpm2_talker.client import AsyncClient, Client, RejectedError
 from voxcpm2_talker.errors import GenerationError, RequestError
@@ -39,6 +40,7 @@ class RemoteSource:
     sample_rate = 48_000
     patch_samples = round(PATCH_SECONDS * sample_rate)
     ahead = 8
+    watermarker: Watermarker | None = None  # the server may have its own
     segment_size = DEFAULT_SIZE  # the server cuts further, if its model needs that
 
     def __init__(self, url: str, api_key: str | None) -> None:

@@ -34,6 +34,10 @@ def _run(args: argparse.Namespace) -> int:
         from voxcpm2_talker.cli.bench.command import bench
 
         return bench(args)
+    if args.command == "detect":
+        from voxcpm2_talker.cli.detect import detect
+
+        return detect(args)
     if args.command == "doctor":
         from voxcpm2_talker.cli.doctor.command import doctor
 

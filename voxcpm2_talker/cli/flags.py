@@ -54,6 +54,7 @@ def make_parser() -> ArgumentParser:
     add_say_flags(add("say", help="speak a text into a file"))
     add_voices_flags(add("voices", help="manage saved voices, or make a training set"))
     add_keys_flags(add("keys", help="manage the callers of a server, and their API keys"))
+    _detect(add("detect", help="look for the watermark in a file"))
     _bench(add("bench", help="measure speed, in this process or against servers"))
     _doctor(add("doctor", help="check this machine and these weights"))
     return parser
@@ -109,8 +110,14 @@ def _serve(serve: ArgumentParser) -> None:
         metavar="URL",
         help="an OpenTelemetry collector, such as grpc://localhost:4317",
     )
+    serve.add_argument("--watermark", action="store_true", help="add an inaudible mark to speech")
     serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
     add_vllm_flags(serve)
+
+
+def _detect(detect: ArgumentParser) -> None:
+    detect.description = "Exits with 0 if the mark is found, 1 if it is not, and 2 on an error."
+    detect.add_argument("file", type=Path, metavar="FILE", help="audio, or a video with sound")
 
 
 def _bench(bench: ArgumentParser) -> None:

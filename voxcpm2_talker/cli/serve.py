@@ -15,6 +15,8 @@ from voxcpm2_talker.server.usage.log import check_can_write
 
 def serve(args: Namespace) -> int:
     settings = settings_of(args)
+    if args.watermark and not args.headless and not find_spec("perth"):
+        raise TalkerError("--watermark needs this package's [watermark] extra; install it")
     gc_freeze.collect_rarely()
     try:
         _check_keys(args, settings)
@@ -38,6 +40,7 @@ def settings_of(args: Namespace) -> Settings:
         api_keys=args.api_key,
         key_file=args.keys,
         host=args.host,
+        watermark=args.watermark,
         wyoming_port=args.wyoming_port,
         wyoming_caller=args.wyoming_caller,
         otlp_traces_endpoint=args.otlp_traces_endpoint,

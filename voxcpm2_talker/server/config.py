@@ -81,6 +81,7 @@ class Settings(BaseSettings):
     allowed_hosts: Annotated[Sequence[HostName], BeforeValidator(_split_names)] = ()
     api_keys: Sequence[str] = Field(default=(), repr=False)
     key_file: AbsolutePath | None = None  # its links are followed anew at each read
+    watermark: bool = False
     wyoming_port: int | None = None
     wyoming_caller: str | None = None
     usage_log: AbsolutePath | None = None

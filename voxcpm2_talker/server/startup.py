@@ -5,7 +5,9 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from voxcpm2_talker.audio.watermark.marker import Watermarker
 from voxcpm2_talker.inputs.prompt import PromptBuilder
+from voxcpm2_talker.machine.cores import usable_cores
 from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.scheduling.capacity import Capacity
 from voxcpm2_talker.scheduling.live_stream import LiveStream
@@ -21,6 +23,8 @@ from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.voices import Voices
 
 logger = logging.getLogger(__name__)
+
+CORES_A_MARKER = 4  # the others stay free for the engine and the event loop
 
 
 def served_synthesizer(
@@ -40,8 +44,17 @@ def served_synthesizer(
     if settings.lora_dir:
         folder = LoraFolder(settings.lora_dir, prompts.config, settings.max_lora_rank)
         lora_dir = LoraDir(folder, LoraSlots(client, settings.max_loras))
+    markers = max(1, usable_cores() // CORES_A_MARKER)
+    watermarker = Watermarker(markers) if settings.watermark else None
     return Synthesizer(
-        client, prompts, voices, model, ahead=ahead, admission=admission, lora_dir=lora_dir
+        client,
+        prompts,
+        voices,
+        model,
+        ahead=ahead,
+        admission=admission,
+        watermarker=watermarker,
+        lora_dir=lora_dir,
     )
 
 

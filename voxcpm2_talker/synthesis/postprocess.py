@@ -1,4 +1,4 @@
-"""The one stage behind a session: it applies speed, sample rate and loudness, and times words.
+"""The one stage behind a session: it applies speed, rate, loudness and watermark, and times words.
 
 Its filters start afresh with each segment. A segment has faded out by then, so that leaves no
 seam, and a text sounds the same however it arrives and whether or not its segments were cached.
@@ -13,6 +13,7 @@ import numpy as np
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.loudness import amplified
 from voxcpm2_talker.audio.stages import Resampler, Stretcher
+from voxcpm2_talker.audio.watermark.marker import SegmentMarker, Watermarker
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.synthesis.events import Audio
 from voxcpm2_talker.synthesis.words import Aligner, Word, moved
@@ -29,7 +30,12 @@ class Levels:
 
 class Postprocessor:
     def __init__(
-        self, request: Request, model_rate: int, levels: Levels, aligner: Aligner | None
+        self,
+        request: Request,
+        model_rate: int,
+        levels: Levels,
+        aligner: Aligner | None,
+        watermarker: Watermarker | None = None,
     ) -> None:
         """Words are timed only with an `aligner`."""
         self.sample_rate = int(request.sample_rate or model_rate)
@@ -38,11 +44,13 @@ class Postprocessor:
         self._model_rate = model_rate
         self._levels = levels
         self._aligner = aligner
+        self._watermarker = watermarker
         self.restart()
 
     def restart(self) -> None:
         """Drops any unfinished segment, and counts time from zero again."""
         self._filters: list[Filter] | None = None
+        self._marker: SegmentMarker | None = None
         self._unprocessed: list[Samples] = []  # of the current segment, for the aligner
         self._samples_out = 0
         self._segment_start = 0.0
@@ -59,8 +67,19 @@ class Postprocessor:
             self._filter_speed = self._speed * audio.segment.text.rate
             self._filters = None
         if audio.segment and self._is_slow(audio):
-            return await asyncio.to_thread(self._process, audio)
-        return self._process(audio)
+            return await self._marked(await asyncio.to_thread(self._process, audio))
+        return await self._marked(self._process(audio))
+
+    async def _marked(self, audio: Audio) -> Audio:
+        """Adds any watermark. The chunk's times then leave out what the marker holds back."""
+        if not (self._watermarker and audio.segment):
+            return audio
+        marker = self._marker or SegmentMarker(self._watermarker, self.sample_rate)
+        self._marker = None if audio.ends_segment else marker
+        start = audio.start - marker.held / self.sample_rate
+        samples = await marker(audio.samples, audio.ends_segment)
+        end = audio.end - marker.held / self.sample_rate
+        return replace(audio, samples=samples, start=start, end=end)
 
     def _is_slow(self, audio: Audio) -> bool:
         """Whether the work needs a thread. Resampling a patch is quicker than reaching one."""

@@ -88,8 +88,9 @@ class SynthesisSession:
         self._anchor = anchor
         self._tagged_voices = TaggedVoices(source, request)
         self._max_rate = 0.0  # of the segments so far
+        watermarker = None if plan else source.watermarker  # a book marks only what it writes
         self._postprocessor = Postprocessor(
-            request, source.sample_rate, levels or Levels(), aligner
+            request, source.sample_rate, levels or Levels(), aligner, watermarker
         )
         self._live_stream = live_stream or LiveStream(request.speed)
         self._voices: dict[str | None, Request] = dict(plan.voices) if plan else {None: request}

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, NamedTuple, Protocol, Self
 
 from voxcpm2_talker.audio.clips import Clip
+from voxcpm2_talker.audio.watermark.marker import Watermarker
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission
@@ -28,6 +29,7 @@ class SpeechSource(Protocol):
     ahead: int  # segments of one session that may be under way, or waiting to be yielded
     segment_size: SegmentSize
     admission: Admission
+    watermarker: Watermarker | None
 
     def solver_of(self, request: Request) -> SolverSettings:
         """Returns the request's own settings, with the preset's for those that it leaves open."""

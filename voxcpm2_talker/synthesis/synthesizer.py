@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from voxcpm2_talker.audio.clips import Clip, Samples
+from voxcpm2_talker.audio.watermark.marker import Watermarker
 from voxcpm2_talker.inputs.prompt import PromptBuilder
 from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank
@@ -44,6 +45,7 @@ class Synthesizer:
         *,
         ahead: int,
         admission: Admission | None = None,
+        watermarker: Watermarker | None = None,
         lora_dir: LoraDir | None = None,
     ) -> None:
         self.client = client
@@ -57,6 +59,7 @@ class Synthesizer:
         )
         self.segment_size = read_segment_size(prompts.folder)
         self.admission = admission or Admission(None)
+        self.watermarker = watermarker
         self.model = model
         self._caller = ""
         # Threads of their own, so that no playing text waits behind a burst of clips.

@@ -7,6 +7,7 @@ from typing import IO, Any
 import av
 
 from voxcpm2_talker.audio.clips import Samples
+from voxcpm2_talker.audio.tags import COMMENT
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.text.documents.document import Document
 
@@ -21,7 +22,7 @@ class M4bWriter:
         self._written = 0
         self._starts: list[tuple[int, str]] = []
         tags = {"title": document.title, "album": document.title, "artist": document.author}
-        tags |= {"genre": "Audiobook", "media_type": "2"}
+        tags |= {"genre": "Audiobook", "media_type": "2", "comment": COMMENT}
         self._container.metadata.update({name: text for name, text in tags.items() if text})
         if document.cover:
             self._add_cover(document.cover)

@@ -178,6 +178,7 @@ def _record_options(args: Namespace, pauses: Pauses | None) -> RecordOptions:
         args.file,
         [*filter(None, (args.ref_audio, args.lexicon, args.cover)), *mapped_clips],
         args.max_speed,
+        args.watermark,
     )
 
 
@@ -202,7 +203,7 @@ def _folder(args: Namespace) -> Path:
 
 
 def _engine(args: Namespace, folder: Path, segments: int) -> Engine:
-    machine = {name: getattr(args, name) for name in (*MACHINE, "aligner")}
+    machine = {name: getattr(args, name) for name in (*MACHINE, "aligner", "watermark")}
     loras = {ADAPTER: args.lora} if args.lora else None
     batch = 1 if segments == 1 else min(2 * segments, MAX_BATCH_SIZE)
     return Engine(folder, max_batch_size=batch, loras=loras, **machine)

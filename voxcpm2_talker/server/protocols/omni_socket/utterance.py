@@ -2,7 +2,7 @@
 
 import base64
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import anyio
@@ -126,7 +126,9 @@ class Utterance:
         """Sends the audio up to the sentence's end, and returns its finish reason."""
         words: list[Word] = []
         seconds = 0.0
-        async with encoder_into(file, self.setup.parsed.encoding) as write:
+        # Clients cut the header off each sentence and join the rest.
+        encoding = replace(self.setup.parsed.encoding, tags_wav=False)
+        async with encoder_into(file, encoding) as write:
             while isinstance(event := await anext(self.session), Audio):
                 await write(event.samples)
                 seconds = event.end

@@ -1,0 +1,1 @@
+"""Adds and finds the inaudible mark of Resemble AI's Perth."""
