@@ -2,6 +2,11 @@
 
 export const RATE = 48000;
 export const PEAKS_PER_SECOND = 50;
+// The server's tag, with two zeros that end it and make its length even.
+const COMMENT =
+  "AI-generated audio. http://cv.iptc.org/newscodes/digitalsourcetype/trainedAlgorithmicMedia\0\0";
+const INFO = ["INFOICMT", Uint32Array.of(COMMENT.length), COMMENT];
+const TAG = new Blob(["LIST", Uint32Array.of(12 + COMMENT.length), ...INFO]);
 const PEAK_SAMPLES = RATE / PEAKS_PER_SECOND;
 
 export class SpeechAudio {
@@ -34,8 +39,9 @@ export class SpeechAudio {
       Uint32Array.of(RATE, 2 * RATE), // samples and bytes a second
       Uint16Array.of(2, 16), // bytes and bits a sample
     ];
-    const header = ["RIFF", Uint32Array.of(36 + bytes), "WAVEfmt ", Uint32Array.of(16), ...format];
+    const size = Uint32Array.of(36 + bytes + TAG.size);
+    const header = ["RIFF", size, "WAVEfmt ", Uint32Array.of(16), ...format];
     const data = ["data", Uint32Array.of(bytes), ...this.#chunks];
-    return new Blob([...header, ...data], { type: "audio/wav" });
+    return new Blob([...header, ...data, TAG], { type: "audio/wav" });
   }
 }
