@@ -1,5 +1,7 @@
 """A cache may save time, and may change nothing else."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -48,3 +50,22 @@ def test_a_reused_clip_gives_the_very_same_samples(endless, prompt, dtype):
     host.add(x=prompt("A stranger " * 9, ref_audio=HIGH), y=prompt("Theirs", ref_audio=LOW)).run()
     assert torch.equal(host.add(a=mine).run().jobs["a"].audio, alone)
     assert (host.talker.stats.reused_positions, host.talker.clip_encoder.voices.hits) == (16, 1)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_caller_reuses_anothers_clip_only_if_it_is_shared(model, prompt, is_shared):
+    host, gains = SharingHost(Talker(model, SHAPE, 4)), []
+    cloned = replace(prompt("My words.", 3, ref_audio=LOW), has_shared_clip=is_shared)
+    for req_id, caller in zip("abc", ("ann", "ben", "ben"), strict=True):
+        host.add(**{req_id: replace(cloned, caller=caller)}).run()
+        gains.append((host.talker.stats.reused_positions, host.talker.clip_encoder.voices.hits))
+    assert gains == ([(0, 0), (16, 1), (32, 2)] if is_shared else [(0, 0), (0, 0), (16, 1)])
+    assert all(torch.equal(host.jobs[req_id].audio, host.jobs["a"].audio) for req_id in "bc")
+
+
+def test_the_ledger_refuses_blocks_of_another_callers_clip(model, prompt, monkeypatch):
+    monkeypatch.setattr("tests.simulation.sharing_host.cache_salt", lambda prompt: "one for all")
+    cloned = prompt("My words.", 3, ref_audio=LOW)
+    host = SharingHost(Talker(model, SHAPE, 4)).add(a=replace(cloned, caller="ann")).run()
+    host.add(b=replace(cloned, caller="ben")).run()
+    assert "do not hold its earlier" in host.jobs["b"].end.error

@@ -71,9 +71,10 @@ class Driver(ExitStack):
     is_a_socket = True  # it stays connected between two texts
     has_headers = True  # and so a key and an origin
 
-    def __init__(self, host, key=None, origin=None):
+    def __init__(self, host, key=None, origin=None, voice=VOICE):
         super().__init__()
         self.host = host
+        self.voice = voice
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.headers |= {"Origin": origin} if origin else {}
 
@@ -107,7 +108,12 @@ class HttpStream(Driver):
         self._http = self.enter_context(httpx.Client(verify=False, **options))
 
     def chunks(self, text):
-        body = {"input": text, "voice": VOICE, "response_format": "pcm", "stream_format": "sse"}
+        body = {
+            "input": text,
+            "voice": self.voice,
+            "response_format": "pcm",
+            "stream_format": "sse",
+        }
         url = f"{self.host.url}/v1/audio/speech"
         answer = self.enter_context(self._http.stream("POST", url, json=body))
         if answer.is_error:
@@ -143,7 +149,7 @@ class OmniSocket(WebSocketDriver):
 
     def connect(self):
         super().connect()
-        self.send(type="session.config", voice=VOICE, response_format="pcm", stream_audio=True)
+        self.send(type="session.config", voice=self.voice, response_format="pcm", stream_audio=True)
 
     def chunks(self, text):
         self.send(type="input.text", text=text)
@@ -162,7 +168,7 @@ class Cartesia(WebSocketDriver):
     route = "/tts/websocket"
 
     def chunks(self, text):
-        self.send(transcript=text, voice=VOICE, output_format=RAW)
+        self.send(transcript=text, voice=self.voice, output_format=RAW)
         while (event := self.receive())["type"] != "done":
             if event["type"] == "error":
                 raise RefusedError(event["status_code"], event["message"])
@@ -175,7 +181,7 @@ class Realtime(WebSocketDriver):
 
     def chunks(self, text):
         message = {"role": "user", "content": [{"type": "input_text", "text": text}]}
-        response = {"input": [message], "audio": {"output": {"voice": VOICE}}}
+        response = {"input": [message], "audio": {"output": {"voice": self.voice}}}
         self.send(type="response.create", response=response)
         while (event := self.receive())["type"] not in ("response.done", "error"):
             if event["type"] == "response.output_audio.delta":
@@ -201,7 +207,7 @@ class Wyoming(Driver):
         return event
 
     def chunks(self, text):
-        self.client.send(Synthesize(text, SynthesizeVoice(VOICE)))
+        self.client.send(Synthesize(text, SynthesizeVoice(self.voice)))
         while (event := self.receive()).type != "audio-stop":
             if event.payload:
                 yield event.payload

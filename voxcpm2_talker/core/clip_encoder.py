@@ -9,7 +9,7 @@ from voxcpm2_talker.model.kv_cache import CacheShape
 from voxcpm2_talker.model.voxcpm2 import VoxCPM2
 from voxcpm2_talker.state.clip import PendingClip
 from voxcpm2_talker.state.request_state import RequestState
-from voxcpm2_talker.step.plan import Prompt, fingerprint, is_encoded, patches_in
+from voxcpm2_talker.step.plan import Prompt, cache_key, fingerprint, is_encoded, patches_in
 
 PRIMING_PATCHES = 3  # of a continued clip, which prime the VAE decoder and are never emitted
 REFERENCE_MARKERS = 2  # one token on each side of the clip
@@ -34,7 +34,12 @@ class ClipEncoder:
             (prompt.continuation, prompt.continuation_hash, positions[split:]),
         )
         clips = [
-            PendingClip(name or fingerprint(samples), samples, held, is_continued=bool(index))
+            PendingClip(
+                cache_key(prompt, name or fingerprint(samples)),
+                samples,
+                held,
+                is_continued=bool(index),
+            )
             for index, (samples, name, held) in enumerate(parts)
             if held
         ]

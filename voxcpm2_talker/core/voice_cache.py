@@ -1,4 +1,4 @@
-"""Encoded clips, keyed by their fingerprints and bounded in bytes.
+"""Encoded clips, keyed by `cache_key` and bounded in bytes.
 
 They come from the VAE alone, which no LoRA adapter changes, so all adapters share them.
 """

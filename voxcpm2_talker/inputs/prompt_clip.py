@@ -18,6 +18,7 @@ class PromptClip:
 
     reference: Tensor
     continuation: Tensor  # padded on the left, so that new speech joins on to real sound
+    is_shared: bool = False  # it is the clip of a voice that every caller has
 
     @classmethod
     def read(cls, clip: Clip, config: ModelConfig) -> "PromptClip":

@@ -12,6 +12,7 @@ import aiohttp
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.server.config import MediaPolicy
+from voxcpm2_talker.voices.saved import is_in_a_private_store, store_folder
 
 MAX_DOWNLOAD_BYTES = 64 << 20
 BLOCK = 1 << 20
@@ -25,6 +26,7 @@ FORMS = "ref_audio must be base64 or a data URL, such as data:audio/wav;base64,.
 class ClipFetcher:
     def __init__(self, policy: MediaPolicy) -> None:
         self._policy = policy
+        self._store = store_folder()
 
     async def fetch(self, source: str) -> bytes | Path:
         """Returns the bytes or the file of a clip that is given as base64 or by URL."""
@@ -54,7 +56,8 @@ class ClipFetcher:
         path = Path(url2pathname(parts.netloc + parts.path)).resolve()
         if folder.resolve() not in path.parents:
             raise RequestError("the file must be a subpath of --allowed-local-media-path")
-        if not path.is_file():  # a pipe would hold its reader for ever
+        # A pipe would hold its reader for ever. A private voice must look like a missing file.
+        if is_in_a_private_store(path, self._store) or not path.is_file():
             raise RequestError(f"there is no file {path}")
         return path
 

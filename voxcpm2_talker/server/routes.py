@@ -97,12 +97,14 @@ async def cartesia_contexts(socket: WebSocket) -> None:
 @router.get(CARTESIA_VOICES + "/", include_in_schema=False)
 async def cartesia_voices(request: Request) -> Response:
     """Lists the voices in Cartesia's form."""
-    return await _answer(account.list_voices(_service(request), request.query_params))
+    return await _answer(
+        account.list_voices(_service(request), _call(request), request.query_params)
+    )
 
 
 @router.get(CARTESIA_VOICES + "/{name}")
 async def cartesia_voice(name: str, request: Request) -> Response:
-    return await _answer(account.get_voice(_service(request), name))
+    return await _answer(account.get_voice(_service(request), _call(request), name))
 
 
 @router.post(ACCESS_TOKEN)
@@ -114,24 +116,24 @@ async def cartesia_access_token(request: Request) -> Response:
 @router.get(VOICES)
 async def voice_names(request: Request) -> Response:
     """Lists every voice, and describes the saved ones."""
-    return await _answer(voices.listing(_service(request), request))
+    return await _answer(voices.listing(_service(request), _call(request), request))
 
 
 @router.post(VOICES)
 async def save_voice(request: Request) -> Response:
     """Saves the form's `audio_sample` under its `name`."""
-    return await _answer(voices.upload(_service(request), request))
+    return await _answer(voices.upload(_service(request), _call(request), request))
 
 
 @router.delete(VOICES + "/{name}")
 async def forget_voice(name: str, request: Request) -> Response:
-    return await _answer(voices.delete(_service(request), name))
+    return await _answer(voices.delete(_service(request), _call(request), name))
 
 
 @router.get(VOICES + "/{name}/audio")
 async def export_voice(name: str, request: Request) -> Response:
     """Gives a saved voice's clip."""
-    return await _answer(voices.export(_service(request), name, request))
+    return await _answer(voices.export(_service(request), _call(request), name, request))
 
 
 @router.get(FINGERPRINT)
@@ -139,7 +141,7 @@ async def fingerprint(
     request: Request, voice: str | None = None, lora: str | None = None
 ) -> Response:
     """Gives a hash of the model, the adapter and the voice, which changes when their sound may."""
-    return await _answer(fingerprints.describe(_service(request), voice, lora))
+    return await _answer(fingerprints.describe(_service(request), _call(request), voice, lora))
 
 
 @router.get("/ready")
@@ -169,6 +171,11 @@ async def versions(request: Request) -> dict[str, str]:
 def _service(connection: HTTPConnection) -> Service:
     service: Service = connection.state.service
     return service
+
+
+def _call(connection: HTTPConnection) -> Call:
+    call: Call = connection.state.call
+    return call
 
 
 async def _answer(work: Awaitable[Any]) -> Response:

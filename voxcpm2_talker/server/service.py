@@ -29,6 +29,7 @@ from voxcpm2_talker.synthesis.source import SharedClip
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.voices.store import VoiceStore
+from voxcpm2_talker.voices.voice import key_of
 
 ENDING_SECONDS = 2  # that a server which is shutting down gives its calls to send their endings
 POLL_SECONDS = 0.02
@@ -47,9 +48,9 @@ class Conversation(Protocol):
 
 class Service:
     def __init__(self, synthesizer: Synthesizer, settings: Settings) -> None:
-        self.synthesizer = synthesizer
+        self.synthesizer = synthesizer  # has only the shared voices: see `synthesizer_for`
         self.settings = settings
-        self.store = VoiceStore(synthesizer.voices.folder)
+        self._store = VoiceStore(synthesizer.voices.folder)
         self.conversations: set[Conversation] = set()  # one for each open socket
         self.drain = Drain(settings.drain_seconds)
         self.spool = Spool()
@@ -99,6 +100,19 @@ class Service:
             while self.drain.calls:
                 await anyio.sleep(POLL_SECONDS)
 
+    def synthesizer_for(self, call: Call) -> Synthesizer:
+        """Returns the view for one request of a call. Nothing else finds its private voices."""
+        return self.synthesizer.for_caller(call.caller.name)
+
+    def store_for(self, call: Call, voice: str) -> VoiceStore:
+        """Returns the store in which a call saves or deletes a voice. Blocks on the disk.
+
+        An administrator's is the shared one, except for a private voice from before it was one.
+        """
+        caller = call.caller
+        private = self._store.of_caller(caller.name)
+        return self._store if caller.is_admin and key_of(voice) not in private.voices() else private
+
     def check_model(self, name: str | None) -> str | None:
         """Refuses an unknown `model`. Returns it if it is an adapter's name."""
         if not name or name in self.settings.model_names:
@@ -137,7 +151,7 @@ class Service:
         if self._ending:
             raise GenerationError(self._ending)
         session = LimitedSession(
-            self.synthesizer.for_caller(call.caller.name),
+            self.synthesizer_for(call),
             request,
             "whole" if parsed.delivery == "buffered" else "live",
             call,

@@ -7,7 +7,7 @@ from torch import Tensor
 
 @dataclass
 class PendingClip:
-    name: str  # its fingerprint
+    name: str  # its `cache_key`
     samples: Tensor
     positions: list[int]  # where its patches lie in the prompt
     is_continued: bool

@@ -35,6 +35,7 @@ class Prompt:
     solver: SolverName = DEFAULT_SOLVER.solver
     cfg_interval: int = DEFAULT_SOLVER.cfg_interval
     caller: str = ""  # the name under which it shares the engine, which changes no audio
+    has_shared_clip: bool = False  # of a voice that every caller has
 
     def __len__(self) -> int:
         return len(self.token_ids)
@@ -50,7 +51,7 @@ class Prompt:
 
 
 def fingerprint(samples: Tensor) -> str:
-    """Returns a clip's cache key, a hash of its samples and never of a voice's name or URL."""
+    """Returns a hash of a clip's samples, and never of a voice's name or URL."""
     digest = hashlib.sha256(bytes([samples.ndim]))  # no clip can pass for a precomputed voice
     digest.update(samples.contiguous().numpy().data)
     return digest.hexdigest()
@@ -65,9 +66,19 @@ def patches_in(clip: Tensor, samples_per_patch: int) -> int:
     return len(clip) if is_encoded(clip) else len(clip) // samples_per_patch
 
 
+def cache_key(prompt: Prompt, clip_hash: str) -> str:
+    """Returns the key of a prompt's clip in any cache. Callers share only shared voices' keys.
+
+    A hit is faster than a miss, and would otherwise tell a caller that another has used its clip.
+    """
+    if prompt.has_shared_clip or not prompt.caller:
+        return clip_hash
+    return hashlib.sha256(f"{prompt.caller} {clip_hash}".encode()).hexdigest()
+
+
 def cache_salt(prompt: Prompt) -> str:
-    """Returns a salt that two prompts share only if their reference clips' KV blocks are equal."""
-    clip = prompt.reference_hash or fingerprint(prompt.reference)
+    """Returns a salt that two prompts share only if one may reuse the other's reference blocks."""
+    clip = cache_key(prompt, prompt.reference_hash or fingerprint(prompt.reference))
     if not prompt.lora:
         return clip
     return hashlib.sha256(f"{clip} {prompt.lora}".encode()).hexdigest()

@@ -66,9 +66,10 @@ class Synthesizer:
         self._decoders = ThreadPoolExecutor(DECODES_AT_ONCE, "voxcpm2-clips")
 
     def for_caller(self, name: str) -> Self:
-        """Returns a view whose work counts as this caller's, in admission and in the engine."""
+        """Returns a view for one request, with this caller's voices, share and cache entries."""
         view = copy.copy(self)
         view._caller = name
+        view.voices = self.voices.for_caller(name)
         view.admission = self.admission.for_caller(name)
         return view
 
@@ -77,7 +78,8 @@ class Synthesizer:
         return await asyncio.get_running_loop().run_in_executor(self._decoders, work)
 
     async def read_clip(self, clip: Clip) -> PromptClip:
-        return await self.decoding(lambda: PromptClip.read(clip, self.prompts.config))
+        read = await self.decoding(lambda: PromptClip.read(clip, self.prompts.config))
+        return replace(read, is_shared=True) if self.voices.is_shared(clip) else read
 
     async def apply_voice(self, request: Request) -> Request:
         """Returns the request with a clip in place of its voice, which may first be designed.
@@ -109,6 +111,8 @@ class Synthesizer:
 
     def build_prompt(self, request: Request, clip: PromptClip | None) -> BuiltPrompt:
         prompt = self.prompts.build(request, clip)
+        if clip and clip.is_shared:
+            prompt = replace(prompt, has_shared_clip=True)
         texts = [text for text in (request.text, request.instructions) if text]
         tokens = sum(len(self.prompts.tokenizer.encode(t)) for t in texts if not is_blank(t))
         return BuiltPrompt(prompt, tokens, prompt.reference.numel() + prompt.continuation.numel())

@@ -1,11 +1,12 @@
-"""Finds the voice behind a name: a saved one, then the operator's, then a built-in one."""
+"""Finds the voice behind a name: a private one, a saved one, the operator's, or a built-in one."""
 
 from __future__ import annotations
 
 import asyncio
+import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from voxcpm2_talker.errors import RequestError, TooLongError
 from voxcpm2_talker.voices.built_in import BUILT_IN_VOICES, demo_voice
@@ -14,7 +15,7 @@ from voxcpm2_talker.voices.saved import SavedVoice, store_folder
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, Voice, key_of
 
 if TYPE_CHECKING:
-    from voxcpm2_talker.audio.clips import Samples
+    from voxcpm2_talker.audio.clips import Clip, Samples
     from voxcpm2_talker.inputs.request import Request
 
     Speak = Callable[[Request], Awaitable[tuple[Samples, int]]]
@@ -23,7 +24,10 @@ MAX_NAMES_IN_ERROR = 40
 
 
 class Voices:
-    """All the voices that one model can be asked for by name."""
+    """All the voices that one model can be asked for by name.
+
+    Only a view from `for_caller` has private voices, so code that lacks one cannot reveal any.
+    """
 
     def __init__(
         self,
@@ -37,6 +41,8 @@ class Voices:
 
         self.folder = store_folder()
         self._store = StoreReader(self.folder)
+        self._private: StoreReader | None = None
+        self._shared_clips: list[Clip] = []  # that this view has given out
         self._model_folder = model_folder
         clips = clips_from_environment() if mapped is None else mapped
         self.clip_files = [Path(clip).expanduser().absolute() for clip in clips.values()]
@@ -44,14 +50,28 @@ class Voices:
         self._designed = DesignedVoices(model_folder, self.folder)
         self._designs: dict[str, asyncio.Task[Voice]] = {}
 
+    def for_caller(self, name: str) -> Self:
+        """Returns a view for one request, in which the caller's own voices hide all others."""
+        view = copy.copy(self)
+        view._private = self._store.of_caller(name)
+        view._shared_clips = []
+        return view
+
     def saved(self) -> dict[str, SavedVoice]:
-        return self._store.voices()
+        return self._store.voices() | (self._private.voices() if self._private else {})
+
+    def is_shared(self, clip: Clip) -> bool:
+        """Returns whether this view gave out this very clip, for a voice that all callers have.
+
+        An equal clip that a caller sends does not count, so it cannot probe the caches for one.
+        """
+        return any(clip is shared for shared in self._shared_clips)
 
     def names(self) -> list[str]:
         return sorted({DEFAULT_VOICE, *self.saved(), *self.configured, *BUILT_IN_VOICES})
 
     def is_reserved(self, name: str) -> bool:
-        """Returns whether an upload must not use this name.
+        """Returns whether a shared upload must not use this name.
 
         A built-in name is free. A configured one is reserved, unless a saved voice already has it.
         """
@@ -67,7 +87,10 @@ class Voices:
     async def find(self, request: Request, speak: Speak) -> Voice:
         """Returns the voice that the request names, which may first have to be designed."""
         voice = await asyncio.to_thread(self._find, request)
-        return voice or await asyncio.shield(self._design_once(key_of(request.voice), speak))
+        voice = voice or await asyncio.shield(self._design_once(key_of(request.voice), speak))
+        if self._private and voice.clip is not None and not voice.is_private:
+            self._shared_clips.append(voice.clip)
+        return voice
 
     def _find(self, request: Request) -> Voice | None:
         """Returns the request's voice, or None if it is yet to be designed. Blocks on the disk."""

@@ -24,12 +24,23 @@ def write_whole(path: Path, data: bytes, label: str = "", is_private: bool = Fal
 
 def _open_private(path: str, flags: int) -> int:
     """Opens a file for one user. Under sudo that is the folder's owner, whose server reads it."""
-    folder = Path(path).parent.stat()
     descriptor = os.open(path, flags, 0o600)
+    _give_to_owner_of(Path(path).parent, descriptor)
+    return descriptor
+
+
+def make_private_subfolder(folder: Path) -> None:
+    """Makes a folder for one user. Under sudo that is the owner of its parent."""
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+        _give_to_owner_of(folder.parent, folder)
+
+
+def _give_to_owner_of(folder: Path, made: int | Path) -> None:
     if os.name == "posix" and os.geteuid() == 0:
         with suppress(OSError):  # root may lack that right, as on NFS, and then keeps the file
-            os.fchown(descriptor, folder.st_uid, folder.st_gid)
-    return descriptor
+            status = folder.stat()
+            os.chown(made, status.st_uid, status.st_gid, follow_symlinks=isinstance(made, int))
 
 
 def remove_partials(folder: Path, label: str) -> None:

@@ -6,7 +6,7 @@ import re
 import stat
 from pathlib import Path
 
-from voxcpm2_talker.voices.saved import SUFFIX, voices_in
+from voxcpm2_talker.voices.saved import CALLERS, SUFFIX, voices_in
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +58,12 @@ def _store_paths(folder: Path) -> list[Path]:
     ]
     if designs:
         ours.add(designed)
+    callers = folder / CALLERS
+    private = {path for path in callers.glob("*/*") if STORE_FILE.fullmatch(path.name)}
+    if private:
+        ours |= {callers, *private, *(path.parent for path in private)}
     paths = [path for path in (*ours, *designs) if not path.is_symlink()]
-    is_shared = folder.stat().st_mode & stat.S_ISVTX or entries - ours - {designed}
+    is_shared = folder.stat().st_mode & stat.S_ISVTX or entries - ours - {designed, callers}
     return paths if is_shared else [folder, *paths]
 
 

@@ -2,10 +2,11 @@
 
 import io
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -13,7 +14,11 @@ from safetensors import SafetensorError, safe_open
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.voices.voice import Voice
 
+if TYPE_CHECKING:
+    from voxcpm2_talker.inputs.request import Caller
+
 SUFFIX = ".safetensors"
+CALLERS = "callers"  # holds a folder for each caller. vllm-omni reads no subfolder of the store
 # The `embedding_source` of a voice that is only an adapter. vllm-omni reads no tensor of it.
 ADAPTER_ONLY = "lora"
 
@@ -25,19 +30,26 @@ class SavedVoice:
     key: str
     path: Path
     header: dict[str, str]
+    is_private: bool = False
+
+    def is_managed_by(self, caller: "Caller") -> bool:
+        """Returns whether a caller that sees this voice may also export and delete it."""
+        return self.is_private or caller.is_admin
 
     def read(self) -> Voice:
         try:
             with safe_open(self.path, "np") as file:
                 header = file.metadata()  # the file may have been replaced since it was listed
                 if header.get("embedding_source") == ADAPTER_ONLY:
-                    return Voice(lora=header["lora"])
+                    return Voice(lora=header["lora"], is_private=self.is_private)
                 clip = file.get_tensor("audio"), int(header["sample_rate"])
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise RequestError(
                 f"voice {self.key!r} has no clip; upload it again as audio"
             ) from error
-        return Voice(clip, header.get("ref_text"), lora=header.get("lora"))
+        return Voice(
+            clip, header.get("ref_text"), lora=header.get("lora"), is_private=self.is_private
+        )
 
     def as_wav(self) -> bytes:
         voice = self.read()
@@ -59,6 +71,15 @@ def wav_of(samples: NDArray[Any], rate: int) -> bytes:
 
 def store_folder() -> Path:
     return Path(os.environ.get("SPEAKER_SAMPLES_DIR", "~/.cache/vllm-omni/speakers")).expanduser()
+
+
+def is_in_a_private_store(path: Path, store: Path) -> bool:
+    """Returns whether a resolved path lies among the callers' voices, however it is spelled."""
+    for folder in path.parents:
+        with suppress(OSError):
+            if folder.samefile(store / CALLERS):
+                return True
+    return False
 
 
 def voices_in(folder: Path, suffix: str = SUFFIX) -> list[SavedVoice]:

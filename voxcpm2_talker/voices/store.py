@@ -1,33 +1,55 @@
 """Lists, saves and deletes voices. One rename replaces a voice, so none is ever half written."""
 
+import copy
 import hashlib
 import os
 import re
+import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from safetensors.numpy import save
 
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.errors import RequestError, TalkerError
-from voxcpm2_talker.voices.files import remove_partials, write_whole
+from voxcpm2_talker.voices.files import make_private_subfolder, remove_partials, write_whole
 from voxcpm2_talker.voices.migration import migrate
 from voxcpm2_talker.voices.permissions import make_private_folder, restrict_to_owner
-from voxcpm2_talker.voices.saved import SUFFIX, SavedVoice, voices_in
+from voxcpm2_talker.voices.saved import CALLERS, SUFFIX, SavedVoice, voices_in
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 # vllm-omni's variables, which its operators may have set.
 MAX_VOICES_VARIABLE = "SPEAKER_MAX_UPLOADED"
 POLICY_VARIABLE = "VLLM_OMNI_SPEAKER_REGISTRATION_POLICY"
 DEFAULT_MAX_VOICES = 1000
+MAX_PRIVATE_VARIABLE = "VOXCPM2_TALKER_MAX_PRIVATE_VOICES"
+DEFAULT_MAX_PRIVATE = 100  # of each caller
 
 
 class StoreReader:
-    """Opens a store, which migrates it, and lists its voices."""
+    """Opens a store, which migrates it, and lists its shared voices."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.is_private = False
+        self._root = folder
         self._unmigrated = migrate(folder)
+
+    def of_caller(self, name: str) -> Self:
+        """Returns the store of one caller's private voices, without touching the disk."""
+        if Path(name).name != name or name in ("", ".."):
+            raise ValueError(f"{name!r} is not a caller's name")
+        private = copy.copy(self)
+        private.folder = self._root / CALLERS / name.lower()
+        private.is_private = True
+        private._unmigrated = []
+        return private
+
+    def callers(self) -> list[str]:
+        """Returns the names of the callers that have private voices, in lower case."""
+        return sorted(path.name for path in self._root.glob(f"{CALLERS}/*") if voices_in(path))
 
     def voices(self) -> dict[str, SavedVoice]:
         """Returns the voices that are on the disk now, by their names in lower case."""
@@ -35,6 +57,8 @@ class StoreReader:
 
     def _files(self) -> list[SavedVoice]:
         """Returns every voice file. Of two with one voice's name the last wins, as in vllm-omni."""
+        if self.is_private:
+            return [replace(voice, is_private=True) for voice in voices_in(self.folder)]
         unmigrated = [voice for voice in self._unmigrated if voice.path.exists()]
         return unmigrated + voices_in(self.folder)
 
@@ -45,11 +69,11 @@ class VoiceStore(StoreReader):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._lock = threading.Lock()
-        limit = os.environ.get(MAX_VOICES_VARIABLE, "").strip()
         policy = os.environ.get(POLICY_VARIABLE, "overwrite").lower()
         if policy not in ("overwrite", "immutable"):
             raise TalkerError(f"{POLICY_VARIABLE} must be overwrite or immutable, not {policy!r}")
-        self._max_voices = int(limit) if limit.isdecimal() else DEFAULT_MAX_VOICES
+        self._max_voices = _limit(MAX_VOICES_VARIABLE, DEFAULT_MAX_VOICES)
+        self._max_private = _limit(MAX_PRIVATE_VARIABLE, DEFAULT_MAX_PRIVATE)
         self._may_replace = policy == "overwrite"
         restrict_to_owner(folder)
 
@@ -61,7 +85,7 @@ class VoiceStore(StoreReader):
         )
         with self._lock:
             self._check_limits(key)
-            make_private_folder(self.folder)
+            self._make_folder()
             old = self._files_of(key)
             path = old[-1].with_suffix(SUFFIX) if old else self.folder / _file_name(key)
             write_whole(path, data, label=_digest(key), is_private=True)
@@ -81,6 +105,21 @@ class VoiceStore(StoreReader):
                 path.unlink(missing_ok=True)
         return bool(files)
 
+    def delete_caller(self, name: str) -> int:
+        """Deletes a caller's folder, and returns how many voices it held."""
+        private = self.of_caller(name)
+        with self._lock:
+            count = len(private.voices())
+            if private.folder.exists():
+                shutil.rmtree(private.folder)
+        return count
+
+    def _make_folder(self) -> None:
+        make_private_folder(self._root)
+        if self.is_private:
+            make_private_subfolder(self.folder.parent)
+            make_private_subfolder(self.folder)
+
     def _files_of(self, key: str) -> list[Path]:
         """Returns a voice's files, the current one last: a killed deletion revives no older one."""
         return [voice.path for voice in self._files() if voice.key == key]
@@ -91,11 +130,17 @@ class VoiceStore(StoreReader):
             raise RequestError(
                 f"voice {key!r} exists, and {POLICY_VARIABLE} is immutable; delete it first"
             )
-        if key not in saved and len(saved) >= self._max_voices:
+        limit = self._max_private if self.is_private else self._max_voices
+        if key not in saved and len(saved) >= limit:
+            variable = MAX_PRIVATE_VARIABLE if self.is_private else MAX_VOICES_VARIABLE
             raise RequestError(
-                f"the limit of {self._max_voices} saved voices is reached; "
-                f"delete one, or raise {MAX_VOICES_VARIABLE}"
+                f"the limit of {limit} saved voices is reached; delete one, or raise {variable}"
             )
+
+
+def _limit(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() else default
 
 
 def _file_name(key: str) -> str:

@@ -19,6 +19,7 @@ class Voice:
     transcript: str | None = None
     mode: Mode | None = None  # for a request that says nothing of how the clip is to be used
     lora: str | None = None
+    is_private: bool = False
 
     def apply_to(self, request: Request) -> Request:
         """Returns the request with this voice instead of a name. Its own fields take precedence."""

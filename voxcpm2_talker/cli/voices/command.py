@@ -10,10 +10,12 @@ from voxcpm2_talker.audio.files import check_destination
 from voxcpm2_talker.cli.voices.stores import FolderStore, ServerStore, Store, form_file
 from voxcpm2_talker.cli.voices.times import clock
 from voxcpm2_talker.errors import TalkerError
+from voxcpm2_talker.server.callers.key_file import check_name
 from voxcpm2_talker.synthesis.transcriber import whisper_model
 from voxcpm2_talker.voices.mapped import transcript_beside
 from voxcpm2_talker.voices.recordings.clip import MAX_CLIP_SECONDS, read_clip_seconds
 from voxcpm2_talker.voices.saved import store_folder
+from voxcpm2_talker.voices.store import VoiceStore
 from voxcpm2_talker.voices.voice import key_of
 
 
@@ -23,6 +25,10 @@ def voices(args: Namespace) -> int:
             from voxcpm2_talker.cli.voices.dataset import dataset
 
             dataset(args)
+        elif args.action == "callers":
+            _callers(_folder(args))
+        elif args.action == "purge":
+            _purge(_folder(args), _caller(args))
         else:
             actions = {"list": _list, "add": _add, "remove": _remove, "export": _export}
             actions[args.action](_open_store(args), args)
@@ -37,13 +43,39 @@ def _open_store(args: Namespace) -> Store:
     if args.url:
         if model or whisper:
             raise TalkerError("--model and --whisper cannot go with --url: the server uses its own")
+        if args.caller is not None:
+            raise TalkerError("--caller cannot go with --url: a server goes by --api-key")
         return ServerStore(args.url, args.api_key or os.environ.get("VLLM_API_KEY"))
     clip_seconds = MAX_CLIP_SECONDS
     if model:
         from voxcpm2_talker.inputs.checkpoint import find_config
 
         clip_seconds = read_clip_seconds(find_config(model))
-    return FolderStore(args.store or store_folder(), clip_seconds, whisper or whisper_model())
+    store = _folder(args) if args.caller is None else _folder(args).of_caller(_caller(args))
+    return FolderStore(store, clip_seconds, whisper or whisper_model())
+
+
+def _folder(args: Namespace) -> VoiceStore:
+    return VoiceStore(args.store or store_folder())
+
+
+def _caller(args: Namespace) -> str:
+    try:
+        return check_name(args.caller)
+    except ValueError as error:
+        raise TalkerError(str(error)) from None
+
+
+def _callers(store: VoiceStore) -> None:
+    for name in store.callers():
+        print(_printable(name), len(store.of_caller(name).voices()), sep="\t")
+
+
+def _purge(store: VoiceStore, caller: str) -> None:
+    count = store.delete_caller(caller)
+    if not count:
+        raise TalkerError(f"{caller} has no voices in {store.folder}")
+    print(f"removed {count} of {caller}'s voices, and none is left")
 
 
 def _list(store: Store, args: Namespace) -> None:

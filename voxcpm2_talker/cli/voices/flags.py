@@ -6,6 +6,7 @@ from pathlib import Path
 
 from voxcpm2_talker.cli.arguments import valid_text
 
+STORE_HELP = "(default: $SPEAKER_SAMPLES_DIR)"
 DENOISE_HELP = "remove steady noise, such as hiss or a fan"
 WHISPER_HELP = "a hub id or a folder (default: $VOXCPM2_TALKER_WHISPER, or openai/whisper-base)"
 
@@ -13,9 +14,10 @@ WHISPER_HELP = "a hub id or a folder (default: $VOXCPM2_TALKER_WHISPER, or opena
 def add_voices_flags(voices: ArgumentParser) -> None:
     where = ArgumentParser(add_help=False)
     one = where.add_mutually_exclusive_group()
-    one.add_argument("--store", type=Path, metavar="DIR", help="(default: $SPEAKER_SAMPLES_DIR)")
+    one.add_argument("--store", type=Path, metavar="DIR", help=STORE_HELP)
     one.add_argument("--url", help="a server, in place of a folder")
     where.add_argument("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
+    where.add_argument("--caller", metavar="NAME", help="use this caller's private voices")
     actions = voices.add_subparsers(dest="action", required=True)
     action = partial(actions.add_parser, parents=[where], allow_abbrev=False)
     action("list", help="print each name, its transcript and its adapter")
@@ -25,6 +27,11 @@ def add_voices_flags(voices: ArgumentParser) -> None:
         named.add_argument("name", type=valid_text, metavar="NAME")
     _add(add)
     export.add_argument("-o", "--output", type=Path, required=True, metavar="OUT", help="a wav")
+    callers = action("callers", parents=[], help="print each caller that has private voices")
+    purge = action("purge", parents=[], help="delete all private voices of a caller")
+    purge.add_argument("--caller", required=True, metavar="NAME")
+    for local in (callers, purge):
+        local.add_argument("--store", type=Path, metavar="DIR", help=STORE_HELP)
     _dataset(action("dataset", parents=[], help="cut and transcribe recordings for fine-tuning"))
 
 

@@ -28,8 +28,8 @@ class Store(Protocol):
 
 
 class FolderStore:
-    def __init__(self, folder: Path, clip_seconds: int, whisper: str) -> None:
-        self._store = VoiceStore(folder)
+    def __init__(self, store: VoiceStore, clip_seconds: int, whisper: str) -> None:
+        self._store = store
         self._clip_seconds = clip_seconds
         self._whisper = whisper
 

@@ -26,10 +26,11 @@ export async function demoWords() {
 
 export async function listVoices() {
   const { voices, uploaded_voices = [] } = await (await call(VOICES)).json();
-  const saved = new Map(uploaded_voices.map(({ name }) => [name.toLowerCase(), name]));
+  const saved = new Map(uploaded_voices.map((voice) => [voice.name.toLowerCase(), voice]));
   return voices.map((voice) => {
     const id = voice.id ?? voice;
-    return { id, name: saved.get(id) ?? voice.name ?? id, isSaved: saved.has(id) };
+    const { name = voice.name ?? id, is_owner = saved.has(id), is_shared = true } = saved.get(id) ?? {};
+    return { id, name, isSaved: saved.has(id), isOwn: is_owner, isPrivate: !is_shared };
   });
 }
 

@@ -165,7 +165,9 @@ async function save() {
 async function saveAs(name, tab) {
   const { wav } = await preparedClip();
   await showVoices(); // someone else may have taken the name since the page was opened
-  if (named(name) && !confirm(`Replace the voice “${name}” on the server?`)) return false;
+  const taken = named(name);
+  const where = taken?.isSaved && !taken.isOwn ? "for yourself alone" : "on the server";
+  if (taken && !confirm(`Replace the voice “${name}” ${where}?`)) return false;
   await api.saveVoice(name, wav, tab.transcript.trim()).catch((error) => {
     error.field ??= "name";
     throw error;

@@ -32,14 +32,15 @@ export async function checkVoice() {
 }
 
 export async function voiceFields() {
-  // The server would not refuse a deleted voice whose name a built-in one has too.
+  // The server would not refuse a deleted voice whose name a shared or built-in one has too.
   if (picked.isSaved || isGone()) await checkVoice();
   return { voice: picked.id };
 }
 
 function isGone() {
   const listed = named(picked.id);
-  return listed ? picked.isSaved && !listed.isSaved : picked.id !== DEFAULT.id;
+  if (!listed) return picked.id !== DEFAULT.id;
+  return (picked.isSaved && !listed.isSaved) || (picked.isPrivate && !listed.isPrivate);
 }
 
 function goneMessage() {
@@ -57,7 +58,7 @@ function pick(voice) {
   shown = listing;
   const value = isGone() ? "" : picked.id;
   if ($("voice").value !== value) $("voice").value = value;
-  $("delete").hidden = isGone() || !picked.isSaved;
+  $("delete").hidden = isGone() || !picked.isOwn;
   setText($("voice-error"), isGone() && $("voice").offsetParent ? goneMessage() : "");
 }
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import validated
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.voices import Voices
+from voxcpm2_talker.voices.saved import SavedVoice
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 
@@ -32,20 +33,22 @@ class VoiceQuery(BaseModel):
         )
 
 
-async def list_voices(service: Service, parameters: Mapping[str, str]) -> dict[str, Any]:
+async def list_voices(
+    service: Service, call: Call, parameters: Mapping[str, str]
+) -> dict[str, Any]:
     """Returns one page of the voices. Cartesia's SDK asks for more until a page is empty."""
     query = validated(VoiceQuery, dict(parameters))
     if query.gender:
         raise ApiError(400, "this server does not know its voices' genders", "gender")
-    voices = await asyncio.to_thread(_voices, service.synthesizer.voices)
+    voices = await asyncio.to_thread(_voices, service, call)
     found = list(filter(query.matches, voices))
     page = found[-query.limit :] if query.ending_before else found[: query.limit]
     has_more = len(found) > len(page)
     return {"data": page, "has_more": has_more, "next_page": page[-1]["id"] if has_more else None}
 
 
-async def get_voice(service: Service, name: str) -> dict[str, Any]:
-    for voice in await asyncio.to_thread(_voices, service.synthesizer.voices):
+async def get_voice(service: Service, call: Call, name: str) -> dict[str, Any]:
+    for voice in await asyncio.to_thread(_voices, service, call):
         if voice["id"] == key_of(name):
             return voice
     raise ApiError(404, f"Voice {name!r:.200} not found")
@@ -62,14 +65,16 @@ async def access_token(service: Service) -> dict[str, str]:
     return {"token": secrets.token_urlsafe()}
 
 
-def _voices(voices: Voices) -> list[dict[str, Any]]:
+def _voices(service: Service, call: Call) -> list[dict[str, Any]]:
     """Describes each voice, in the order of their ids. Blocks on the voice store."""
-    saved = {key: voice.header for key, voice in voices.saved().items()}
-    return [_described(key, saved.get(key)) for key in voices.names() if key != DEFAULT_VOICE]
+    voices = service.synthesizer_for(call).voices
+    saved = voices.saved()
+    return [_described(key, saved.get(key), call) for key in voices.names() if key != DEFAULT_VOICE]
 
 
-def _described(key: str, saved: Mapping[str, str] | None) -> dict[str, Any]:
-    header = saved or {}
+def _described(key: str, saved: SavedVoice | None, call: Call) -> dict[str, Any]:
+    header = saved.header if saved else {}
+    is_owner = saved is not None and saved.is_managed_by(call.caller)
     seconds = header.get("created_at", "")
     created = int(seconds) if seconds.isdecimal() and len(seconds) <= 10 else 0
     return {
@@ -78,9 +83,9 @@ def _described(key: str, saved: Mapping[str, str] | None) -> dict[str, Any]:
         "description": header.get("speaker_description", ""),
         "tagline": "",
         "created_at": datetime.fromtimestamp(created, UTC).isoformat(),
-        "is_owner": saved is not None,
-        "is_public": saved is None,
-        "access": "public" if saved is None else "private",
+        "is_owner": is_owner,
+        "is_public": not is_owner,
+        "access": "private" if is_owner else "public",
         "visibility": "all",
         "language": "en",  # the field is required, but a voice speaks any of the model's
         "locales": [],

@@ -51,7 +51,7 @@ async def _open(
 ) -> tuple[ParsedSpeechRequest, MeteredSession]:
     if is_blank(asked.transcript):
         raise RequestError("the input text is empty")
-    parsed, request = await asyncio.to_thread(as_ours, asked, service)
+    parsed, request = await asyncio.to_thread(as_ours, asked, service, call)
     if parsed.encoding.format == "wav":  # so that its header has its length
         parsed = replace(parsed, delivery="buffered")
     session = service.session(parsed, request, call, text=TextBuffer(), dialect="cartesia")

@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from voxcpm2_talker.inputs.request import MAX_SPEED, MIN_SPEED, TEXT_TO_COME, Request
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, parse, read_body, with_lora
 from voxcpm2_talker.server.schemas import STEADY_VOICE, voice_name
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.voices import Voices
 from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 CARTESIA_MODEL = re.compile(r"sonic([-.][\w.-]+)?")
@@ -72,14 +74,16 @@ class CartesiaRequest(TextMessage, SpeedMessage):
 FIELDS = frozenset(field.alias or name for name, field in CartesiaRequest.model_fields.items())
 
 
-def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechRequest, Request]:
+def as_ours(
+    asked: CartesiaRequest, service: Service, call: Call
+) -> tuple[ParsedSpeechRequest, Request]:
     """Builds the request, without its text. Blocks on the voice store, so call it on a thread."""
     lora = service.check_model(None if CARTESIA_MODEL.fullmatch(asked.model or "") else asked.model)
     config = asked.generation_config or GenerationConfig()
     output = asked.output_format
     body = asked.model_dump(include={"language", "seed", "extra_params"}) | {
         "input": TEXT_TO_COME,
-        "voice": _voice(asked.voice, service),
+        "voice": _voice(asked.voice, service.synthesizer_for(call).voices),
         "instructions": None if config.emotion == "neutral" else config.emotion,
         "speed": asked.speed_factor or 1.0,
         "sample_rate": output.sample_rate,
@@ -97,7 +101,7 @@ def as_ours(asked: CartesiaRequest, service: Service) -> tuple[ParsedSpeechReque
     return parsed, parsed.request()
 
 
-def _voice(name: str | None, service: Service) -> str:
+def _voice(name: str | None, voices: Voices) -> str:
     key = key_of(name)
-    is_theirs = UUID.fullmatch(key) and key not in service.synthesizer.voices.names()
+    is_theirs = UUID.fullmatch(key) and key not in voices.names()
     return STEADY_VOICE if key == DEFAULT_VOICE or is_theirs else key

@@ -56,7 +56,9 @@ class Turn:
 
     async def open(self, earlier: Expired | None) -> None:
         service = self._connection.service
-        parsed, request = await asyncio.to_thread(as_ours, self._asked, service)
+        parsed, request = await asyncio.to_thread(
+            as_ours, self._asked, service, self._connection.call
+        )
         delay_ms = self._asked.max_buffer_delay_ms
         self._text = TextAggregator((DEFAULT_DELAY_MS if delay_ms is None else delay_ms) / 1000)
         self._encoding = parsed.encoding

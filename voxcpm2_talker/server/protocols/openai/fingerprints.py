@@ -12,12 +12,15 @@ from voxcpm2_talker.server.service import Service
 HEADER = "X-Expected-Fingerprint"
 
 
-async def describe(service: Service, voice: str | None, lora: str | None) -> dict[str, object]:
+async def describe(
+    service: Service, call: Call, voice: str | None, lora: str | None
+) -> dict[str, object]:
     request = Request(TEXT_TO_COME, voice=voice, lora=lora)
-    found = await service.synthesizer.find_voice(request)
+    synthesizer = service.synthesizer_for(call)
+    found = await synthesizer.find_voice(request)
     return {
-        "fingerprint": await service.synthesizer.fingerprint(found, lora),
-        "solver_settings": asdict(service.synthesizer.solver_of(request)),
+        "fingerprint": await synthesizer.fingerprint(found, lora),
+        "solver_settings": asdict(synthesizer.solver_of(request)),
     }
 
 
@@ -29,9 +32,10 @@ async def open_if_unchanged(
     The session gets the very clip and adapter that were checked, so no replacement slips through.
     """
     request = await asyncio.to_thread(parsed.request)
-    voice = await service.synthesizer.find_voice(request)
-    lora = await service.synthesizer.loras.find(voice.lora_for(request.lora))
-    if await service.synthesizer.fingerprint(voice, lora) != expected:
+    synthesizer = service.synthesizer_for(call)
+    voice = await synthesizer.find_voice(request)
+    lora = await synthesizer.loras.find(voice.lora_for(request.lora))
+    if await synthesizer.fingerprint(voice, lora) != expected:
         raise ApiError(412, f"the voice or the model no longer matches {HEADER}")
     request = await asyncio.to_thread(lambda: voice.apply_to(replace(request, lora=lora)))
     return service.session(parsed, request, call, clip=service.clip_at(parsed.clip_url)).close()

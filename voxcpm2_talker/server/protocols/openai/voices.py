@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from voxcpm2_talker.errors import RequestError
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.preparation.job import Prepared
 from voxcpm2_talker.server.preparation.pool import upload_slot
@@ -23,9 +24,9 @@ from voxcpm2_talker.server.protocols.openai.uploads import (
     report_of,
 )
 from voxcpm2_talker.server.service import Service
-from voxcpm2_talker.voices import Voices
-from voxcpm2_talker.voices.saved import wav_of
-from voxcpm2_talker.voices.voice import key_of
+from voxcpm2_talker.voices.saved import SavedVoice, wav_of
+from voxcpm2_talker.voices.store import VoiceStore
+from voxcpm2_talker.voices.voice import DEFAULT_VOICE, key_of
 
 logger = logging.getLogger(__name__)
 
@@ -36,19 +37,27 @@ TEXTS = ("consent", "mime_type")
 NUMBERS = ("created_at", "file_size")
 
 
-async def listing(service: Service, request: Request) -> dict[str, Any]:
-    return await asyncio.to_thread(
-        _listing, service.synthesizer.voices, request.state.is_open_webui
-    )
+async def listing(service: Service, call: Call, request: Request) -> dict[str, Any]:
+    return await asyncio.to_thread(_listing, service, call, request.state.is_open_webui)
 
 
-def _listing(voices: Voices, as_objects: bool) -> dict[str, Any]:
-    saved = {key: {"name": key} | voice.header for key, voice in voices.saved().items()}
+def _listing(service: Service, call: Call, as_objects: bool) -> dict[str, Any]:
+    voices = service.synthesizer_for(call).voices
+    saved = {key: _listed(voice, service, call) for key, voice in voices.saved().items()}
     names: list[Any] = voices.names()
     if as_objects:
         names = [{"id": key, "name": saved[key]["name"] if key in saved else key} for key in names]
-    described = [_described(header) | _embedding(header) for header in saved.values()]
-    return {"voices": names, "uploaded_voices": described}
+    return {"voices": names, "uploaded_voices": list(saved.values())}
+
+
+def _listed(voice: SavedVoice, service: Service, call: Call) -> dict[str, Any]:
+    """Describes a voice. Its record of consent is only for those who manage it."""
+    is_owner = voice.is_managed_by(call.caller)
+    header = {"name": voice.key} | voice.header | ({} if is_owner else {"consent": ""})
+    ownership = {"is_owner": is_owner, "is_shared": not voice.is_private}
+    return (
+        _described(header) | _embedding(header) | (ownership if service.settings.key_file else {})
+    )
 
 
 def _described(header: dict[str, str]) -> dict[str, Any]:
@@ -69,25 +78,32 @@ def _number(header: dict[str, str], name: str) -> int | None:
     return int(header[name]) if header.get(name, "").isdecimal() else None
 
 
-async def upload(service: Service, request: Request) -> Response:
+async def upload(service: Service, call: Call, request: Request) -> Response:
     with upload_slot():
         async with request.form(max_files=MAX_FILES, max_fields=MAX_FIELDS) as form:
             upload = read_upload(form)
             await service.synthesizer.loras.find(upload.header.get("lora"))
-            await asyncio.to_thread(_check_name, service, upload.header)
+            store = await asyncio.to_thread(
+                _store_for, service, call, upload.header.get("name", "")
+            )
             clip = await prepare_upload(service.synthesizer, upload, request.receive)
             unknown = ignored.among(dict(form), FIELDS)
         if clip and upload.is_preview:
             answer = await asyncio.to_thread(_preview, clip)
         else:
-            answer = await _save(service, upload, clip)
+            answer = await _save(store, upload, clip)
     headers = ignored.headers(unknown)
     return Response(json.dumps(answer | report_of(clip)), 200, headers, "application/json")
 
 
-def _check_name(service: Service, header: dict[str, str]) -> None:
-    if "name" in header and service.synthesizer.voices.is_reserved(key_of(header["name"])):
-        raise RequestError(f"the name {header['name']!r} is reserved; choose another")
+def _store_for(service: Service, call: Call, name: str) -> VoiceStore:
+    """Returns an upload's store, or refuses its name. A preview has an empty one."""
+    store = service.store_for(call, name)
+    key = key_of(name)
+    shared = service.synthesizer.voices
+    if name and (key == DEFAULT_VOICE if store.is_private else shared.is_reserved(key)):
+        raise RequestError(f"the name {name!r} is reserved; choose another")
+    return store
 
 
 def _preview(clip: Prepared) -> dict[str, Any]:
@@ -96,33 +112,42 @@ def _preview(clip: Prepared) -> dict[str, Any]:
     return {"ref_audio": f"data:audio/wav;base64,{wav}", "ref_text": clip.transcript or None}
 
 
-async def _save(service: Service, upload: Upload, clip: Prepared | None) -> dict[str, Any]:
+async def _save(store: VoiceStore, upload: Upload, clip: Prepared | None) -> dict[str, Any]:
     header = upload.header_for(clip)
     try:
-        await asyncio.to_thread(service.store.save, clip.samples if clip else None, header)
+        await asyncio.to_thread(store.save, clip.samples if clip else None, header)
     except OSError as error:
         raise ApiError(500, f"Failed to save the voice: {error.strerror}") from error
-    logger.info("saved voice %r", header["name"])
+    logger.info("saved voice %r in %s", header["name"], store.folder)
     voice = _described(header)
     for_openai = {"id": key_of(voice["name"]), "object": "audio.voice", "type": "audio_sample"}
     for_openai |= {name: voice[name] for name in ("name", "created_at")}
     return {"success": True, "voice": voice, **for_openai}
 
 
-async def export(service: Service, name: str, request: Request) -> Response:
+async def export(service: Service, call: Call, name: str, request: Request) -> Response:
     """Returns a saved voice's clip, but not to a page of another origin, even an allowed one."""
     if "origin" in request.headers:
         raise ApiError(403, "a page on another site cannot download a voice")
-    saved = await asyncio.to_thread(service.synthesizer.voices.saved)
-    voice = saved.get(key_of(name))
+    voice = await _find_own(service, call, name, "download")
     if not voice:
         raise ApiError(404, f"Voice '{name}' not found")
     return Response(await service.synthesizer.decoding(voice.as_wav), media_type="audio/wav")
 
 
-async def delete(service: Service, name: str) -> dict[str, Any]:
+async def _find_own(service: Service, call: Call, name: str, verb: str) -> SavedVoice | None:
+    """Returns the saved voice that the call has by this name. Raises a 403 if it is not its own."""
+    saved = await asyncio.to_thread(service.synthesizer_for(call).voices.saved)
+    voice = saved.get(key_of(name))
+    if voice and not voice.is_managed_by(call.caller):
+        raise ApiError(403, f"Voice '{name}' is shared, so only an administrator can {verb} it")
+    return voice
+
+
+async def delete(service: Service, call: Call, name: str) -> dict[str, Any]:
+    await _find_own(service, call, name, "delete")
     try:
-        was_there = await asyncio.to_thread(service.store.delete, name)
+        was_there = await asyncio.to_thread(lambda: service.store_for(call, name).delete(name))
     except OSError as error:
         raise ApiError(500, f"Failed to delete the voice: {error.strerror}") from error
     if not was_there:

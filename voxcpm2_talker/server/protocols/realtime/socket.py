@@ -88,7 +88,8 @@ class RealtimeSocket:
     async def _update(self, changes: schemas.SessionChanges) -> None:
         self._check_model(changes.model)
         if voice := changes.output.voice:
-            names = await asyncio.to_thread(self._service.synthesizer.voices.names)
+            voices = self._service.synthesizer_for(self._connection.call).voices
+            names = await asyncio.to_thread(voices.names)
             if key_of(voice) not in names:
                 raise RequestError(unknown_voice(voice, names))
         self._settings = self._settings.changed(changes)

@@ -89,7 +89,7 @@ class WyomingConversation:
         """Handles an event. As the protocol asks, one of an unknown type is ignored."""
         match event.type:
             case "describe":
-                voices = self._service.synthesizer.voices
+                voices = self._service.synthesizer_for(self._stream.call).voices
                 await self._stream.send(await asyncio.to_thread(schemas.describe, voices))
             case "ping":
                 await self._stream.send(Pong(validated(schemas.PingData, event.data).text))
