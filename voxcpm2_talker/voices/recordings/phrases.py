@@ -17,10 +17,12 @@ MIN_PAUSE = 4
 MIN_PHRASE = 6
 MARGIN = 6  # kept on each side of speech, whose soft edges the detector misses
 
-NOISE_PERCENTILE = 5
+# The noise is that of the third quietest frame. A percentile would be speech in a long phrase.
+NOISE_RANK = 3
 MIN_SPEECH_POWER = 1e-8  # -80 dB, below which 16 bits hold only a few steps
 MAX_SNR = 45  # dB. Any more is not heard
-CLIPPING_PENALTY = 150  # dB, if every frame is clipped
+CLIPPING_PENALTY = 30  # dB, for a phrase that is badly clipped
+BADLY_CLIPPED = 0.15  # of the frames. Among such phrases, more speech counts for more
 DOUBT_PENALTY = 20  # dB, at a probability of 0
 
 
@@ -40,8 +42,9 @@ class Phrase:
     @property
     def quality(self) -> float:
         """The signal-to-noise ratio in dB, less penalties for clipping and for doubtful speech."""
+        clipping = min(self.clipped / BADLY_CLIPPED, 1)
         doubt = 1 - self.probability
-        return self.worst_snr - CLIPPING_PENALTY * self.clipped - DOUBT_PENALTY * doubt
+        return self.worst_snr - CLIPPING_PENALTY * clipping - DOUBT_PENALTY * doubt
 
 
 def find_phrases(recording: MeasuredRecording, max_seconds: float) -> list[Phrase]:
@@ -103,7 +106,7 @@ def _split(frames: Frames, start: int, end: int, longest: int) -> Iterator[tuple
 
 def _rated(frames: Frames, start: int, end: int, span: Span, pause: float) -> Phrase:
     around = frames.power[max(0, start - MARGIN) : end + MARGIN]
-    noises = [np.percentile(half, NOISE_PERCENTILE) for half in np.array_split(around, 2)]
+    noises = [np.sort(half)[:NOISE_RANK].max() for half in np.array_split(around, 2)]
     power = float(frames.power[start:end].mean())
     return Phrase(
         span,
