@@ -52,7 +52,6 @@ def test_silence_stays_silent():
 
 
 def test_the_library_makes_the_same_mark_and_each_finds_the_others():
-    pytest.importorskip("pkg_resources", reason="the library needs an old setuptools")
     from perth import PerthImplicitWatermarker
 
     library = PerthImplicitWatermarker()
