@@ -1,6 +1,9 @@
 """Clips in the forms that people have them."""
 
 import io
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
 
 import av
 import numpy as np
@@ -62,3 +65,10 @@ def browser_webm(**options):
 
 def nan_wav():
     return written(np.full(32_000, np.nan), 16_000, subtype="FLOAT")
+
+
+@contextmanager
+def piped(path):
+    """Yields the path of a pipe that gives a file's bytes, as a shell's `<(cat FILE)` does."""
+    with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
+        yield Path(f"/dev/fd/{cat.stdout.fileno()}")

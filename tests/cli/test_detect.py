@@ -10,6 +10,7 @@ import soundfile
 from tests.books.conftest import running
 from tests.marks import decibels, marked, spoken
 from tests.server.host import CuedClient, app_on
+from tests.sounds import piped
 from voxcpm2_talker import Book, Engine
 from voxcpm2_talker.cli import main
 
@@ -94,6 +95,12 @@ def test_a_file_that_cannot_be_read_is_not_called_unmarked(tmp_path, capsys, con
     assert main(["detect", "a.wav"]) == 2
     errors = capsys.readouterr().err
     assert cause in errors and "a.wav" in errors and "ref_audio" not in errors
+
+
+def test_detect_reads_a_pipe():
+    soundfile.write("a.flac", marked(spoken(8000), 8000), 8000)
+    with piped("a.flac") as path:
+        assert main(["detect", str(path)]) == 0
 
 
 def test_detect_reads_stereo_and_needs_none_of_the_librarys_imports():

@@ -73,6 +73,27 @@ def test_the_clean_stretch_is_chosen_and_cut_at_pauses(place):
     assert max(decibels(clip.samples[:160]), decibels(clip.samples[-160:])) < -40
 
 
+def test_a_brief_phrase_does_not_win_for_being_less_badly_clipped():
+    phrase = np.pad(speech(RATE), RATE // 4)
+    samples = np.concatenate([gain * phrase for gain in [10] * 6 + [5] + [10] * 6])
+    assert len(prepared(np.clip(samples, -1, 1)).samples) > 8 * RATE
+
+
+def test_speech_without_pauses_is_not_taken_for_noise():
+    pieces = speech(RATE).reshape(-1, 160)
+    unbroken = pieces[pieces.std(axis=1) > pieces.std() / 4].ravel()
+    phrases = [np.pad(np.tile(unbroken, count), RATE // 2) for count in (6, 6, 1, 6, 6)]
+    clip = prepared(np.concatenate(phrases))
+    assert len(clip.samples) > 8 * RATE and clip.report.remarks == []
+
+
+@pytest.mark.parametrize("format", ["FLAC", "m4a"])
+def test_a_file_that_is_cut_short_is_called_so(format):
+    whole = phone_m4a() if format == "m4a" else written(speech(RATE), RATE, format)
+    with pytest.raises(RequestError, match="cut short"):
+        prepare(io.BytesIO(whole[: len(whole) // 2]), Job(30))
+
+
 @pytest.mark.parametrize(
     ("samples", "remark"),
     [
@@ -147,6 +168,7 @@ def test_memory_does_not_grow_with_the_length():
         finally:
             tracemalloc.stop()
 
+    peak_bytes(2)  # loads the libraries
     assert peak_bytes(240) < 1.5 * peak_bytes(40)
 
 

@@ -15,6 +15,7 @@ from voxcpm2_talker.audio.decoder import decode
 from voxcpm2_talker.audio.downmix import Block, downmix
 from voxcpm2_talker.audio.downmix import Samples as Samples
 from voxcpm2_talker.audio.limits import MAX_CHANNELS, check_format
+from voxcpm2_talker.audio.opening import open_audio
 from voxcpm2_talker.errors import RequestError
 
 BLOCK_FRAMES = 1 << 16
@@ -59,9 +60,8 @@ def _read_file(clip: str | os.PathLike[str] | bytes) -> tuple[Samples, int]:
     if isinstance(clip, bytes):
         return decode(io.BytesIO(clip))
     try:
-        # By its descriptor the file has no name, so FFmpeg cannot go by the ending.
-        with Path(clip).open("rb") as named, open(named.fileno(), "rb", closefd=False) as file:
-            return decode(file if file.seekable() else io.BytesIO(file.read()))
+        with open_audio(Path(clip)) as file:
+            return decode(file)
     except RequestError:
         raise
     except (OSError, ValueError, TypeError) as error:

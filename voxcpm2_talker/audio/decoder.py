@@ -46,6 +46,8 @@ def decoding_errors() -> Iterator[None]:
         raise
     except (av.FFmpegError, ValueError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
+        if isinstance(error, av.InvalidDataError):
+            cause = "it is cut short, damaged or in another format"
         raise RequestError(
             f"ref_audio cannot be decoded as wav, flac, mp3, ogg, m4a or webm: {cause}"
         ) from error

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from voxcpm2_talker.audio.decoder import decoding_errors, read_blocks, read_header
 from voxcpm2_talker.audio.downmix import Block, Samples
+from voxcpm2_talker.audio.opening import errors_about, open_audio
 from voxcpm2_talker.audio.stages import NO_SAMPLES, Resampler
 from voxcpm2_talker.audio.watermark.detector import Detector
-from voxcpm2_talker.errors import RequestError, TalkerError
+from voxcpm2_talker.errors import TalkerError
 
 FOUND = 0
 NOT_FOUND = 1
@@ -38,14 +39,12 @@ def detect(args: Namespace) -> int:
 def find_in_file(detector: Detector, path: Path) -> float | None:
     """Returns the second at which the mark is found in the mean of a file's channels, or None."""
     try:
-        with path.open("rb") as file, decoding_errors():
+        with open_audio(path) as file, errors_about(path), decoding_errors():
             rate, _ = read_header(file)
             with closing(read_blocks(file)) as blocks:
                 return detector.find(_resampled(blocks, rate), RATE)
     except OSError as error:
         raise TalkerError(f"cannot read {path}: {error.strerror}") from error
-    except RequestError as error:  # the decoder's messages name a request's field
-        raise TalkerError(str(error).replace("ref_audio", str(path))) from error
 
 
 def _resampled(blocks: Iterable[Block], rate: int) -> Iterator[Samples]:

@@ -110,7 +110,7 @@ def _serve(serve: ArgumentParser) -> None:
         metavar="URL",
         help="an OpenTelemetry collector, such as grpc://localhost:4317",
     )
-    serve.add_argument("--watermark", action="store_true", help="add an inaudible mark to speech")
+    serve.add_argument("--watermark", action="store_true", help="add a watermark to all speech")
     serve.add_argument("--metrics-port", type=_port, metavar="N", help="of a --headless worker")
     add_vllm_flags(serve)
 

@@ -1,1 +1,1 @@
-"""Adds and finds the inaudible mark of Resemble AI's Perth."""
+"""Adds and finds the watermark of Resemble AI's Perth."""

@@ -4,13 +4,14 @@ Perth's decoder alone also answers to tones, music and held vowels. The mark rai
 2 dB and lowers the others, so the spectrum must also step up and down at those bands' edges.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from voxcpm2_talker.audio.blocks import in_blocks
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.watermark import perth
 
@@ -18,7 +19,7 @@ from voxcpm2_talker.audio.watermark import perth
 MIN_SCORE = 0.8  # of the decoder, which was trained to give 1 with the mark and 0 without
 MIN_AGREEMENT = 0.45  # 1 if the spectrum steps the mark's way at every edge, and 0 by chance
 WINDOW_FRAMES = 100  # that are judged together
-MIN_FRAMES = 50  # of audio that is shorter than a window
+MIN_FRAMES = 50  # audio with fewer is not judged
 QUIET_DB = -70  # of full scale. Quieter frames are left out
 BLOCK_SECONDS = 10
 BRANCHES = {"slow": 1.25, "normal": 1, "fast": 0.75}  # and how each stretches time
@@ -41,7 +42,7 @@ class Detector:
         """Returns the second at which the mark is first found, and reads no further, or None."""
         levels = torch.empty(perth.BINS, 0)
         times = torch.empty(0)
-        for index, block in enumerate(_blocks(chunks, BLOCK_SECONDS * rate)):
+        for index, block in enumerate(in_blocks(chunks, BLOCK_SECONDS * rate)):
             new_levels, frames = _audible_levels(block, rate)
             new_times = index * BLOCK_SECONDS + frames / perth.FRAMES_A_SECOND
             levels = torch.cat([levels[:, -WINDOW_FRAMES:], new_levels], 1)
@@ -94,19 +95,3 @@ def _audible_levels(samples: Samples, rate: int) -> tuple[Tensor, Tensor]:
     power = spectrum[: perth.BINS].abs().square().sum(0) * 16 / 3 / spectrogram.size**2
     frames = (10 * power.log10() > QUIET_DB).nonzero()[:, 0]
     return spectrogram.levels_of(spectrum)[:, frames], frames
-
-
-def _blocks(chunks: Iterable[Samples], size: int) -> Iterator[Samples]:
-    """Yields the samples in blocks of one size, and then the rest."""
-    waiting: list[Samples] = []
-    count = 0
-    for chunk in chunks:
-        waiting.append(chunk)
-        count += len(chunk)
-        if count >= size:
-            *blocks, rest = np.split(np.concatenate(waiting), range(size, count + 1, size))
-            yield from blocks
-            waiting = [rest]
-            count = len(rest)
-    if count:
-        yield np.concatenate(waiting)

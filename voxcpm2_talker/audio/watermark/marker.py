@@ -18,7 +18,7 @@ from voxcpm2_talker.audio.watermark import perth
 from voxcpm2_talker.errors import GenerationError
 
 # The exact mark depends on the next 214 ms, and waiting for them would delay first audio by a
-# patch. With this much, and the last frame standing in for the rest, the error is far below it.
+# patch. With this much, and the last frame repeated for the rest, the error is far below the mark.
 HELD_SECONDS = 0.02
 FADE_SECONDS = 0.005
 PAST_FRAMES = perth.REACH + 7  # and a window

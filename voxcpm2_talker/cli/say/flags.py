@@ -52,7 +52,7 @@ def add_say_flags(say: ArgumentParser) -> None:
     add("--encoding", help="of --file, such as cp1252 (default: UTF-8, UTF-16 or UTF-32)")
     add("--markdown", action="store_true", help="read it as Markdown, as a .md file is")
     add("--lexicon", type=Path, metavar="FILE", help="lines of: word = how to say it")
-    add("--watermark", action="store_true", help="add an inaudible mark, which `detect` finds")
+    add("--watermark", action="store_true", help="add a watermark, which `detect` finds")
     add("--url", help="a running server, which speaks in place of this machine")
     add("--api-key", metavar="KEY", help="for --url (default: $VLLM_API_KEY)")
     add("--preset", choices=PRESETS, help=PRESET_HELP)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from voxcpm2_talker.audio.blocks import in_blocks
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.decoder import decoding_errors, read_blocks, read_header
 from voxcpm2_talker.audio.downmix import Meter
@@ -87,7 +89,11 @@ class MeasuredRecording:
         clipped: list[int] = []
         speech = []
         power = []
-        for frames in _windows(self._resampled(meter, clipped)):
+        silence = [np.zeros(FRAME, np.float32)]  # completes the last frame
+        for window in in_blocks(chain(self._resampled(meter, clipped), silence), WINDOW * FRAME):
+            if len(window) < FRAME:
+                break
+            frames = window[: len(window) // FRAME * FRAME].reshape(-1, FRAME)
             speech.append(detector.probabilities(frames))
             power.append(np.maximum(frames.var(axis=1), SILENT_POWER))
         is_clipped = np.zeros(sum(map(len, speech)), bool)
@@ -115,14 +121,3 @@ class MeasuredRecording:
     def _check_length(self, seconds: float) -> None:
         if seconds > self._max_seconds + PADDING_SECONDS:
             raise RecordingTooLongError(self._max_seconds)
-
-
-def _windows(blocks: Iterable[Samples]) -> Iterator[Samples]:
-    """Yields the samples as [WINDOW, FRAME]. The last window is shorter, and ends in silence."""
-    rest = np.empty(0, np.float32)
-    for block in blocks:
-        rest = np.concatenate([rest, block])
-        whole = len(rest) - len(rest) % (WINDOW * FRAME)
-        yield from rest[:whole].reshape(-1, WINDOW, FRAME)
-        rest = rest[whole:]
-    yield np.pad(rest, (0, FRAME - len(rest) % FRAME)).reshape(-1, FRAME)
