@@ -34,7 +34,8 @@ def test_whisper_replaces_the_transcript_of_a_recording_that_is_cut(recording, c
 def test_a_training_set_has_each_clip_and_its_words_and_is_never_overwritten(
     recording, tmp_path, capsys
 ):
-    command = ["voices", "dataset", recording, "-o", "set", "--language=en", "--device=cpu"]
+    twice = recording, str(tmp_path / recording)
+    command = ["voices", "dataset", *twice, "-o", "set", "--language=en", "--device=cpu"]
     assert main(command) == 0
     manifest = (tmp_path / "set/train.jsonl").read_text()
     rows = [json.loads(line) for line in manifest.splitlines()]

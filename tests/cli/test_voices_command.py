@@ -15,7 +15,7 @@ import uvicorn
 from tests.oracle import LOW
 from tests.server.echo import until
 from tests.server.host import app_on
-from tests.sounds import phone_m4a, speech, written
+from tests.sounds import phone_m4a, piped, speech, written
 from voxcpm2_talker.cli import main
 
 KEY = "a-key"
@@ -84,6 +84,18 @@ def test_a_long_recording_is_cut_and_its_transcript_is_left_out_with_a_remark(ru
     assert "without a transcript" in said and "would not match" in said
     assert re.search(r"chose 0:\d\d\.\d to 0:\d\d\.\d of 0:40.0, set the level", said)
     assert run("list") == "a\t\n"
+
+
+def test_a_clip_from_a_pipe_is_saved_whole(run, tmp_path):
+    with piped(LOW) as path:
+        run("add", "a", path, "--consent=y")
+    run("export", "a", "-o", out := tmp_path / "out.wav")
+    assert all(map(np.array_equal, soundfile.read(out), soundfile.read(LOW)))
+
+
+def test_a_training_sets_folder_must_have_a_name_that_json_can_hold(tmp_path, capsys):
+    assert main(["voices", "dataset", str(LOW), "-o", f"{tmp_path}/caf\udce9"]) == 1
+    assert "not UTF-8" in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
 def test_the_model_decides_how_much_of_a_clip_is_kept(url, tmp_path, capsys):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from voxcpm2_talker.audio.files import check_destination
+from voxcpm2_talker.audio.opening import open_audio
 from voxcpm2_talker.cli.voices.stores import FolderStore, ServerStore, Store, form_file
 from voxcpm2_talker.cli.voices.times import clock
 from voxcpm2_talker.errors import TalkerError
@@ -98,7 +99,7 @@ def _add(store: Store, args: Namespace) -> None:
         "transcribe": "true" * bool(args.transcribe or args.whisper),
     }
     with ExitStack() as files:
-        recording = form_file(path, files.enter_context(path.open("rb"))) if path else None
+        recording = form_file(path, files.enter_context(open_audio(path))) if path else None
         reply = store.add({name: text for name, text in fields.items() if text}, recording)
     saved = reply["voice"].get("ref_text")
     print(f"saved {args.name!r}, {'with' if saved else 'without'} a transcript")

@@ -1,6 +1,7 @@
 """Cuts and transcribes recordings into a training set for VoxCPM's own trainer."""
 
 import json
+import os
 import shutil
 import sys
 from argparse import Namespace
@@ -14,12 +15,12 @@ import soxr
 from tqdm import tqdm
 
 from voxcpm2_talker.audio.clips import Samples
-from voxcpm2_talker.cli.voices.stores import form_file
+from voxcpm2_talker.audio.opening import errors_about, open_audio
 from voxcpm2_talker.cli.voices.times import clock
-from voxcpm2_talker.errors import RequestError, TalkerError
+from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.machine.device import pick_device
-from voxcpm2_talker.synthesis.transcriber import quiet_transcriber, whisper_model
+from voxcpm2_talker.synthesis.transcriber import Transcriber, quiet_transcriber, whisper_model
 from voxcpm2_talker.voices.files import write_whole
 from voxcpm2_talker.voices.recordings.choice import all_stretches
 from voxcpm2_talker.voices.recordings.cleaning import denoised, levelled
@@ -40,12 +41,10 @@ class Source:
 
     def __init__(self, path: Path, files: ExitStack) -> None:
         self.path = path
-        file = form_file(path, files.enter_context(path.open("rb"))).file
-        try:
+        file = files.enter_context(open_audio(path))
+        with errors_about(path):
             self._recording = MeasuredRecording(file)
             self.phrases: Sequence[Phrase] = find_phrases(self._recording, MAX_SECONDS)
-        except RequestError as error:
-            raise RequestError(str(error).replace("ref_audio", str(path), 1)) from error
         self.spans = [span_of(stretch) for stretch in all_stretches(self.phrases, MAX_SECONDS)]
 
     def clips(self, denoise: bool) -> Iterator[tuple[Span, Samples]]:
@@ -66,14 +65,14 @@ class Source:
 def dataset(args: Namespace) -> None:
     """Writes the whole set or nothing. Every recording is checked before the first clip."""
     folder: Path = args.output.absolute()
-    for name in (MANIFEST, CLIPS):
-        if (folder / name).exists():
-            raise TalkerError(f"{folder / name} exists; remove it, or choose another folder")
+    _check_folder(folder)
+    recordings = {os.path.realpath(path): path for path in args.recordings}  # each file once
     with ExitStack() as files:
-        sources = [Source(path, files) for path in dict.fromkeys(args.recordings)]
+        sources = [Source(path, files) for path in recordings.values()]
+        transcriber = _load_transcriber(args)
         (folder / CLIPS).mkdir(parents=True)
         try:
-            rows = list(_write_clips(sources, folder / CLIPS, args))
+            rows = list(_write_clips(sources, transcriber, folder / CLIPS, args))
             _write_manifest(folder / MANIFEST, rows)
         except BaseException:
             shutil.rmtree(folder / CLIPS)
@@ -84,11 +83,29 @@ def dataset(args: Namespace) -> None:
         print("That is little speech: the model's authors advise at least 5 to 10 minutes.")
 
 
-def _write_clips(sources: list[Source], folder: Path, args: Namespace) -> Iterator[dict[str, Any]]:
-    """Yields each clip's row. Its path is absolute, since the trainer may run in any folder."""
+def _check_folder(folder: Path) -> None:
+    try:
+        str(folder).encode()
+    except UnicodeEncodeError:
+        raise TalkerError(
+            f"{MANIFEST} cannot name {str(folder)!r}: its path is not UTF-8"
+        ) from None
+    for name in (MANIFEST, CLIPS):
+        if (folder / name).exists():
+            raise TalkerError(f"{folder / name} exists; remove it, or choose another folder")
+
+
+def _load_transcriber(args: Namespace) -> Transcriber:
     transcriber = quiet_transcriber(args.whisper or whisper_model(), str(pick_device(args.device)))
     if args.language and not transcriber.knows(args.language):
         raise TalkerError(f"this Whisper knows no language {args.language!r}; give a code, like en")
+    return transcriber
+
+
+def _write_clips(
+    sources: list[Source], transcriber: Transcriber, folder: Path, args: Namespace
+) -> Iterator[dict[str, Any]]:
+    """Yields each clip's row. Its path is absolute, since the trainer may run in any folder."""
     for number, source in enumerate(sources, 1):
         for fault in faults_of(source.phrases, args.denoise):
             source.note(fault)

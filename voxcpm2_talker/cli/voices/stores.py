@@ -8,8 +8,9 @@ from typing import Any, BinaryIO, Protocol
 from starlette.datastructures import FormData, Headers, UploadFile
 
 from voxcpm2_talker.audio.limits import MAX_UPLOAD_MEBIBYTES
+from voxcpm2_talker.audio.opening import errors_about
 from voxcpm2_talker.client import Client, FormFile
-from voxcpm2_talker.errors import RequestError, TalkerError
+from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.server.preparation.job import prepare
 from voxcpm2_talker.server.protocols.openai.uploads import read_upload, report_of
 from voxcpm2_talker.voices.store import VoiceStore
@@ -43,10 +44,8 @@ class FolderStore:
             raise TalkerError(f"the name {upload.header['name']!r} is reserved; choose another")
         clip = None
         if recording:
-            try:
+            with errors_about(recording.name):
                 clip = prepare(recording.file, upload.job(self._clip_seconds, self._whisper))
-            except RequestError as error:
-                raise RequestError(str(error).replace("ref_audio", recording.name, 1)) from error
         header = upload.header_for(clip)
         self._store.save(clip.samples if clip else None, header)
         return {"voice": header} | report_of(clip)
@@ -89,8 +88,6 @@ class ServerStore:
 
 def form_file(path: Path, file: BinaryIO) -> FormFile:
     """Describes an open recording. Any bytes of its name that are not UTF-8 are replaced."""
-    if not file.seekable():
-        raise TalkerError(f"{path} is a pipe, and a recording is read twice; save it as a file")
     name = path.name.encode(errors="replace").decode()
     media_type = mimetypes.guess_type(path)[0] or "application/octet-stream"
     return FormFile(file, name, media_type, os.fstat(file.fileno()).st_size)

@@ -10,7 +10,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from voxcpm2_talker.audio.limits import MAX_SECONDS
-from voxcpm2_talker.errors import CheckpointError, RequestError
+from voxcpm2_talker.audio.opening import errors_about
+from voxcpm2_talker.errors import CheckpointError
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.preparation.job import Job, Prepared, prepare
 from voxcpm2_talker.server.preparation.pool import prepare_in_child
@@ -36,13 +37,14 @@ async def prepare_upload(
         return None
     clip_seconds = await asyncio.to_thread(read_clip_seconds, synthesizer.prompts.folder)
     job = upload.job(clip_seconds, whisper_model())
+    is_small = int(upload.header["file_size"]) <= MAX_SHORT_BYTES
     try:
-        if not (job.denoise or job.whisper) and int(upload.header["file_size"]) <= MAX_SHORT_BYTES:
-            with suppress(RecordingTooLongError):
-                return await synthesizer.decoding(partial(prepare, upload.file, job, MAX_SECONDS))
-        return await _in_child_while_connected(upload.file, job, receive)
-    except RequestError as error:
-        raise RequestError(str(error).replace("ref_audio", "audio_sample", 1)) from error
+        with errors_about("audio_sample"):
+            if is_small and not (job.denoise or job.whisper):
+                work = partial(prepare, upload.file, job, MAX_SECONDS)
+                with suppress(RecordingTooLongError):
+                    return await synthesizer.decoding(work)
+            return await _in_child_while_connected(upload.file, job, receive)
     except CheckpointError as error:
         logger.error("A recording cannot be transcribed: %s", error)
         raise ApiError(500, "The server cannot load Whisper; upload without transcribe") from error
