@@ -16,6 +16,9 @@ from voxcpm2_talker.backends.embedded.scheduler import Scheduler
 from voxcpm2_talker.backends.vllm_omni.engine.payload import caller_of
 from voxcpm2_talker.errors import QueueFullError
 from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.batch_slots import assign_batch_slots, max_streams
+from voxcpm2_talker.scheduling.costs import DEFAULT_WORK
+from voxcpm2_talker.scheduling.job import Job
 from voxcpm2_talker.scheduling.live_stream import LiveStream
 from voxcpm2_talker.step.plan import StepResult
 
@@ -88,6 +91,42 @@ def test_batch_slots_are_shared_between_callers():
         ended += [req_id.split()[0] for req_id in done]
     assert Counter(ended) == {"ann": 100, "ben": 6}
     assert ended[:16].count("ben") == 6 and "ann" in ended[:4]
+
+
+def test_a_newcomer_has_a_row_at_once_and_in_every_step_beside_a_full_batch():
+    """No generation ends, so none of Ann's frees a slot."""
+
+    def step():
+        rows = [req_id for req_id, span in scheduler.plan().spans.items() if span.generates]
+        scheduler.update(dict.fromkeys(rows, StepResult(prompt.token_ids, None)))
+        return rows
+
+    clock = iter(range(10**6))
+    cache = Bag(num_blocks=10**4, block_size=16)
+    scheduler = Scheduler(cache, rows=4, clock=lambda: next(clock) / 1000)
+    prompt = PROMPTS.build(Request("One.", max_new_tokens=100))
+    for caller in ("ann", "ben"):
+        for number in range(20):
+            scheduler.add(f"{caller} {number}", replace(prompt, caller=caller))
+        steps = [step() for _ in range(12)]
+    assert all("ben 0" in rows for rows in steps[2:])
+    spoken = {req_id for rows in steps for req_id in rows}
+    assert spoken == {"ben 0", "ann 0", "ann 1", "ann 2", "ann 3"}
+
+
+@pytest.mark.parametrize("streams", [0, max_streams(4) - 2, max_streams(4) + 5])
+def test_many_callers_never_take_more_slots_than_there_are(streams):
+    def admit(count, deadline):
+        jobs.extend(Job("", [False], DEFAULT_WORK, deadline, 0, f"{n}") for n in range(count))
+        for job in assign_batch_slots(jobs, 4, 10**4, lambda job: 1).admitted:
+            job.has_batch_slot = True
+        return sum(job.has_batch_slot for job in jobs)
+
+    jobs = []
+    live = LiveStream().deadline(0, 0, 0)
+    held = admit(streams, live)
+    assert admit(100, None) == held + 4 + min(4, max_streams(4) - held)
+    assert admit(1000, live) == max_streams(4) + 4
 
 
 def test_both_engines_learn_the_caller():

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from voxcpm2_talker.scheduling.job import Job
+from voxcpm2_talker.scheduling.job import Job, alternate_callers
 
 HEAD_START = 10.0  # seconds by which a live stream precedes background jobs, when blocks are short
 
@@ -42,11 +42,11 @@ def assign_batch_slots(
         return changes
     holders = [job for job in jobs if job.has_batch_slot]
     taken = Counter(map(_kind, holders))
-    limits = {"stream": max_streams(rows), "background": rows, "queued": rows}
+    callers = {job.caller for job in holders if job.deadline is None}
     # A job is evicted at most once, so that none starves.
     evictable = [job for job in holders if not (job.is_stream or job.was_evicted)]
     for job in _in_admission_order(waiting, holders):
-        if taken[_kind(job)] >= limits[_kind(job)]:
+        if not _has_slot(_kind(job), taken, rows, is_callers_first=job.caller not in callers):
             continue
         needed = blocks_of(job)
         if needed > free and job.is_stream and needed <= free + sum(map(blocks_of, evictable)):
@@ -58,7 +58,23 @@ def assign_batch_slots(
         changes.admitted.append(job)
         taken[_kind(job)] += 1
         free -= needed
+        if job.deadline is None:
+            callers.add(job.caller)
     return changes
+
+
+def _has_slot(kind: str, taken: Counter[str], rows: int, is_callers_first: bool) -> bool:
+    """Whether a job of this kind can have a slot.
+
+    A caller's first background job may borrow one of the streams', of which `rows` can be lent.
+    It would otherwise wait for a whole generation of another caller's full batch.
+    """
+    borrowed = max(0, taken["background"] - rows)
+    has_stream_slot = taken["stream"] + borrowed < max_streams(rows)
+    if kind == "stream":
+        return has_stream_slot
+    may_borrow = kind == "background" and is_callers_first and borrowed < rows
+    return taken[kind] < rows or (may_borrow and has_stream_slot)
 
 
 def _kind(job: Job) -> str:
@@ -70,11 +86,6 @@ def _in_admission_order(waiting: list[Job], holders: list[Job]) -> list[Job]:
     jobs = sorted(
         waiting, key=lambda j: (j.is_queued, j.since + (0 if j.is_stream else HEAD_START))
     )
-    slots = Counter(job.caller for job in holders if job.deadline is None)
-    ranks = {}  # the slots that a job's caller has before it gets its own
-    for job in jobs:
-        if job.deadline is None:
-            ranks[job] = slots[job.caller]
-            slots[job.caller] += 1
-    background = iter(sorted(ranks, key=ranks.__getitem__))
-    return [next(background) if job in ranks else job for job in jobs]
+    background = (job for job in jobs if job.deadline is None)
+    fairly = iter(alternate_callers(background, (job for job in holders if job.deadline is None)))
+    return [job if job.deadline else next(fairly) for job in jobs]

@@ -1,6 +1,7 @@
 """One generation, as the policy sees it."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate
 
@@ -93,3 +94,16 @@ class Job:
         self.is_paused = False
         self.left = self.work.evaluations
         self.since = now
+
+
+def alternate_callers(jobs: Iterable[Job], served: Iterable[Job] = ()) -> list[Job]:
+    """Orders jobs so that each caller's first comes before anyone's second, and so on.
+
+    A caller's jobs among `served` count as its first. Ties keep their order.
+    """
+    counts = Counter(job.caller for job in served)
+    ranks = {}
+    for job in jobs:
+        ranks[job] = counts[job.caller]
+        counts[job.caller] += 1
+    return sorted(ranks, key=ranks.__getitem__)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from voxcpm2_talker.scheduling.costs import PATCH_SECONDS, SolverWork, StepCosts
-from voxcpm2_talker.scheduling.job import Job
+from voxcpm2_talker.scheduling.job import Job, alternate_callers
 
 RESERVE = 1.0  # seconds of audio that every live stream should have before other jobs get a step
 FAR_AHEAD = 2.0  # seconds of buffered audio at which a live stream gives up its row
@@ -80,6 +80,7 @@ class Policy:
         """Splits the jobs into live streams by deadline, background jobs by age, and queued jobs.
 
         A stream that cannot keep up counts as background, or it would always be late and first.
+        Callers alternate among the background jobs, so that each has its share of a step's rows.
         """
         live_streams = []
         background = []
@@ -94,7 +95,7 @@ class Policy:
                 background.append(job)
         live_streams.sort(key=lambda job: job.due)
         background.sort(key=lambda job: job.since)
-        return live_streams, background, queued
+        return live_streams, alternate_callers(background), queued
 
     def _is_background_due(self, oldest: Job, urgent: list[Job]) -> bool:
         waited = (self.now - max(oldest.since, self.last_background)) / self._quantum
