@@ -12,7 +12,7 @@ from starlette.websockets import WebSocketDisconnect
 
 from tests.server.echo import PATCH, RAW, EchoClient, calling, spelled_by, until
 from tests.server.host import CuedClient, app_on
-from voxcpm2_talker.server.auth import take_keys
+from voxcpm2_talker.server.middleware.auth import take_keys
 from voxcpm2_talker.server.protocols import connection
 from voxcpm2_talker.server.protocols.cartesia import socket as cartesia
 

@@ -18,7 +18,7 @@ from starlette.websockets import WebSocketDisconnect
 from tests.server.drivers import ONE_STREAM, serving
 from tests.server.echo import EchoClient, until
 from tests.server.host import CuedClient, app_on
-from voxcpm2_talker.server.auth import take_keys
+from voxcpm2_talker.server.middleware.auth import take_keys
 from voxcpm2_talker.server.protocols import connection
 from voxcpm2_talker.server.protocols.realtime import socket as realtime
 from voxcpm2_talker.server.protocols.realtime.playlist import Playlist

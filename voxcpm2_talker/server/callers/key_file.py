@@ -22,6 +22,7 @@ MAX_LIMIT = 10**12
 ID_LENGTH = 8
 LOCK_SECONDS = 60
 NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,62}[A-Za-z0-9])?")
+KEY = re.compile(r"vx_[0-9a-f]{16,}")  # as `add_key` makes one, or the start of one
 RESERVED = re.compile(r"anonymous|key-\d+", re.IGNORECASE)
 
 
@@ -100,14 +101,19 @@ def read_bytes(path: Path) -> bytes:
 
 def parse(data: bytes, path: Path) -> KeyFile:
     """Parses a file's bytes, or raises a `TalkerError` that names the fault and shows no key."""
+    if not data:
+        raise TalkerError(f"the key file {path} is empty; `keys add` fills it")
     try:
-        return KeyFile.model_validate_json(data.decode("utf-8-sig", errors="replace"))
+        return KeyFile.model_validate_json(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise TalkerError(f"the key file {path} is not valid: save it as UTF-8") from None
     except ValidationError as error:
         faults = error.errors()
         fault = next((each for each in faults if each["loc"] == ("version",)), faults[0])
-        where = ".".join(map(str, fault["loc"])) or "its content"
-        why = fault["msg"].removeprefix("Value error, ")
-        raise TalkerError(f"the key file {path} is not valid: {where!r:.80}: {why}") from None
+        where = ".".join(map(str, fault["loc"]))
+        why = f"{where!r:.80}: " * bool(where) + fault["msg"].removeprefix("Value error, ")
+        why = KEY.sub("vx_...", why)  # one that was pasted in as a name or a field
+        raise TalkerError(f"the key file {path} is not valid: {why}") from None
 
 
 def read(path: Path) -> KeyFile:

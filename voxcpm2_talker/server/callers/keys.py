@@ -74,8 +74,8 @@ class Keys:
         except TalkerError as error:
             self._data = None
             if str(error) != self._fault:
+                self._fault = str(error)
                 logger.error("The last good keys stay in force, since %s", error)
-            self._fault = str(error)
 
     def _load(self, path: Path) -> None:
         data = key_file.read_bytes(path)  # times and inodes can miss a change; bytes cannot

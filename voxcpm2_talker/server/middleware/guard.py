@@ -8,10 +8,10 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from voxcpm2_talker.server.auth import take_keys
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.middleware import bodies
 from voxcpm2_talker.server.middleware.access import refusal_reason
+from voxcpm2_talker.server.middleware.auth import take_keys
 from voxcpm2_talker.server.middleware.request_log import logged
 from voxcpm2_talker.server.page import PAGE_PATHS, page
 from voxcpm2_talker.server.protocols import timestamps

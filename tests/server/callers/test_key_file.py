@@ -83,6 +83,23 @@ def test_a_broken_file_changes_nothing_and_is_logged_once(keys, caplog, content)
     until(lambda: status(app, later) == 200)
 
 
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda text, key: text.replace("ann", key).encode(), "is not a caller's name"),
+        (lambda text, key: text.replace("created", key).encode(), "callers.0.keys.0.vx_..."),
+        (lambda text, key: text.encode("utf-16"), "save it as UTF-8"),
+        (lambda text, key: b"", "is empty"),
+    ],
+)
+def test_a_fault_of_editing_is_named_and_shows_no_key(keys, edit, cause):
+    key = keys.add("ann")
+    keys.replace(edit(keys.path.read_text(), key))
+    with pytest.raises(TalkerError) as caught:
+        app_on(key_file=keys.path)
+    assert cause in str(caught.value) and key[:12] not in str(caught.value)
+
+
 def test_only_administrators_reach_the_operators_routes(keys):
     offered = None, keys.add("ann"), keys.add("root", "--admin"), "of the flag"
     app = app_on(key_file=keys.path, api_keys=offered[-1:])
