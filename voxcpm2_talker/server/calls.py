@@ -1,24 +1,19 @@
-"""Measures each call: the wait for audio, the gaps in it, and what each request used."""
+"""`Call`: one connection's caller, its requests' meters, its wait for audio and its gaps."""
 
 import hashlib
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 from voxcpm2_talker.errors import TalkerError
-from voxcpm2_talker.inputs.request import ANONYMOUS, Caller, Request
+from voxcpm2_talker.inputs.request import ANONYMOUS, Caller
 from voxcpm2_talker.scheduling.playback import Playback
 from voxcpm2_talker.server import metrics
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.usage.accounts import Accounts, Record
 from voxcpm2_talker.server.usage.meter import Meter
-from voxcpm2_talker.synthesis.events import Audio, Event, SentenceEnd, SentenceStart
-from voxcpm2_talker.synthesis.session import Pace, SynthesisSession
-from voxcpm2_talker.synthesis.source import SpeechSource
 from voxcpm2_talker.synthesis.spans import NO_SPAN, Span
 
 CLIENT_BUFFER_SECONDS = 0.2
@@ -31,9 +26,10 @@ class Call:
 
     id: str
     caller: Caller = ANONYMOUS
+    key_hash: str | None = field(default=None, repr=False)  # of the key that it came with
     first_audio: float | None = None  # None if nothing was streamed
     underrun: float = 0
-    outcomes: Counter[str] = field(default_factory=Counter)
+    _outcomes: Counter[str] = field(default_factory=Counter)
     _route: str = ""
     _accounts: Accounts | None = None  # None on a route that does not speak
     _span: Span = NO_SPAN
@@ -57,7 +53,7 @@ class Call:
     def open_meter(self, characters: int = 0) -> Meter:
         """Starts a request. It ends with the call at the latest."""
         index = self._meter_count
-        meter = Meter(index, self._span.child("speech", index=index), self._charge)
+        meter = Meter(index, self._span.child("speech", index=index), self._add_to_accounts)
         meter.add_text(characters)
         self._meters.append(meter)
         self._meter_count += 1
@@ -74,13 +70,18 @@ class Call:
                 self.open_meter().fail(error)
             raise
 
-    def _charge(self, meter: Meter) -> None:
+    def _add_to_accounts(self, meter: Meter) -> None:
         """Records a request that has ended. A turn that never had text or an error is none."""
         assert meter.outcome
         self._meters.remove(meter)
         if self._accounts and (meter.characters or meter.outcome in ("refused", "failed")):
             names = self.opaque_id, meter.index, self.caller.name, self._route
             self._accounts.add(Record(*names, meter.outcome, meter.characters, meter.audio_seconds))
+
+    def record_outcome(self, outcome: str) -> None:
+        """Counts a session that has ended, for the metrics and the call's line in the log."""
+        self._outcomes[outcome] += 1
+        metrics.SPEECHES.labels(outcome).inc()
 
     def record_audio(
         self, playback: Playback, seconds: float, owed_since: float, now: float
@@ -114,105 +115,8 @@ class Call:
         if status:
             self._span.set(status=status)
         self._span.end("failed" if error and error.status >= 500 else None)
-        said = [f"{count} {outcome}" for outcome, count in sorted(self.outcomes.items())]
+        said = [f"{count} {outcome}" for outcome, count in sorted(self._outcomes.items())]
         if self.first_audio is not None:
             metrics.CALLS.labels("some" if self.underrun else "none").inc()
             said += [f"first audio {self.first_audio:.3f} s", f"underrun {self.underrun:.3f} s"]
         return "".join(f", {each}" for each in said)
-
-
-class MeteredSession(SynthesisSession):
-    """A session that reports to its call.
-
-    A live chunk counts as sent once the next event is asked for. Whoever sends a buffered reply
-    tells the `meter`.
-    """
-
-    def __init__(
-        self,
-        source: SpeechSource,
-        request: Request,
-        pace: Pace,
-        call: Call,
-        meter: Meter | None = None,
-        **options: Any,
-    ) -> None:
-        """`meter` is for a request that began before its session, and has counted its text."""
-        text = options.get("text")
-        self.meter = meter or call.open_meter(text.unspoken if text else len(request.text))
-        options |= {"caller": call.caller, "request_id": call.id, "span": self.meter.span}
-        try:
-            super().__init__(source, request, pace, **options)
-        except Exception as error:
-            self.meter.fail(error)
-            raise
-        self._call = call
-        self._playback = self._live_stream.measured
-        self._was_iterated = False
-        self._is_counted = False
-
-    def push(self, text: str) -> None:
-        super().push(text)
-        self.meter.add_text(len(text))
-
-    async def cut(self) -> None:
-        with self._recording_errors():
-            await super().cut()
-
-    async def prepare(self, has_begun: bool = False) -> None:
-        with self._recording_errors():
-            await super().prepare(has_begun)
-
-    async def _next_event(self) -> Event | None:
-        self._was_iterated = True
-        if self._pace == "live":
-            self.meter.record_sent()
-        asked_at = time.monotonic() if self._playback.has_begun else 0
-        try:
-            event = await super()._next_event()
-        except Exception as error:
-            self._count("failed")
-            self.meter.record_error(error)
-            raise
-        if event is None and not self._is_cancelled:
-            self._count("done")
-            self.meter.record_all_made()
-        elif isinstance(event, SentenceStart):
-            self.meter.drop_unsent()  # of a sentence that failed
-        elif isinstance(event, SentenceEnd) and event.error:
-            self._count("failed")
-            self.meter.record_error(event.error)
-        elif isinstance(event, Audio) and len(event.samples):
-            seconds = len(event.samples) / self.sample_rate
-            self.meter.record_made(seconds)
-            if self._pace == "live":
-                owed_since = max(asked_at, self.busy_since)
-                self._call.record_audio(self._playback, seconds, owed_since, time.monotonic())
-        return event
-
-    def fail(self, error: Exception) -> None:
-        if not self._is_cancelled:
-            self.meter.record_error(error)
-        if not self._was_iterated:  # and perhaps it never will be
-            self.meter.stop()
-        super().fail(error)
-
-    def cancel(self) -> None:
-        self._count("cancelled")
-        super().cancel()
-        self.meter.stop()
-
-    @contextmanager
-    def _recording_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.meter.record_error(error)
-            raise
-
-    def _count(self, outcome: str) -> None:
-        """Counts the session for the metrics and the call's line, if it was ever iterated."""
-        if self._was_iterated and not self._is_counted:
-            self._is_counted = True
-            self._call.outcomes[outcome] += 1
-            metrics.SPEECHES.labels(outcome).inc()

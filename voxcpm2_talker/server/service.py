@@ -13,13 +13,13 @@ from voxcpm2_talker.errors import GenerationError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.server.callers.keys import Keys
 from voxcpm2_talker.server.callers.limits import Limits
-from voxcpm2_talker.server.callers.session import LimitedSession
-from voxcpm2_talker.server.calls import Call, MeteredSession
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.config import Settings
 from voxcpm2_talker.server.drain import Drain
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.ref_audio import ClipFetcher
+from voxcpm2_talker.server.session import ServedSession
 from voxcpm2_talker.server.spool import Spool
 from voxcpm2_talker.server.tracing.config import open_tracer
 from voxcpm2_talker.server.usage.accounts import Accounts
@@ -59,7 +59,7 @@ class Service:
         self.accounts = Accounts(settings.usage_log)
         self.tracer = open_tracer(settings.otlp_traces_endpoint)
         self._fetcher = ClipFetcher(settings.media)
-        self._sessions: WeakSet[LimitedSession] = WeakSet()
+        self._sessions: WeakSet[ServedSession] = WeakSet()
         self._ending: str | None = None
 
     def begin(
@@ -138,7 +138,7 @@ class Service:
         call: Call,
         clip: SharedClip | None = None,
         meter: Meter | None = None,
-    ) -> MeteredSession:
+    ) -> ServedSession:
         """Opens a session of the request's whole text. `clip` replaces its `ref_audio`."""
         request = await asyncio.to_thread(parsed.request)
         clip = clip or self.clip_at(parsed.clip_url)
@@ -146,11 +146,11 @@ class Service:
 
     def session(
         self, parsed: ParsedSpeechRequest, request: Request, call: Call, **options: Any
-    ) -> MeteredSession:
-        """Opens a session for a call. `options` are those of `MeteredSession`."""
+    ) -> ServedSession:
+        """Opens a session for a call. `options` are those of `ServedSession`."""
         if self._ending:
             raise GenerationError(self._ending)
-        session = LimitedSession(
+        session = ServedSession(
             self.synthesizer_for(call),
             request,
             "whole" if parsed.delivery == "buffered" else "live",

@@ -129,6 +129,15 @@ def test_text_that_is_streamed_in_counts_and_its_refusal_ends_one_turn(keys, dri
     assert len(engine.texts) == 2
 
 
+@pytest.mark.parametrize("driver", [OmniSocket, Cartesia, Wyoming])
+def test_a_turn_that_outruns_a_full_allowance_is_not_told_to_wait(keys, driver):
+    ann = keys.add("ann", "--chars-per-minute=60")
+    with serving(EchoClient(), key_file=keys.path, wyoming_caller="ann") as host:
+        stop_the_clock(host.service)
+        with driver(host, ann) as client, refused(429, saying="80 characters came faster than"):
+            stream_in(client, [FORTY[:-1] + " "] * 2)
+
+
 def test_a_turn_pays_for_the_audio_that_it_got_before_the_limit(keys):
     ann = keys.add("ann", "--chars-per-minute=60")
     with serving(EchoClient(), key_file=keys.path, wyoming_caller="ann") as host:

@@ -34,7 +34,6 @@ class Keys:
     def __init__(self, settings: Settings) -> None:
         self.are_required = bool(settings.api_keys or settings.key_file)
         self._api_keys = settings.api_keys
-        self._hashes: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
         self._data: bytes | None = None  # of the file, when it was last read
         self._fault: str | None = None
         self._callers = self._with_api_keys([])  # replaced whole, so that readers need no lock
@@ -48,7 +47,7 @@ class Keys:
         for key_hash in map(key_file.hash_of, offered):
             if caller := self._callers.by_hash.get(key_hash):
                 call.caller = caller
-                self._hashes[call] = key_hash
+                call.key_hash = key_hash
                 return True
         return not self.are_required
 
@@ -60,7 +59,7 @@ class Keys:
 
         A call that came with no key, as Wyoming's do, lasts as long as its caller's name.
         """
-        key_hash = self._hashes.get(call)
+        key_hash = call.key_hash
         caller = self._callers.by_hash.get(key_hash) if key_hash else self.named(call.caller.name)
         if caller is None or caller.name != call.caller.name:
             return ApiError(401, "this call's API key has been removed")

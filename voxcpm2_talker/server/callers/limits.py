@@ -5,7 +5,7 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from voxcpm2_talker.errors import CharacterLimitError, StreamLimitError, TooLongError
 from voxcpm2_talker.inputs.request import Caller
@@ -68,7 +68,7 @@ class Limits:
             raise self.refusal(caller, characters)
 
     def check_batch(self, caller: Caller, lengths: list[int]) -> None:
-        """Raises as `check` does, unless every text of a batch can be charged now."""
+        """Raises as `check` does, unless every text of a batch fits now."""
         total = sum(lengths)
         if caller.chars_per_minute and len(lengths) > 1 and total > caller.chars_per_minute:
             raise TooLongError(
@@ -77,14 +77,11 @@ class Limits:
             )
         self.check(caller, total)
 
-    def charge(self, caller: Caller, characters: int) -> int:
-        """Counts a text that passes `check`, and returns the characters that were counted."""
-        self.check(caller, characters)
-        self._add(caller, characters)
-        return characters if caller.chars_per_minute else 0
-
-    def refund(self, caller: Caller, characters: int) -> None:
-        self._add(caller, -characters)
+    def add(self, caller: Caller, characters: int) -> None:
+        """Counts characters against the caller's allowance. A negative number gives them back."""
+        if caller.chars_per_minute:
+            level = self._level(caller.name, caller.chars_per_minute) + characters
+            self._spent[caller.name] = max(0, level), self._clock()
 
     def refusal(self, caller: Caller, characters: int) -> CharacterLimitError:
         """Returns the error that says when a text of this length will fit."""
@@ -103,10 +100,51 @@ class Limits:
         characters, counted_at = self._spent.get(name, (0, 0))
         return max(0, characters - (self._clock() - counted_at) * limit / 60)
 
-    def _add(self, caller: Caller, characters: int) -> None:
+
+class Reservation:
+    """What one session has taken of its caller's limits, so that it gives back no more."""
+
+    def __init__(self, limits: Limits, call: Call) -> None:
+        self.characters = 0
+        self._limits = limits
+        self._call = call
+        self._stream: ExitStack | None = None
+
+    def take_stream(self, is_shared: bool) -> None:
+        """Holds a stream until `close`, or raises `StreamLimitError`. It takes only one."""
+        if self._stream is None:
+            stream = ExitStack()
+            stream.enter_context(self._limits.stream(self._call, is_shared))
+            self._stream = stream
+
+    def take_characters(self, count: int) -> None:
+        """Counts a text, or raises as `Limits.check` does."""
+        caller = self._call.caller
         if caller.chars_per_minute:
-            level = self._level(caller.name, caller.chars_per_minute) + characters
-            self._spent[caller.name] = max(0, level), self._clock()
+            self._limits.check(caller, count)
+            self._limits.add(caller, count)
+            self.characters += count
+
+    def refund(self, count: int) -> None:
+        count = min(count, self.characters)
+        self.characters -= count
+        self._limits.add(self._call.caller, -count)
+
+    def close(self, refund: int) -> None:
+        """Frees the stream and refunds so many characters. The rest can no longer be refunded."""
+        self.refund(refund)
+        self.characters = 0
+        if self._stream:
+            self._stream.close()
+
+    def refusal(self, whole: int, has_pieces: bool) -> CharacterLimitError:
+        """Returns the error for a turn of `whole` characters, which a client would send again."""
+        caller = self._call.caller
+        error = self._limits.refusal(caller, whole)
+        if has_pieces and whole > (caller.chars_per_minute or whole):  # waiting would not help
+            why = f"this turn's {whole} characters came faster than {_limit_of(caller)}"
+            return CharacterLimitError(f"{why}; send less, or more slowly", error.retry_after)
+        return error
 
 
 def _limit_of(caller: Caller) -> str:

@@ -11,11 +11,11 @@ from starlette.datastructures import Headers
 from starlette.types import Send
 
 from voxcpm2_talker.audio.encoders import Pipe
-from voxcpm2_talker.server.calls import MeteredSession
 from voxcpm2_talker.server.errors import ApiError, logger
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, is_openai
 from voxcpm2_talker.server.protocols import timestamps, usage
 from voxcpm2_talker.server.protocols.encoding import encode
+from voxcpm2_talker.server.session import ServedSession
 from voxcpm2_talker.server.spool import Spool
 from voxcpm2_talker.server.usage.meter import Meter
 from voxcpm2_talker.synthesis.events import Audio, Event
@@ -56,7 +56,7 @@ def compact(value: object) -> bytes:
 
 
 async def reply(
-    parsed: ParsedSpeechRequest, session: MeteredSession, spool: Spool, send: Send
+    parsed: ParsedSpeechRequest, session: ServedSession, spool: Spool, send: Send
 ) -> None:
     """Sends the session's speech. Raises `ApiError` only while nothing has been sent."""
     if parsed.delivery == "buffered":
@@ -66,7 +66,7 @@ async def reply(
 
 
 async def _buffered(
-    parsed: ParsedSpeechRequest, session: MeteredSession, spool: Spool, send: Send
+    parsed: ParsedSpeechRequest, session: ServedSession, spool: Spool, send: Send
 ) -> None:
     with spool.file() as file:
         words = await encode(session, parsed.encoding, file)

@@ -19,11 +19,11 @@ class Meter:
         self.span = span
         self.characters = 0
         self.audio_seconds = 0.0  # that were sent
+        self.has_audio = False  # whether any was made
         self.outcome: Outcome | None = None  # until it has ended
         self._on_end = on_end
         self._unsent = 0.0
         self._first_audio: Span | None = None  # while it is awaited
-        self._has_audio = False
         self._is_all_made = False
         self._error: Exception | None = None
 
@@ -33,7 +33,7 @@ class Meter:
         self.characters += characters
 
     def record_made(self, seconds: float) -> None:
-        self._has_audio = True
+        self.has_audio = True
         self._unsent += seconds
         if self._first_audio:
             self._first_audio.end()
@@ -83,7 +83,7 @@ class Meter:
 
     def _outcome(self) -> Outcome:
         if self._error:
-            return "refused" if _is_refusal(self._error) and not self._has_audio else "failed"
+            return "refused" if _is_refusal(self._error) and not self.has_audio else "failed"
         return "done" if self._is_all_made and not self._unsent else "cancelled"
 
 

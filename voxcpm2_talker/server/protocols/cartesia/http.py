@@ -8,13 +8,14 @@ from starlette.types import Send
 
 from voxcpm2_talker.errors import RequestError
 from voxcpm2_talker.inputs.request import is_blank
-from voxcpm2_talker.server.calls import Call, MeteredSession
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest, validated
 from voxcpm2_talker.server.protocols import ignored, replies
 from voxcpm2_talker.server.protocols.cartesia.events import Events
 from voxcpm2_talker.server.protocols.cartesia.schemas import FIELDS, CartesiaRequest, as_ours
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.session import ServedSession
 from voxcpm2_talker.synthesis.buffering.text_buffer import TextBuffer
 
 
@@ -48,7 +49,7 @@ def check_is_raw(asked: CartesiaRequest) -> None:
 
 async def _open(
     service: Service, asked: CartesiaRequest, call: Call
-) -> tuple[ParsedSpeechRequest, MeteredSession]:
+) -> tuple[ParsedSpeechRequest, ServedSession]:
     if is_blank(asked.transcript):
         raise RequestError("the input text is empty")
     parsed, request = await asyncio.to_thread(as_ours, asked, service, call)

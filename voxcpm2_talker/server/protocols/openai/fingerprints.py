@@ -4,10 +4,11 @@ import asyncio
 from dataclasses import asdict, replace
 
 from voxcpm2_talker.inputs.request import TEXT_TO_COME, Request
-from voxcpm2_talker.server.calls import Call, MeteredSession
+from voxcpm2_talker.server.calls import Call
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.parsing import ParsedSpeechRequest
 from voxcpm2_talker.server.service import Service
+from voxcpm2_talker.server.session import ServedSession
 
 HEADER = "X-Expected-Fingerprint"
 
@@ -26,7 +27,7 @@ async def describe(
 
 async def open_if_unchanged(
     service: Service, parsed: ParsedSpeechRequest, call: Call, expected: str
-) -> MeteredSession:
+) -> ServedSession:
     """Opens a session, or raises a 412 if the fingerprint is not the `expected` one.
 
     The session gets the very clip and adapter that were checked, so no replacement slips through.
