@@ -16,7 +16,7 @@ import psutil
 from benchmarks import turns
 from e2e.server import running
 from tests.sounds import phone_m4a
-from voxcpm2_talker.client import SPEECH, Client
+from voxcpm2_talker.client.api import SPEECH, Client
 
 TEXT = "The next train leaves platform four at ten fifteen. " * 4
 BYTES_A_SECOND = 2 * 48_000

@@ -18,7 +18,7 @@ from training.candidates import load_piper
 from voxcpm2_talker import Engine, Word
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.inputs.checkpoint import DEMO_WORDS
-from voxcpm2_talker.synthesis.whisper import WhisperAligner
+from voxcpm2_talker.synthesis.recognition.whisper import WhisperAligner
 from voxcpm2_talker.synthesis.words import Aligner, estimate
 
 BufferedSpeech = tuple[str, Samples, int]

@@ -7,7 +7,7 @@ import pytest
 
 from voxcpm2_talker import CheckpointError, Engine
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.synthesis.whisper import WhisperAligner
+from voxcpm2_talker.synthesis.recognition.whisper import WhisperAligner
 from voxcpm2_talker.synthesis.words import estimate
 
 WHISPER = "openai/whisper-base"

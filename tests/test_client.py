@@ -11,18 +11,17 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from tests.loopback import serving
-from voxcpm2_talker import GenerationError, RequestError, TalkerError, client
-from voxcpm2_talker.client import (
+from voxcpm2_talker import GenerationError, RequestError, TalkerError
+from voxcpm2_talker.client import transport
+from voxcpm2_talker.client.api import (
     AsyncClient,
-    BadAnswerError,
-    BusyError,
     Client,
     Fingerprint,
     FormFile,
     SpeechResponse,
-    UnreachableError,
     Voices,
 )
+from voxcpm2_talker.client.errors import BadAnswerError, BusyError, UnreachableError
 from voxcpm2_talker.solver import SolverSettings
 
 DISCONNECT, TRUNCATE = "disconnect", "truncate"
@@ -41,7 +40,7 @@ class Quiet(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     """Starts a server that answers with `statuses` and then 200. Returns its URL and requests."""
-    monkeypatch.setattr(client, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(transport, "RETRY_SECONDS", 0)
 
     def start(*statuses, content=b"content", headers=None):
         waiting = list(statuses)

@@ -258,7 +258,7 @@ def test_check_runs_whisper_on_the_device_that_was_asked_for(serve, tmp_path, mo
     def load_whisper(name, device):
         raise TalkerError(f"loaded on {device}")
 
-    monkeypatch.setattr("voxcpm2_talker.synthesis.whisper.load_whisper", load_whisper)
+    monkeypatch.setattr("voxcpm2_talker.synthesis.recognition.whisper.load_whisper", load_whisper)
     monkeypatch.setattr(proof, "pick_device", lambda name: name or "the default")
     flags = [f"--url={serve()}", "--check", "--device=cuda:1"]
     assert main(["say", "One.", f"-o={tmp_path}/a.wav", *flags]) == 1

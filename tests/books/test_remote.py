@@ -9,8 +9,9 @@ import soundfile
 
 from tests.loopback import serving
 from tests.sounds import speech, written
-from voxcpm2_talker import Book, GenerationError, RequestError, client
+from voxcpm2_talker import Book, GenerationError, RequestError
 from voxcpm2_talker.cli import main
+from voxcpm2_talker.client import transport
 
 KEY, HANG_UP = "a-key", 0
 WAV = written(speech(48_000, 1), 48_000)
@@ -39,7 +40,7 @@ class Server(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch):
     """Gives its URL, and the requests for speech that it has had."""
-    monkeypatch.setattr(client, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(transport, "RETRY_SECONDS", 0)
 
     def start(*statuses):
         handler = type("Handler", (Server,), {"statuses": list(statuses), "asked": []})

@@ -122,7 +122,7 @@ def test_a_failure_voids_its_line_and_keeps_the_others(bench, capsys):
 
 
 def test_a_429_is_sent_again_and_is_no_failure(bench, monkeypatch):
-    monkeypatch.setattr("voxcpm2_talker.client.RETRY_SECONDS", 0)
+    monkeypatch.setattr("voxcpm2_talker.client.transport.RETRY_SECONDS", 0)
     answers = itertools.cycle([(429, b"busy"), (200, wav(8_000, 1, 16, 1))])
     status, (line,), asked = bench(lambda body: next(answers))
     assert (status, line["figures"]["requests"]) == (0, 2) and asked[::2] == asked[1::2]

@@ -177,7 +177,7 @@ def listed(texts: Iterable[str | Request]) -> list[str | Request]:
 def aligner_of(whisper: str | Path | None, device: str) -> Aligner:
     if whisper is None:
         return estimate
-    from voxcpm2_talker.synthesis.whisper import WhisperAligner
+    from voxcpm2_talker.synthesis.recognition.whisper import WhisperAligner
 
     return WhisperAligner(whisper, device)
 

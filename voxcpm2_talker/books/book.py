@@ -18,7 +18,7 @@ from voxcpm2_talker.books.remote import RemoteSource
 from voxcpm2_talker.books.selection import Chapters, Selection
 from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL
 from voxcpm2_talker.inputs.request import Options
-from voxcpm2_talker.synthesis.transcriber import WHISPER
+from voxcpm2_talker.synthesis.recognition.transcriber import WHISPER
 from voxcpm2_talker.synthesis.words import estimate
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import document_from_text, read_document

@@ -9,8 +9,8 @@ from voxcpm2_talker.inputs.lexicon import Lexicon
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.synthesis.fingerprint import digest
+from voxcpm2_talker.synthesis.recognition.transcriber import Transcriber
 from voxcpm2_talker.synthesis.segment import Generation
-from voxcpm2_talker.synthesis.transcriber import Transcriber
 from voxcpm2_talker.text.language import language_of, named, with_region
 from voxcpm2_talker.text.numbers import spell_out
 

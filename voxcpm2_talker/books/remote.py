@@ -9,7 +9,8 @@ from typing import NamedTuple
 from voxcpm2_talker.audio.clips import Clip, Samples, read_at_own_rate
 from voxcpm2_talker.audio.watermark.marker import Watermarker
 from voxcpm2_talker.books.caching.speakers import Speaker
-from voxcpm2_talker.client import AsyncClient, Client, RejectedError
+from voxcpm2_talker.client.api import AsyncClient, Client
+from voxcpm2_talker.client.errors import RejectedError
 from voxcpm2_talker.errors import GenerationError, RequestError
 from voxcpm2_talker.inputs.request import Request
 from voxcpm2_talker.scheduling.admission import Admission

@@ -23,7 +23,7 @@ from tests.server.echo import RAW, EchoClient, until
 from tests.server.host import CuedClient, app_on
 from tests.server.test_every_protocol import SHORT, STALLS, counted, refused
 from voxcpm2_talker.cli import main
-from voxcpm2_talker.client import BusyError
+from voxcpm2_talker.client.errors import BusyError
 from voxcpm2_talker.server.callers.limits import ALWAYS_POSSIBLE, Limits
 
 SPEECH, BATCH = "/v1/audio/speech", "/v1/audio/speech/batch"

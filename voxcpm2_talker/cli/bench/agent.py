@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from voxcpm2_talker.cli.bench.jobs import Kind, make_job
 from voxcpm2_talker.cli.bench.report.results import AgentLine
 from voxcpm2_talker.cli.bench.targets.remote import Remote
-from voxcpm2_talker.client import READ_TIMEOUT
+from voxcpm2_talker.client.transport import READ_TIMEOUT
 from voxcpm2_talker.errors import TalkerError
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from voxcpm2_talker.cli.bench.agent import CLAUSE
 from voxcpm2_talker.cli.bench.jobs import make_job
 from voxcpm2_talker.cli.bench.report.results import CallersLine
 from voxcpm2_talker.cli.bench.targets.remote import Remote
-from voxcpm2_talker.client import Client
+from voxcpm2_talker.client.api import Client
 
 NAME = "callers"
 CALLERS = 1000

@@ -16,7 +16,7 @@ from voxcpm2_talker.cli.bench.jobs import KINDS, Job, Kind, make_job
 from voxcpm2_talker.cli.bench.report.results import ListenerLine, ListenerTable
 from voxcpm2_talker.cli.bench.targets.remote import Remote
 from voxcpm2_talker.cli.bench.traffic import Timing
-from voxcpm2_talker.client import BusyError
+from voxcpm2_talker.client.errors import BusyError
 
 NAME = "listeners"
 BUFFER_SECONDS = 0.2

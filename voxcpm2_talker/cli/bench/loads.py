@@ -9,7 +9,8 @@ from typing import Any
 
 from voxcpm2_talker.cli.bench.jobs import KINDS, Kind, make_job
 from voxcpm2_talker.cli.bench.targets.remote import Remote
-from voxcpm2_talker.client import SPEECH, BusyError
+from voxcpm2_talker.client.api import SPEECH
+from voxcpm2_talker.client.errors import BusyError
 from voxcpm2_talker.errors import TalkerError
 
 Post = tuple[str, dict[str, Any]]  # a route and a body

@@ -14,7 +14,8 @@ from voxcpm2_talker.cli.bench.agent import CLAUSE, TURNS_PER_ROUND, VOICE
 from voxcpm2_talker.cli.bench.jobs import make_job
 from voxcpm2_talker.cli.bench.report.results import ProtocolLine
 from voxcpm2_talker.cli.bench.targets.remote import Remote
-from voxcpm2_talker.client import READ_TIMEOUT, Client
+from voxcpm2_talker.client.api import Client
+from voxcpm2_talker.client.transport import READ_TIMEOUT
 from voxcpm2_talker.errors import TalkerError
 
 NAME = "protocols"

@@ -32,9 +32,9 @@ from voxcpm2_talker.inputs.checkpoint import DEFAULT_MODEL, DEMO_NOTE, find_chec
 from voxcpm2_talker.machine.device import pick_device
 from voxcpm2_talker.presets import find_preset
 from voxcpm2_talker.synthesis.events import Audio
+from voxcpm2_talker.synthesis.recognition.transcriber import WHISPER
 from voxcpm2_talker.synthesis.session import SynthesisSession
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
-from voxcpm2_talker.synthesis.transcriber import WHISPER
 from voxcpm2_talker.text.documents.document import Document
 from voxcpm2_talker.text.documents.files import document_from_text, read_document
 from voxcpm2_talker.text.language import named

@@ -12,7 +12,7 @@ from voxcpm2_talker.cli.voices.stores import FolderStore, ServerStore, Store, fo
 from voxcpm2_talker.cli.voices.times import clock
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.server.callers.key_file import check_name
-from voxcpm2_talker.synthesis.transcriber import whisper_model
+from voxcpm2_talker.synthesis.recognition.transcriber import whisper_model
 from voxcpm2_talker.voices.mapped import transcript_beside
 from voxcpm2_talker.voices.recordings.clip import MAX_CLIP_SECONDS, read_clip_seconds
 from voxcpm2_talker.voices.saved import store_folder

@@ -20,7 +20,11 @@ from voxcpm2_talker.cli.voices.times import clock
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.request import has_speech
 from voxcpm2_talker.machine.device import pick_device
-from voxcpm2_talker.synthesis.transcriber import Transcriber, quiet_transcriber, whisper_model
+from voxcpm2_talker.synthesis.recognition.transcriber import (
+    Transcriber,
+    quiet_transcriber,
+    whisper_model,
+)
 from voxcpm2_talker.voices.files import write_whole
 from voxcpm2_talker.voices.recordings.choice import all_stretches
 from voxcpm2_talker.voices.recordings.cleaning import denoised, levelled

@@ -9,7 +9,7 @@ from starlette.datastructures import FormData, Headers, UploadFile
 
 from voxcpm2_talker.audio.limits import MAX_UPLOAD_MEBIBYTES
 from voxcpm2_talker.audio.opening import errors_about
-from voxcpm2_talker.client import Client, FormFile
+from voxcpm2_talker.client.api import Client, FormFile
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.server.preparation.job import prepare
 from voxcpm2_talker.server.protocols.openai.uploads import read_upload, report_of

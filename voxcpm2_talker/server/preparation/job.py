@@ -31,7 +31,7 @@ def prepare(file: BinaryIO, job: Job, max_seconds: int = MAX_SECONDS) -> Prepare
     transcript = "" if report.is_cut else job.transcript
     remarks = list(report.remarks)
     if job.whisper and not transcript:
-        from voxcpm2_talker.synthesis.transcriber import quiet_transcriber
+        from voxcpm2_talker.synthesis.recognition.transcriber import quiet_transcriber
 
         transcript = quiet_transcriber(job.whisper, "cpu").transcribe(samples, recording.rate, None)
         if not transcript:

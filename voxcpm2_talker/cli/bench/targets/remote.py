@@ -14,7 +14,9 @@ from typing import Any
 
 from voxcpm2_talker.cli.bench.jobs import Job, as_wav
 from voxcpm2_talker.cli.bench.workload import Workload
-from voxcpm2_talker.client import READ_TIMEOUT, SPEECH, BadAnswerError, Client, StatusError
+from voxcpm2_talker.client.api import SPEECH, Client
+from voxcpm2_talker.client.errors import BadAnswerError, StatusError
+from voxcpm2_talker.client.transport import READ_TIMEOUT
 from voxcpm2_talker.errors import TalkerError
 from voxcpm2_talker.inputs.checkpoint import find_downloaded
 from voxcpm2_talker.model.config import DTYPES, read_config

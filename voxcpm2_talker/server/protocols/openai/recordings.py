@@ -16,8 +16,8 @@ from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.preparation.job import Job, Prepared, prepare
 from voxcpm2_talker.server.preparation.pool import prepare_in_child
 from voxcpm2_talker.server.protocols.openai.uploads import Upload
+from voxcpm2_talker.synthesis.recognition.transcriber import whisper_model
 from voxcpm2_talker.synthesis.synthesizer import Synthesizer
-from voxcpm2_talker.synthesis.transcriber import whisper_model
 from voxcpm2_talker.voices.recordings.clip import read_clip_seconds
 from voxcpm2_talker.voices.recordings.recording import RecordingTooLongError
 

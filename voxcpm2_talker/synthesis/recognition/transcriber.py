@@ -20,7 +20,7 @@ class Transcriber:
     """Writes down speech, with its numbers as words. Threads may share it."""
 
     def __init__(self, name: str, device: str) -> None:
-        from voxcpm2_talker.synthesis.whisper import load_whisper
+        from voxcpm2_talker.synthesis.recognition.whisper import load_whisper
 
         self._processor, self._model = load_whisper(name, device)
         self._languages = getattr(self._model.generation_config, "lang_to_id", {})

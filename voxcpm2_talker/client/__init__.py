@@ -1,0 +1,1 @@
+"""The client of our own server, which `bench`, `voices` and books use."""

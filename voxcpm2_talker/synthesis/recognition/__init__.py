@@ -1,0 +1,1 @@
+"""Runs Whisper, to transcribe speech and to time its words."""
