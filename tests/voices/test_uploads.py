@@ -17,7 +17,10 @@ from tests.server.echo import until
 from tests.server.host import app_on
 from tests.sounds import hiss, speech, written
 from voxcpm2_talker.audio.clips import read_at_own_rate
-from voxcpm2_talker.server.preparation.pool import MAX_UPLOADS, upload_slot
+from voxcpm2_talker.scheduling.admission import Admission
+from voxcpm2_talker.scheduling.live_stream import LiveStream
+from voxcpm2_talker.server.preparation.job import Job
+from voxcpm2_talker.server.preparation.pool import MAX_UPLOADS, prepare_in_child, upload_slot
 
 ROUTE = "/v1/audio/voices"
 URL = "http://127.0.0.1"
@@ -130,3 +133,20 @@ def test_a_child_has_a_low_priority_and_is_killed_when_its_client_leaves(http, s
     assert messages == [{"type": "http.disconnect"}]
     until(lambda: stopped_children[0].returncode == -signal.SIGKILL)
     assert not http.get(ROUTE).json()["uploaded_voices"]
+
+
+def test_a_child_uses_only_idle_cores_once_there_is_a_live_stream(stopped_children, tmp_path):
+    async def main(file):
+        admission, stream = Admission(None), LiveStream()
+        work = asyncio.create_task(prepare_in_child(file, Job(10), admission))
+        await asyncio.to_thread(until, lambda: stopped_children)
+        await asyncio.sleep(0.3)
+        assert os.sched_getscheduler(stopped_children[0].pid) == os.sched_getscheduler(0)
+        await admission.enter(stream)
+        await asyncio.to_thread(
+            until, lambda: os.sched_getscheduler(stopped_children[0].pid) == os.SCHED_IDLE
+        )
+        work.cancel()
+
+    with (tmp_path / "recording").open("w+b") as file:
+        asyncio.run(main(file))

@@ -10,10 +10,12 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import BinaryIO
 
 from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.errors import QueueFullError
+from voxcpm2_talker.scheduling.admission import Admission
 from voxcpm2_talker.server.preparation.job import Job, Prepared
 
 MAX_UPLOADS = 16  # that arrive, wait or run. Each may hold a temporary file
@@ -38,6 +40,14 @@ class TooManyUploadsError(QueueFullError):
     limited = "uploads at once"
 
 
+@dataclass
+class _Wishes:
+    """What the event loop tells the thread that waits for a child."""
+
+    is_abandoned: bool = False
+    must_give_way: bool = False  # to a live stream
+
+
 @contextmanager
 def upload_slot() -> Iterator[None]:
     if not _uploads.acquire(blocking=False):
@@ -48,19 +58,24 @@ def upload_slot() -> Iterator[None]:
         _uploads.release()
 
 
-async def prepare_in_child(file: BinaryIO, job: Job) -> Prepared:
+async def prepare_in_child(file: BinaryIO, job: Job, admission: Admission) -> Prepared:
     """Does the job when its turn comes. Cancelling kills the child, or keeps it from starting."""
-    is_abandoned = threading.Event()
+    wishes = _Wishes()
+    result = asyncio.wrap_future(_waiters.submit(_run, file, job, wishes))
     try:
-        return await asyncio.wrap_future(_waiters.submit(_run, file, job, is_abandoned))
+        while not result.done():
+            wishes.must_give_way = bool(admission.live_streams)
+            await asyncio.wait([result], timeout=POLL_SECONDS)
+        return result.result()
     finally:
-        is_abandoned.set()
+        wishes.is_abandoned = True
+        result.cancel()
 
 
-def _run(file: BinaryIO, job: Job, is_abandoned: threading.Event) -> Prepared:
+def _run(file: BinaryIO, job: Job, wishes: _Wishes) -> Prepared:
     with _start(file, job) as child:
         try:
-            output = _output_of(child, is_abandoned)
+            output = _output_of(child, wishes)
         finally:
             child.kill()
     if child.returncode:
@@ -90,8 +105,20 @@ def _start(file: BinaryIO, job: Job) -> subprocess.Popen[bytes]:
     return child
 
 
-def _output_of(child: subprocess.Popen[bytes], is_abandoned: threading.Event) -> bytes:
-    while not is_abandoned.is_set():
+def _output_of(child: subprocess.Popen[bytes], wishes: _Wishes) -> bytes:
+    while not wishes.is_abandoned:
+        if wishes.must_give_way:
+            _use_only_idle_cores(child.pid)
         with suppress(subprocess.TimeoutExpired):
             return child.communicate(timeout=POLL_SECONDS)[0]
     raise ChildProcessError("its client has left")
+
+
+def _use_only_idle_cores(pid: int) -> None:
+    """Gives a process Linux's idle policy, for good.
+
+    However nice a process is, Linux counts its core as busy and puts two of the engine's threads
+    on another. The policy is not used from the start, since other programs could then starve it.
+    """
+    with suppress(AttributeError, OSError):  # this is not Linux, or the process has ended
+        os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import BinaryIO
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
@@ -13,7 +14,7 @@ from voxcpm2_talker.audio.limits import MAX_SECONDS
 from voxcpm2_talker.audio.opening import errors_about
 from voxcpm2_talker.errors import CheckpointError
 from voxcpm2_talker.server.errors import ApiError
-from voxcpm2_talker.server.preparation.job import Job, Prepared, prepare
+from voxcpm2_talker.server.preparation.job import Prepared, prepare
 from voxcpm2_talker.server.preparation.pool import prepare_in_child
 from voxcpm2_talker.server.protocols.openai.uploads import Upload
 from voxcpm2_talker.synthesis.recognition.transcriber import whisper_model
@@ -44,7 +45,8 @@ async def prepare_upload(
                 work = partial(prepare, upload.file, job, MAX_SECONDS)
                 with suppress(RecordingTooLongError):
                     return await synthesizer.decoding(work)
-            return await _in_child_while_connected(upload.file, job, receive)
+            in_child = prepare_in_child(upload.file, job, synthesizer.admission)
+            return await _while_connected(in_child, receive)
     except CheckpointError as error:
         logger.error("A recording cannot be transcribed: %s", error)
         raise ApiError(500, "The server cannot load Whisper; upload without transcribe") from error
@@ -55,8 +57,8 @@ async def prepare_upload(
         ) from error
 
 
-async def _in_child_while_connected(file: BinaryIO, job: Job, receive: Receive) -> Prepared:
-    work = asyncio.create_task(prepare_in_child(file, job))
+async def _while_connected(in_child: Coroutine[Any, Any, Prepared], receive: Receive) -> Prepared:
+    work = asyncio.create_task(in_child)
     departure = asyncio.create_task(_departure(receive))
     try:
         await asyncio.wait([work, departure], return_when=asyncio.FIRST_COMPLETED)
