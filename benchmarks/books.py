@@ -35,7 +35,8 @@ def measure(path: Path, url: str) -> dict[str, float]:
     """Returns the CPU seconds of each stage, and the peak MB that resuming allocates."""
 
     def record(chapters: str | None = None) -> None:
-        Book.read(path).record(path.with_suffix(".flac"), url, voice="nova", chapters=chapters)
+        output = path.with_suffix(".wav" if chapters else ".flac")  # both share the parts
+        Book.read(path).record(output, url, voice="nova", chapters=chapters)
 
     stages: dict[str, Callable[[], object]] = {
         "plan, s": lambda: list(Book.read(path).preview()),

@@ -188,6 +188,6 @@ def _take(file: TensorFile, name: str, shape: tuple[int, int], scale: float) -> 
         raise CheckpointError(f"{file.path}: {name} holds {tensor.dtype}, not floating point")
     scaled = tensor.detach().float() * scale
     # `LoraBatch` relies on this. Of the dtypes that a model runs in, bfloat16 overflows first.
-    if not scaled.to(torch.bfloat16).isfinite().all():
+    if not all(abs(float(end)) <= torch.finfo(torch.bfloat16).max for end in scaled.aminmax()):
         raise CheckpointError(f"{file.path}: {name} has non-finite values")
     return scaled
