@@ -17,7 +17,7 @@ import numpy as np
 import soxr
 
 from voxcpm2_talker import Engine
-from voxcpm2_talker.api.engine import internals_of
+from voxcpm2_talker.api.base import internals_of
 from voxcpm2_talker.audio.clips import Samples
 from voxcpm2_talker.audio.decoder import read_blocks, read_header
 from voxcpm2_talker.audio.encoders import TELEPHONE_RATE, Encoder, Encoding

@@ -9,7 +9,7 @@ import pytest
 
 from tests.oracle import CASES, TEXT, assert_same_audio, cases, loop_of
 from voxcpm2_talker import Engine, GenerationError, Request
-from voxcpm2_talker.api.engine import internals_of
+from voxcpm2_talker.api.base import internals_of
 from voxcpm2_talker.backends.vllm_omni.config.model_view import typed_view
 from voxcpm2_talker.environment import SETTINGS_VARIABLE
 from voxcpm2_talker.inputs.prompt import PromptBuilder

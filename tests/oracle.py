@@ -93,6 +93,6 @@ def assert_same_audio(got, want):
 
 def loop_of(engine):
     """Returns the loop that steps an `Engine`'s talker."""
-    from voxcpm2_talker.api.engine import internals_of  # a bare machine imports this module too
+    from voxcpm2_talker.api.base import internals_of  # a bare machine imports this module too
 
     return internals_of(engine).synthesizer.client.loop

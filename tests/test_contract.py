@@ -14,7 +14,7 @@ from starlette.testclient import TestClient
 from tests.server.echo import Call
 from tests.server.host import app_on
 from voxcpm2_talker import Book, Engine
-from voxcpm2_talker.api.engine import internals_of
+from voxcpm2_talker.api.base import internals_of
 from voxcpm2_talker.cli import main
 from voxcpm2_talker.cli.say import command
 

@@ -1,4 +1,8 @@
-"""The errors that callers may catch."""
+"""The errors that callers may catch, and a helper for their messages."""
+
+from collections.abc import Iterable
+
+MAX_NAMES_IN_ERROR = 40
 
 
 class TalkerError(Exception):
@@ -54,3 +58,10 @@ class StreamLimitError(CallerLimitError):
 
 class CharacterLimitError(CallerLimitError):
     """A caller whose `--chars-per-minute` has no room for a text yet."""
+
+
+def first_names(known: Iterable[str]) -> str:
+    """Lists names in order for an error's message, and leaves out those past the limit."""
+    names = sorted(known)
+    more = ", ..." if len(names) > MAX_NAMES_IN_ERROR else ""
+    return ", ".join(names[:MAX_NAMES_IN_ERROR]) + more

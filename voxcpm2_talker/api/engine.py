@@ -6,8 +6,6 @@ from typing import Self, Unpack
 
 from voxcpm2_talker.api import bridge
 from voxcpm2_talker.api.base import BaseEngine, listed
-from voxcpm2_talker.api.base import aligner_of as aligner_of
-from voxcpm2_talker.api.base import internals_of as internals_of
 from voxcpm2_talker.api.speech import Speech
 from voxcpm2_talker.inputs.request import Options, Request
 from voxcpm2_talker.synthesis.session import SynthesisSession

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self, Unpack
 
-from voxcpm2_talker.api.engine import Engine, internals_of
+from voxcpm2_talker.api.base import internals_of
+from voxcpm2_talker.api.engine import Engine
 from voxcpm2_talker.audio.files import files_among
 from voxcpm2_talker.books.dubbing import pauses_for
 from voxcpm2_talker.books.listing import listed

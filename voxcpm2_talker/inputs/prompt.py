@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.errors import RequestError, TooLongError, first_names
 from voxcpm2_talker.inputs.lora_version import LoraVersion
 from voxcpm2_talker.inputs.prompt_clip import NO_CLIP, PromptClip
 from voxcpm2_talker.inputs.request import Request, is_blank, mode_of
@@ -24,7 +24,6 @@ from voxcpm2_talker.step.plan import Prompt, patches_in
 PATCH = -1  # marks a clip's patch while the ids are laid out
 # Far above any real text's ratio, so that a huge text is refused without being tokenised.
 MAX_CHARACTERS_PER_POSITION = 32
-MAX_NAMES_IN_ERROR = 40
 
 
 def max_characters(max_length: int) -> int:
@@ -120,9 +119,8 @@ class PromptBuilder:
 
 
 def unknown_lora(name: str, known: Sequence[str]) -> RequestError:
-    more = ", ..." if len(known) > MAX_NAMES_IN_ERROR else ""
-    choice = f"choose from {', '.join(known[:MAX_NAMES_IN_ERROR])}{more}"
-    return RequestError(f"unknown lora {name!r:.80}: {choice if known else 'none is loaded'}")
+    choice = f"choose from {first_names(known)}" if known else "none is loaded"
+    return RequestError(f"unknown lora {name!r:.80}: {choice}")
 
 
 def with_instructions(request: Request) -> str:

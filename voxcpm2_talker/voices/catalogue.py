@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from voxcpm2_talker.errors import RequestError, TooLongError
+from voxcpm2_talker.errors import RequestError, TooLongError, first_names
 from voxcpm2_talker.voices.built_in import BUILT_IN_VOICES, demo_voice
 from voxcpm2_talker.voices.mapped import clips_from_environment, read_mapped
 from voxcpm2_talker.voices.saved import SavedVoice, store_folder
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from voxcpm2_talker.inputs.request import Request
 
     Speak = Callable[[Request], Awaitable[tuple[Samples, int]]]
-
-MAX_NAMES_IN_ERROR = 40
 
 
 class Voices:
@@ -132,6 +130,4 @@ class Voices:
 
 def unknown_voice(name: str | None, known: Iterable[str]) -> str:
     """Returns the error message for a name that is not among the `known` ones."""
-    names = sorted(known)
-    more = ", ..." if len(names) > MAX_NAMES_IN_ERROR else ""
-    return f"unknown voice {name!r:.60}; known: {', '.join(names[:MAX_NAMES_IN_ERROR])}{more}"
+    return f"unknown voice {name!r:.60}; known: {first_names(known)}"

@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 from tqdm import tqdm
 
 from voxcpm2_talker.api import bridge
-from voxcpm2_talker.api.engine import Engine, aligner_of, internals_of
+from voxcpm2_talker.api.base import aligner_of, internals_of
+from voxcpm2_talker.api.engine import Engine
 from voxcpm2_talker.books.dubbing import is_dubbed, pauses_for
 from voxcpm2_talker.books.formats import outputs
 from voxcpm2_talker.books.lexicon_file import read_lexicon

@@ -6,6 +6,7 @@ from typing import Any
 
 from voxcpm2_talker.server.errors import ApiError
 from voxcpm2_talker.server.protocols.connection import Connection
+from voxcpm2_talker.server.protocols.usage import as_json
 from voxcpm2_talker.synthesis.generations import Usage
 
 CODES = {
@@ -115,10 +116,5 @@ class ResponseEvents:
 
 
 def _counts(usage: Usage) -> dict[str, Any]:
-    return {
-        "input_tokens": usage.text_tokens,
-        "output_tokens": usage.patches,
-        "total_tokens": usage.text_tokens + usage.patches,
-        "input_token_details": {"text_tokens": usage.text_tokens, "audio_tokens": 0},
-        "output_token_details": {"text_tokens": 0, "audio_tokens": usage.patches},
-    }
+    details = {"text_tokens": 0, "audio_tokens": usage.patches}
+    return as_json(usage) | {"output_token_details": details}
